@@ -1,0 +1,1 @@
+"""The small language that every operator is traced into."""

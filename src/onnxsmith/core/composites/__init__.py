@@ -1,0 +1,25 @@
+"""The composites that targets may have a form of their own for."""
+
+from onnxsmith.core.composites.activations import gelu, layer_norm, log_softmax, rms_norm, softmax
+from onnxsmith.core.composites.attention import attention
+from onnxsmith.core.composites.definition import composite, inline
+from onnxsmith.core.composites.recurrent import gru, lstm
+from onnxsmith.core.composites.windows import conv, conv_transpose, pool, window_count, windows
+
+__all__ = [
+    "attention",
+    "composite",
+    "conv",
+    "conv_transpose",
+    "gelu",
+    "gru",
+    "inline",
+    "layer_norm",
+    "log_softmax",
+    "lstm",
+    "pool",
+    "rms_norm",
+    "softmax",
+    "window_count",
+    "windows",
+]

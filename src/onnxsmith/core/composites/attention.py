@@ -1,0 +1,51 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.composites.activations import softmax
+from onnxsmith.core.composites.definition import composite
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.shapes import Dim
+
+
+@composite
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    causal_offset: Dim | None = None,
+    zero_masked_rows: bool = False,
+) -> Tensor:
+    """`softmax(scale * query @ key.mT + mask) @ value`, on [batch, heads, length, width].
+
+    Key and value may have fewer heads, each serving a run of consecutive query heads. The mask
+    is added, and broadcasts to the scores. With `causal_offset`, query i sees the keys up to
+    `i + causal_offset`. A row whose scores are all -inf gives NaN, or with `zero_masked_rows` 0.
+    """
+    batch, heads, queries, width = query.shape
+    _, shared, keys, _ = key.shape
+    ops.require(shapes.eq(heads % shared, 0), f"{shared} key heads cannot serve {heads} heads")
+    key = ops.with_shape(key, [batch, shared, keys, width], "the key")
+    value = ops.with_shape(value, [batch, shared, keys, value.shape[3]], "the value")
+
+    def repeated(x: Tensor) -> Tensor:
+        grouped = x[:, :, None].broadcast_to([batch, shared, heads // shared, *x.shape[2:]])
+        return x if shared == heads else grouped.reshape([batch, heads, *x.shape[2:]])
+
+    scores = query @ repeated(key).mT * scale
+    if mask is not None:
+        scores = scores + mask.broadcast_to(scores.shape)
+    if causal_offset is not None:
+        visible = ops.iota(keys) <= ops.iota(queries)[:, None] + causal_offset
+        scores = ops.where(visible, scores, -math.inf)
+    weights = softmax(scores, axis=3)
+    if zero_masked_rows:
+        weights = ops.where(ops.max(scores, 3, keepdims=True) == -math.inf, 0, weights)
+    return weights @ repeated(value)

@@ -1,0 +1,173 @@
+"""Branches and loops.
+
+    if(condition, *captured; then, otherwise)
+        Both graphs take the captured values.
+    loop(proceed, *carried, *captured; body, carried, trips)
+        The body takes (step, *carried, *captured) and gives (proceed, *carried, *stacked). It runs
+        while `proceed`, at most `trips` times unless that is None. The results are the last
+        carried values, then each stacked value with a new first axis.
+
+A size that differs between branches or between steps is a fresh symbol that the node binds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.builder import Builder, current
+from onnxsmith.core.dtypes import BOOL, INT64
+from onnxsmith.core.graph import TensorType, TupleType
+from onnxsmith.core.tensor import SIZE_LIMIT, Tensor, as_tensor, emit, needs_value
+from onnxsmith.errors import ShapeError
+from onnxsmith.shapes import Dim
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A traced branch: a child of the current builder, and the results."""
+
+    builder: Builder
+    results: Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one turn of a loop gives."""
+
+    carried: Sequence[Tensor]
+    stacked: Sequence[Tensor] = ()
+    proceed: Tensor | bool = True
+
+
+def cond(
+    condition: Tensor,
+    then: Callable[[], Sequence[Tensor]],
+    otherwise: Callable[[], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Run one of two functions. A branch that a constant condition rules out is not traced."""
+    if condition.is_constant:
+        return list((then if condition.value().item() else otherwise)())
+    branches = []
+    for function in then, otherwise:
+        with Builder(current()) as builder:
+            branches.append(Branch(builder, function()))
+    return join(condition, *branches)
+
+
+def join(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
+    """The results of whichever traced branch the condition picks."""
+    builder, condition = current(), condition.reshape([])
+    if len(then.results) != len(otherwise.results):
+        raise ShapeError("the branches give different numbers of results")
+    local = then.builder.binders.keys() | otherwise.builder.binders.keys()
+    flag = condition.node.params["values"][0] if condition.node.op == "sizes" else None
+    fresh: dict[tuple[Dim, Dim], Dim] = {}
+
+    def merge(a: Dim, b: Dim) -> Dim:
+        if local.isdisjoint(shapes.symbols_of([a, b])):
+            if a == b:
+                return a
+            if flag is not None:
+                return b + flag * (a - b)  # type: ignore[no-any-return]
+        if (a, b) not in fresh:
+            fresh[a, b] = builder.fresh_symbol(0, SIZE_LIMIT)
+        return fresh[a, b]
+
+    types = []
+    for a, b in zip(then.results, otherwise.results):
+        if a.dtype != b.dtype:
+            raise ShapeError(f"the branches give {a.node.type} and {b.node.type}")
+        if a.rank != b.rank:
+            raise needs_value(condition.node)
+        types.append(TensorType(a.dtype, tuple(map(merge, a.shape, b.shape))))
+    outputs = [[side.builder.capture(x.node) for x in side.results] for side in (then, otherwise)]
+    captured = list(then.builder.captures | otherwise.builder.captures)
+    node = emit(
+        "if",
+        condition,
+        *captured,
+        then=then.builder.finish(outputs[0], captured),
+        otherwise=otherwise.builder.finish(outputs[1], captured),
+        type=TupleType(tuple(types)),
+        binds=tuple(sorted(shapes.symbols_of(fresh.values()))),
+    )
+    return ops.items(node)
+
+
+def loop(
+    body: Callable[[Tensor, list[Tensor]], Step],
+    carried: Sequence[Tensor],
+    trips: Dim | None = None,
+    proceed: Tensor | bool = True,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Call `body(step, carried)` repeatedly. Returns the last carried and the stacked values.
+
+    The body is traced again, with wider sizes, until what it carries keeps its type.
+    """
+    outer, start = current(), as_tensor(proceed).reshape([])
+    changing: set[tuple[int, int]] = set()
+
+    def widened() -> list[TensorType]:
+        def size(index: int, axis: int, dim: Dim) -> Dim:
+            return outer.fresh_symbol(0, SIZE_LIMIT) if (index, axis) in changing else dim
+
+        return [
+            TensorType(x.dtype, tuple(size(index, *item) for item in enumerate(x.shape)))
+            for index, x in enumerate(carried)
+        ]
+
+    while True:
+        with Builder(outer) as inner:
+            counter = Tensor(inner.input(TensorType(INT64, ())))
+            state = [Tensor(inner.input(type)) for type in widened()]
+            step = body(counter, list(state))
+            again = as_tensor(step.proceed).reshape([])
+        if not (changed := _changes(state, step.carried) - changing):
+            break
+        changing |= changed
+    if start.dtype != BOOL or again.dtype != BOOL:
+        raise ShapeError("the condition of a loop must be boolean")
+
+    types = widened()
+    fresh = [type.shape[axis] for index, axis in changing for type in [types[index]]]
+    renamed: dict[Dim, Dim] = {}
+
+    def outside(dim: Dim | None) -> Dim:
+        if dim is not None and inner.binders.keys().isdisjoint(shapes.symbols_of([dim])):
+            return dim
+        if (key := -1 if dim is None else dim) not in renamed:
+            renamed[key] = outer.fresh_symbol(0, SIZE_LIMIT)
+        return renamed[key]
+
+    runs_out = all(flag.is_constant and flag.value() for flag in (start, again))
+    count = shapes.maximum(trips, 0) if runs_out and trips is not None else None
+    types += [TensorType(x.dtype, tuple(map(outside, (count, *x.shape)))) for x in step.stacked]
+    graph = inner.finish([x.node for x in (again, *step.carried, *step.stacked)])
+    node = emit(
+        "loop",
+        start,
+        *carried,
+        *inner.captures,
+        body=graph,
+        carried=len(carried),
+        trips=trips,
+        type=TupleType(tuple(types)),
+        binds=tuple(sorted(shapes.symbols_of([*fresh, *renamed.values()]))),
+    )
+    results = ops.items(node)
+    return results[: len(carried)], results[len(carried) :]
+
+
+def _changes(before: Sequence[Tensor], after: Sequence[Tensor]) -> set[tuple[int, int]]:
+    """The carried values and their axes whose size one step may change."""
+    if len(before) != len(after):
+        raise ShapeError(f"a loop takes {len(before)} carried values and gives {len(after)}")
+    changes = set()
+    for index, (old, new) in enumerate(zip(before, after)):
+        if old.dtype != new.dtype or old.rank != new.rank:
+            raise ShapeError(f"a loop turns a carried {old.node.type} into {new.node.type}")
+        changes |= {(index, axis) for axis in range(old.rank) if old.shape[axis] != new.shape[axis]}
+    return changes

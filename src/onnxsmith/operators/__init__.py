@@ -1,0 +1,1 @@
+"""The operator definitions, and the walk that traces a model."""

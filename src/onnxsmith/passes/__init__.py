@@ -1,0 +1,1 @@
+"""Core-to-core rewrites that are the same on every machine."""

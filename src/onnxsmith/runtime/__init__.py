@@ -1,0 +1,1 @@
+"""Load and call a built library; the build cache."""

@@ -1,0 +1,1 @@
+"""What a core graph can become."""
