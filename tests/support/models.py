@@ -1,0 +1,59 @@
+"""Build small models in ONNX's text syntax, and check them against onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import onnxsmith
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def model(graph, opset=21, domains=None, **weights):
+    """`model("(float[n] x) => (float[n] y) {y = Add(x, w)}", w=array)`."""
+    imports = ", ".join(f'"{name}": {v}' for name, v in {"": opset, **(domains or {})}.items())
+    version = 10 if opset <= 22 else 13
+    proto = onnx.parser.parse_model(f"<ir_version: {version}, opset_import: [{imports}]> m {graph}")
+    for name, array in weights.items():
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    return proto
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def run_onnxruntime(proto, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(
+        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    return session.run(None, feeds)
+
+
+def assert_same(got, want, rtol=1e-4, atol=1e-5):
+    """Equal structure, types and shapes; floats within the tolerances, all else exact."""
+    if isinstance(want, list | tuple):
+        assert len(got) == len(want)
+        for pair in zip(got, want):
+            assert_same(*pair, rtol, atol)
+    elif want is None:
+        assert got is None
+    else:
+        want = np.asarray(want)
+        assert got.shape == want.shape
+        assert got.dtype == want.dtype or want.dtype.kind in "OU"
+        if "float" in want.dtype.name:
+            np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol)
+        else:
+            assert got.tolist() == want.tolist()
+
+
+def check(proto, *feeds, target="reference", rtol=1e-4, atol=1e-5, **options):
+    """Compile once, and compare with onnxruntime on each set of feeds."""
+    compiled = onnxsmith.compile(proto, target=target, **options)
+    for inputs in feeds:
+        assert_same(compiled.run(inputs), run_onnxruntime(proto, inputs), rtol, atol)
+    return compiled
