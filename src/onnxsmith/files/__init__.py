@@ -1,1 +1,17 @@
-"""Read, repair and write ONNX files."""
+"""Read, repair and write ONNX files, on onnx-ir."""
+
+from onnxsmith.files.read import Source, all_graphs, external_files, load, subgraphs
+from onnxsmith.files.tensors import to_array
+from onnxsmith.files.write import save, stored_bytes, to_proto
+
+__all__ = [
+    "Source",
+    "all_graphs",
+    "external_files",
+    "load",
+    "save",
+    "stored_bytes",
+    "subgraphs",
+    "to_array",
+    "to_proto",
+]

@@ -1,0 +1,142 @@
+"""Turn a model into a `ModelProto`, or write it to disk whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import secrets
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+
+from onnxsmith.errors import InputError, ResourceError, UnsupportedError
+from onnxsmith.files import maps
+from onnxsmith.files.formats import format_for
+from onnxsmith.files.limits import MAX_PROTO_BYTES
+from onnxsmith.files.read import all_graphs, external_files
+
+#: Tensors may fill this much of one message; the rest is left for the nodes.
+_INLINE_BYTES = MAX_PROTO_BYTES - 2**27
+#: Smaller tensors stay in the model's file, where shape inference looks for them.
+_EXTERNAL_BYTES = 1024
+_ALIGNMENT = 64
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """A message that holds all of the model's data."""
+    if (size := stored_bytes(model)) > _INLINE_BYTES:
+        raise UnsupportedError(
+            f"the model has {size / 1e9:.1f} GB of weights, too much for a ModelProto:"
+            " pass `output` to write it with external data"
+        )
+    return _serialise(model)
+
+
+def save(model: ir.Model, path: str | os.PathLike[str], *, external: bool | None = None) -> None:
+    """Write the model. Past 2 GB, or if `external`, its weights go to `NAME.data` beside it."""
+    path = Path(path)
+    if external is None:
+        external = stored_bytes(model) > _INLINE_BYTES
+    try:
+        # The files take their names in reverse order: the data first, and then the model.
+        with _replacing(path) as model_file, ExitStack() as stack:
+            if external:
+                data_path = _data_path(model, path)
+                data_file = stack.enter_context(_replacing(data_path))
+                stack.enter_context(_moved_out(model, data_file, data_path.name))
+            with warnings.catch_warnings(action="ignore"):
+                serialiser = onnx.serialization.registry.get(format_for(path.suffix))
+                model_file.write(serialiser.serialize_proto(_serialise(model)))
+            model_file.flush()
+    except OSError as error:
+        kind = ResourceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def stored_bytes(model: ir.Model) -> int:
+    """The size of all numeric initializers and tensor attributes."""
+    return sum(tensor.nbytes for _, _, tensor in _tensors(model))
+
+
+def _serialise(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.serde.serialize_model(model)
+    for info in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        maps.reveal(info.type)
+    if proto.ir_version < 4 and not all(
+        value.is_graph_input() for g in all_graphs(model) for value in g.initializers.values()
+    ):
+        proto.ir_version = 4  # Before it, each initializer had to be an input too.
+    return proto
+
+
+def _tensors(model: ir.Model) -> Iterator[tuple[ir.Value | ir.Node, str, ir.TensorProtocol]]:
+    """Each numeric tensor with its holder, and for a node the attribute's name."""
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is not None and value.const_value.dtype != ir.DataType.STRING:
+                yield value, "", value.const_value
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                tensor = attribute.value if attribute.type == ir.AttributeType.TENSOR else None
+                if tensor is not None and tensor.dtype != ir.DataType.STRING:
+                    yield node, name, tensor
+
+
+def _data_path(model: ir.Model, path: Path) -> Path:
+    """Never a file that the model was read from: the model at its old path still needs that."""
+    suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
+    candidates = (path.with_name(path.name + suffix) for suffix in suffixes)
+    return next(file for file in candidates if file.resolve() not in external_files(model))
+
+
+@contextmanager
+def _moved_out(model: ir.Model, file: BinaryIO, location: str) -> Iterator[None]:
+    """Write the large tensors to `file`, one at a time, and refer to them there meanwhile."""
+
+    def put(holder: ir.Value | ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
+        if isinstance(holder, ir.Value):
+            holder.const_value = tensor
+        else:
+            holder.attributes[name] = ir.AttrTensor(name, tensor)
+
+    with ExitStack() as undo:
+        for holder, name, tensor in list(_tensors(model)):
+            if tensor.nbytes < _EXTERNAL_BYTES:
+                continue
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            reference = ir.ExternalTensor(
+                location,
+                file.tell(),
+                tensor.nbytes,
+                tensor.dtype,
+                shape=ir.Shape(tensor.shape.numpy()),
+                name=tensor.name or "",
+                doc_string=tensor.doc_string,
+                metadata_props=dict(tensor.metadata_props),
+            )
+            whole_bytes = tensor.dtype.bitwidth >= 8
+            file.write(tensor.numpy().ravel().view("u1").data if whole_bytes else tensor.tobytes())
+            undo.callback(put, holder, name, tensor)
+            put(holder, name, reference)
+        yield
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "it is a folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with draft.open("xb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
