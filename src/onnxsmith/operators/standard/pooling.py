@@ -1,0 +1,174 @@
+"""Pools over sliding windows and over whole images."""
+
+from __future__ import annotations
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.composites import composite, pool, windows
+from onnxsmith.core.dtypes import INT64
+from onnxsmith.core.tensor import Tensor, as_tensor
+from onnxsmith.errors import ShapeError
+from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.windows import (
+    Ints,
+    Window,
+    pads_to_same,
+    rounded_up,
+    spatial_shape,
+    taps,
+    window,
+)
+from onnxsmith.shapes import Shape, product
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int,
+    dilations: Ints | None = None,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    storage_order: int,
+    strides: Ints | None = None,
+    outputs: int,
+) -> list[Tensor]:
+    steps = window(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and not pads_to_same(auto_pad):
+        steps = rounded_up(x.shape[2:], kernel_shape, steps)
+    greatest = pool(x, combine="max", kernel=kernel_shape, **steps)
+    if outputs == 1:
+        return [greatest]
+    return [greatest, _places_of(greatest, x, kernel_shape, steps, bool(storage_order))]
+
+
+def _places_of(
+    greatest: Tensor, x: Tensor, kernel: Ints, steps: Window, column_major: bool
+) -> Tensor:
+    """The flat index in `x` of the first element of each window that is its maximum."""
+    sizes, area = x.shape[2:], product(x.shape[2:])
+    within = range(x.rank, x.rank + len(kernel))
+    values = windows(x, kernel, **steps)
+    places = windows(ops.iota(area).reshape([1, 1, *sizes]), kernel, **steps, fill=area)
+    hit = (values == greatest.unsqueeze(*within)) | (values != values)
+    place = ops.min(ops.where(hit, places, area), within)
+    if column_major:
+        renumbered = ops.iota(area).reshape(sizes[::-1]).transpose(range(len(sizes))[::-1])
+        place = ops.gather(renumbered.reshape([area]), place)
+    images = ops.iota(product(x.shape[:2])).reshape([*x.shape[:2], *[1] * len(sizes)])
+    return images * area + place
+
+
+@operator("AveragePool")
+def average_pool_operator(
+    x: Tensor,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints | None = None,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    return average_pool(
+        x,
+        kernel=kernel_shape,
+        **window(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad),
+        ceil_mode=bool(ceil_mode) and not pads_to_same(auto_pad),
+        count_include_pad=bool(count_include_pad),
+    )
+
+
+@composite
+def average_pool(
+    x: Tensor,
+    *,
+    kernel: Ints,
+    strides: Ints,
+    dilations: Ints,
+    before: Shape,
+    after: Shape,
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Tensor:
+    """As in PyTorch. What `ceil_mode` adds beyond the padding is never counted."""
+    given = Window(strides=strides, dilations=dilations, before=before, after=after)
+    steps = rounded_up(x.shape[2:], kernel, given) if ceil_mode else given
+    totals = pool(x, combine="add", kernel=kernel, **steps)
+    counts = as_tensor(1, INT64)
+    for axis, (size, count) in enumerate(zip(x.shape[2:], totals.shape[2:])):
+        low, high = (-before[axis], size + after[axis]) if count_include_pad else (0, size)
+        if low == -before[axis] and high == size + steps["after"][axis]:
+            counts = counts * kernel[axis]
+        else:
+            read = taps(count, kernel, steps, axis)
+            inside = ops.sum(((read >= low) & (read < high)).cast(INT64), 1)
+            counts = counts * inside.unsqueeze(*range(1, len(kernel) - axis))
+    return totals / counts.cast(x.dtype)
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int,
+    dilations: Ints | None = None,
+    kernel_shape: Ints,
+    p: float,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    steps = window(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and not pads_to_same(auto_pad):
+        steps = rounded_up(x.shape[2:], kernel_shape, steps)
+    return _root(pool(_power(x, p), combine="add", kernel=kernel_shape, **steps), p)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return ops.mean(x, range(2, x.rank), keepdims=True)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return ops.max(x, range(2, x.rank), keepdims=True)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: float) -> Tensor:
+    return _root(ops.sum(_power(x, p), range(2, x.rank), keepdims=True), p)
+
+
+def _power(x: Tensor, p: float) -> Tensor:
+    if p <= 0:
+        raise ShapeError(f"p must be positive, not {p}")
+    return abs(x) if p == 1 else x * x if p == 2 else abs(x) ** p
+
+
+def _root(x: Tensor, p: float) -> Tensor:
+    return x if p == 1 else ops.sqrt(x) if p == 2 else x ** (1 / p)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    if output_shape is None:
+        steps = window(spatial_shape(x), kernel_shape, strides, None, pads)
+        axes = zip(x.shape[2:], steps["strides"], kernel_shape, steps["before"], steps["after"])
+        shape = [*x.shape[:2], *((n - 1) * stride + k - a - b for n, stride, k, a, b in axes)]
+    else:
+        shape = ops.with_shape(output_shape, [x.rank], "output_shape").dims(0)
+    for size in shape:
+        ops.require(shapes.ge(size, 0), "the pads are larger than the result")
+    indices = ops.with_shape(indices, x.shape, "the indices")
+    return ops.scatter(ops.full([product(shape)], 0, x.dtype), x, indices).reshape(shape)

@@ -1,0 +1,100 @@
+"""The attributes that convolutions and pools share, read into explicit strides and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.shapes import Dim, Shape
+
+Ints = tuple[int, ...]
+
+
+class Window(TypedDict):
+    """How a kernel moves over the spatial axes, as the composites' keywords."""
+
+    strides: Ints
+    dilations: Ints
+    before: Shape
+    after: Shape
+
+
+def spatial_shape(x: Tensor) -> Shape:
+    if x.rank < 3:
+        raise ShapeError(f"{x.node.type} needs a batch, a channel and a spatial axis")
+    return x.shape[2:]
+
+
+def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) -> Ints:
+    """An attribute with a number for each axis. The default is also the least that is valid."""
+    if not values:
+        return (default,) * count
+    if len(values) != count:
+        raise ShapeError(f"{name} needs {count} values, not {list(values)}")
+    if min(values) < default:
+        raise ShapeError(f"{name} must be at least {default}, not {list(values)}")
+    return tuple(values)
+
+
+def reaches(kernel: Shape, dilations: Ints) -> Shape:
+    """How far a dilated kernel extends along each axis."""
+    return tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations))
+
+
+def pads_to_same(auto_pad: str) -> bool:
+    if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ModelError(f"{auto_pad!r} is not a value of auto_pad")
+    return auto_pad.startswith("SAME")
+
+
+def window(
+    sizes: Shape,
+    kernel: Shape,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+) -> Window:
+    rank = len(sizes)
+    if len(kernel) != rank:
+        raise ShapeError(f"a kernel of rank {len(kernel)} does not suit {rank} spatial axes")
+    for size in kernel:
+        ops.require(shapes.ge(size, 1), "the kernel is empty")
+    strides = per_axis("strides", strides, rank, 1)
+    dilations = per_axis("dilations", dilations, rank, 1)
+    if pads_to_same(auto_pad):
+        axes = zip(sizes, reaches(kernel, dilations), strides)
+        before, after = zip(*(_same(*axis, auto_pad == "SAME_LOWER") for axis in axes))
+    else:
+        pads = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
+        before, after = pads[:rank], pads[rank:]
+    return Window(strides=strides, dilations=dilations, before=before, after=after)
+
+
+def _same(size: Dim, reach: Dim, stride: int, lower: bool) -> tuple[Dim, Dim]:
+    total = shapes.maximum(reach - 1 - (size - 1) % stride, 0)
+    before = (total + lower) // 2
+    # No window gets to the surplus, and with it their count is plainly ceil(size / stride).
+    return before, (total if isinstance(total, int) else reach - 1) - before
+
+
+def rounded_up(sizes: Shape, kernel: Shape, steps: Window) -> Window:
+    """`ceil_mode` as more padding: room for a last window that starts inside the data."""
+
+    def padding(size: Dim, reach: Dim, stride: int, before: Dim, after: Dim) -> Dim:
+        wider, room = shapes.minimum(after + stride - 1, reach - 1), size + before - reach
+        return after if (room + after) // stride == (room + wider) // stride else wider
+
+    reach = reaches(kernel, steps["dilations"])
+    after = map(padding, sizes, reach, steps["strides"], steps["before"], steps["after"])
+    return {**steps, "after": tuple(after)}
+
+
+def taps(count: Dim, kernel: Shape, steps: Window, axis: int) -> Tensor:
+    """Where each of `count` windows reads along one spatial axis, as [count, kernel]."""
+    starts = ops.iota(count) * steps["strides"][axis] - steps["before"][axis]
+    return starts[:, None] + ops.iota(kernel[axis]) * steps["dilations"][axis]
