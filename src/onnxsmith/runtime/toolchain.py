@@ -39,7 +39,7 @@ def zig_compiler() -> Compiler | None:
     package = importlib.util.find_spec("ziglang")
     for folder in (package and package.submodule_search_locations) or ():
         if program := shutil.which("zig", path=folder):
-            return _compiler([program, "cc"])
+            return Compiler((program, "cc"), _describe(program))
     return None
 
 

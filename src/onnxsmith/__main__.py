@@ -1,0 +1,5 @@
+"""`python -m onnxsmith`."""
+
+from onnxsmith.cli import main
+
+raise SystemExit(main())
