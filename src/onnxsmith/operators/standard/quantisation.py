@@ -1,0 +1,134 @@
+"""Linear quantisation, and matrix products of quantised values."""
+
+from __future__ import annotations
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT32, INT32, UINT8, DType, dtype_name, is_float, limits
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import ShapeError
+from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.arguments import expect_rank
+from onnxsmith.operators.standard.casts import FLOAT8E8M0, cast_to
+
+
+@operator("QuantizeLinear")
+def quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int,
+    block_size: int,
+    output_dtype: int,
+    precision: int,
+    saturate: int,
+) -> Tensor:
+    dtype = dtype_from_onnx(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
+    if zero is not None and zero.dtype != dtype:
+        raise ShapeError(f"the zero point is {zero.node.type}, but the output {dtype_name(dtype)}")
+    working = dtype_from_onnx(precision) if precision else _arithmetic_dtype(scale)
+    steps = x.cast(working) / _spread(scale, x, axis, block_size).cast(working)
+    zero = None if zero is None else _spread(zero, x, axis, block_size)
+    return quantise(steps, zero, dtype, bool(saturate))
+
+
+@operator("DequantizeLinear")
+def dequantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int,
+    block_size: int,
+    output_dtype: int,
+) -> Tensor:
+    dtype = dtype_from_onnx(output_dtype) if output_dtype else _arithmetic_dtype(scale)
+    steps = centred(x, None if zero is None else _spread(zero, x, axis, block_size), FLOAT32)
+    return (steps * _spread(scale, x, axis, block_size).cast(FLOAT32)).cast(dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
+    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    scale = ops.where(high == low, 1, (high - low) / 255)
+    zero = quantise(-low / scale, None, UINT8)
+    return [quantise(x / scale, zero, UINT8), scale, zero]
+
+
+@operator("MatMulInteger")
+def matmul_integer(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return _product(a, b, a_zero, b_zero, INT32)
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Tensor:
+    accumulator = FLOAT32 if is_float(a.dtype) or is_float(b.dtype) else INT32
+    product = _product(a, b, a_zero, b_zero, accumulator).cast(FLOAT32)
+    factor = _per_row(a_scale).cast(FLOAT32) * _per_column(b_scale).cast(FLOAT32)
+    steps = product * (factor / _per_column(scale).cast(FLOAT32))
+    return quantise(steps, _per_column(zero), zero.dtype)
+
+
+def quantise(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
+    """Turn a value that is already divided by its scale into a code of `dtype`."""
+    steps = steps.cast(FLOAT32)
+    steps = steps if is_float(dtype) else ops.round(steps)
+    steps = steps if zero is None else steps + zero.cast(FLOAT32)
+    if is_float(dtype):
+        return cast_to(steps, dtype, saturate)
+    return ops.clamp(steps, *limits(dtype)).cast(dtype)
+
+
+def centred(codes: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    if zero is None:
+        return codes.cast(dtype)
+    return codes.cast(dtype) - zero.cast(dtype).broadcast_to(codes.shape)
+
+
+def _product(
+    a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None, dtype: DType
+) -> Tensor:
+    left = centred(a, None if a_zero is None else _per_row(a_zero), dtype)
+    return left @ centred(b, None if b_zero is None else _per_column(b_zero), dtype)
+
+
+def _per_column(parameter: Tensor) -> Tensor:
+    return parameter.reshape([]) if parameter.size == 1 else parameter
+
+
+def _per_row(parameter: Tensor) -> Tensor:
+    parameter = _per_column(parameter)
+    return parameter[:, None] if parameter.rank == 1 else parameter
+
+
+def _arithmetic_dtype(scale: Tensor) -> DType:
+    return scale.dtype if is_float(scale.dtype) and scale.dtype != FLOAT8E8M0 else FLOAT32
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or a zero point for the tensor, an axis or each block, made to broadcast to `x`."""
+    if parameter.size == 1:
+        return parameter.reshape([])
+    if block_size <= 0:
+        expect_rank(parameter, 1, "a scale or a zero point without block_size")
+        axis = 0 if x.rank == 1 else x.axis(axis)
+        return parameter.broadcast_to([x.shape[axis]]).unsqueeze(*range(1, x.rank - axis))
+    axis = x.axis(axis)
+    outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    blocks = shapes.ceil_div(size, block_size)
+    parameter = ops.with_shape(parameter, [*outer, blocks, *inner], "a scale or a zero point")
+    repeated = parameter.unsqueeze(axis + 1).broadcast_to([*outer, blocks, block_size, *inner])
+    return repeated.reshape([*outer, blocks * block_size, *inner]).narrow(axis, 0, size)
