@@ -1,0 +1,48 @@
+import pytest
+
+from onnxsmith.errors import BuildError
+from onnxsmith.runtime import toolchain
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+
+    def install(name, text=""):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+        return str(tmp_path / name)
+
+    return install
+
+
+def test_the_order_is_cc_variable_gcc_clang_cc_zig(install, monkeypatch):
+    assert toolchain.find_compiler() == toolchain.zig_compiler()
+    for name in "cc", "clang", "gcc":
+        assert (install(name),) == toolchain.find_compiler().command
+    wrapper = install("ccache")
+    monkeypatch.setenv("CC", "ccache clang -m64")
+    assert toolchain.find_compiler().command == (wrapper, "clang", "-m64")
+
+
+def test_the_identity_changes_with_a_wrapped_compiler(install, monkeypatch):
+    install("ccache")
+    install("gcc")
+    monkeypatch.setenv("CC", "ccache gcc")
+    before = toolchain.find_compiler().identity
+    install("gcc", "newer")
+    assert toolchain.find_compiler().identity != before
+
+
+def test_without_a_compiler_the_error_says_what_to_install(install, monkeypatch):
+    monkeypatch.setattr(toolchain, "zig_compiler", lambda: None)
+    with pytest.raises(BuildError, match=r"gcc or clang.*onnxsmith\[zig\]"):
+        toolchain.find_compiler()
+
+
+def test_a_missing_cc_is_an_error_and_not_a_fallback(install, monkeypatch):
+    install("gcc")
+    monkeypatch.setenv("CC", "icx")
+    with pytest.raises(BuildError, match="no program 'icx'"):
+        toolchain.find_compiler()
