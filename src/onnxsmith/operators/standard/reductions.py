@@ -104,7 +104,7 @@ def cum_prod(x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor
 
 @operator("LogCumSumExp")
 def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
-    """No one shift keeps every prefix in range, so spans are joined pairwise, doubling each turn."""
+    """No one shift keeps every prefix in range, so each turn joins spans in pairs."""
     axis = x.axis(axis)
     size = x.shape[axis]
 
