@@ -24,6 +24,8 @@ class Operation:
     outputs: int = 1
     #: Set only where the operation stays behind the version that was asked for.
     version: int | None = None
+    #: The shapes of the outputs, if the caller knows them already.
+    shapes: Sequence[Shape | None] = ()
 
 
 @dataclass(frozen=True)
