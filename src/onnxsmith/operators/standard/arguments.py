@@ -32,3 +32,7 @@ def distinct_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
     """The axes counted from the front, in the order given."""
     normalise_axes(axes, x.rank)
     return [x.axis(axis) for axis in axes]
+
+
+def expect_word(attribute: str, value: str, *words: str) -> None:
+    pick(attribute, value, **dict.fromkeys(words))

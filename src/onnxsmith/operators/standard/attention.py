@@ -1,4 +1,4 @@
-"""Attention and rotary position embeddings."""
+"""Attention."""
 
 from __future__ import annotations
 

@@ -1,21 +1,29 @@
-"""Convolutions."""
+"""Convolutions: plain, transposed, quantised and causal; and the sum of windows into an image."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxsmith import shapes
 from onnxsmith.core import composites, ops
+from onnxsmith.core.dtypes import FLOAT32, INT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.arguments import expect_word
+from onnxsmith.operators.standard.quantisation import centred, quantise
 from onnxsmith.operators.standard.windows import (
     Ints,
+    padded_sizes,
     pads_to_same,
     per_axis,
     reaches,
     spatial_shape,
+    tap_grid,
     window,
+    window_counts,
 )
-from onnxsmith.shapes import Dim
+from onnxsmith.shapes import Dim, product
 
 
 @operator("Conv")
@@ -70,6 +78,107 @@ def conv_transpose(
         steps["after"] = tuple(cut - start for cut, start in zip(cuts, before))
     steps["after"] = tuple(cut - more for cut, more in zip(steps["after"], extra))
     return composites.conv_transpose(x, w, bias, groups=group, **steps)
+
+
+@operator("ConvInteger")
+def conv_integer(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    return _integer_conv(x, w, x_zero, w_zero, None, **attributes)
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    sums = _integer_conv(x, w, x_zero, w_zero, bias, **attributes)
+    factor = x_scale.reshape([]) * _per_filter(w_scale, w, x.rank - 2) / scale.reshape([])
+    return quantise(sums.cast(FLOAT32) * factor, zero.reshape([]), zero.dtype)
+
+
+def _integer_conv(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None,
+    w_zero: Tensor | None,
+    bias: Tensor | None,
+    **attributes: Any,
+) -> Tensor:
+    x = centred(x, None if x_zero is None else x_zero.reshape([]), INT32)
+    w = centred(w, None if w_zero is None else _per_filter(w_zero, w, w.rank - 1), INT32)
+    return conv(x, w, bias, **attributes)
+
+
+def _per_filter(parameter: Tensor, w: Tensor, trailing: int) -> Tensor:
+    if parameter.size == 1:
+        return parameter.reshape([])
+    return parameter.broadcast_to(w.shape[:1]).unsqueeze(*range(1, 1 + trailing))
+
+
+@operator("CausalConvWithState")
+def causal_conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str,
+    dilation: int,
+) -> list[Tensor]:
+    expect_word("activation", activation, "none", "silu", "swish")
+    if x.rank != 3:
+        raise ShapeError(f"expected [batch, channels, length], not {x.node.type}")
+    batch, channels, length = x.shape
+    w = ops.with_shape(w, [channels, 1, *w.shape[-1:]], "the weight")
+    ops.require(shapes.ge(w.shape[2], 1), "the kernel is empty")
+    shape = [batch, channels, (w.shape[2] - 1) * per_axis("dilation", [dilation], 1, 1)[0]]
+    past = ops.full(shape, 0, x.dtype) if past is None else ops.with_shape(past, shape, "the state")
+    joined = ops.concat([past, x], 2)
+    if isinstance(channels, int) and channels:
+        y = conv(joined, w, bias, dilations=(dilation,), group=channels)
+    else:
+        y = ops.sum(composites.windows(joined, w.shape[2:], (1,), (dilation,), (0,), (0,)) * w, 3)
+        y = y if bias is None else y + ops.with_shape(bias, [channels], "the bias")[:, None]
+    return [y if activation == "none" else y * ops.sigmoid(y), joined.narrow(2, length, shape[2])]
+
+
+@operator("Col2Im")
+def col2im(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    sizes, block = tuple(image_shape.dims(0)), tuple(block_shape.dims(1))
+    steps, rank = window(sizes, block, strides, dilations, pads), len(sizes)
+    places = window_counts(sizes, block, steps)
+    x = ops.with_shape(x, [*x.shape[:2], product(places)], "the input")
+    batch, rows, _ = x.shape
+    ops.require(shapes.eq(rows % product(block), 0), f"{rows} rows are not whole blocks")
+    channels = rows // product(block)
+    blocks = x.reshape([batch, channels, *block, *places]).move_axis(0, -1).move_axis(0, -1)
+    indices = [tap_grid(places, block, steps, i) + steps["before"][i] for i in range(rank)]
+    image = ops.full([*padded_sizes(sizes, steps), batch, channels], 0, x.dtype)
+    image = ops.scatter(image, blocks, *indices, combine="add")
+    for axis, size in enumerate(sizes):
+        image = image.narrow(axis, steps["before"][axis], size)
+    return image.transpose([rank, rank + 1, *range(rank)])
 
 
 def _weights(x: Tensor, w: Tensor, kernel_shape: Ints | None, group: int) -> Tensor:

@@ -7,8 +7,9 @@ from onnxsmith.core import composites, ops
 from onnxsmith.core.control import cond
 from onnxsmith.core.dtypes import BOOL, FLOAT32
 from onnxsmith.core.tensor import Tensor, as_tensor
-from onnxsmith.errors import ModelError
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.arguments import expect_word
+from onnxsmith.operators.standard.nonlinearities import swish
 
 
 @operator("Softmax")
@@ -32,8 +33,7 @@ def hardmax(x: Tensor, *, axis: int) -> Tensor:
 
 @operator("Gelu")
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
-    if approximate not in ("none", "tanh"):
-        raise ModelError(f"{approximate!r} is not a value of approximate")
+    expect_word("approximate", approximate, "none", "tanh")
     return composites.gelu(x, approximate=approximate == "tanh")
 
 
@@ -55,3 +55,13 @@ def dropout(
         return [x * kept.cast(x.dtype) / (1 - share.cast(x.dtype)), kept][:outputs]
 
     return infer() if training_mode is None else cond(training_mode, train, infer)
+
+
+@operator("GeGLU")
+def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
+    return gelu(gate, approximate=approximate) * ops.with_shape(value, gate.shape, "input B")
+
+
+@operator("SwiGLU")
+def swiglu(gate: Tensor, value: Tensor, *, alpha: float) -> Tensor:
+    return swish(gate, alpha=alpha) * ops.with_shape(value, gate.shape, "input B")

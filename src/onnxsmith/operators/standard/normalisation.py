@@ -155,3 +155,9 @@ def lrn(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tens
         after=(size // 2, 0),
     )
     return x / (bias + alpha / size * sums.reshape(x.shape)) ** beta
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    mean, variance = moments(x, axes or None)
+    return (x - mean) / (ops.sqrt(variance) + epsilon)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from onnxsmith.core import composites, ops
@@ -14,26 +13,13 @@ from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.arguments import expect_word
+from onnxsmith.operators.standard.named_activations import Activation, named_activation
 from onnxsmith.shapes import Dim
 
-Activation = Callable[[Tensor], Tensor]
 #: From the projected input of one step and the states, the next states. The hidden one is first.
 Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
-#: Name -> the function, and the defaults of as many of alpha and beta as it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "sigmoid": (ops.sigmoid, ()),
-    "tanh": (ops.tanh, ()),
-    "relu": (lambda x: ops.maximum(x, 0), ()),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "softplus": (lambda x: ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x))), ()),
-    "leakyrelu": (lambda alpha, x: ops.where(x < 0, alpha * x, x), (0.01,)),
-    "thresholdedrelu": (lambda alpha, x: ops.where(x > alpha, x, 0), (1.0,)),
-    "elu": (lambda alpha, x: ops.where(x < 0, alpha * ops.expm1(x), x), (1.0,)),
-    "affine": (lambda alpha, beta, x: alpha * x + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda alpha, beta, x: alpha * ops.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda alpha, beta, x: ops.clamp(alpha * x + beta, 0, 1), (0.2, 0.5)),
-}
 #: For each direction of a layer, whether it runs backwards.
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -101,8 +87,7 @@ def _layer(
     layout: int = 0,
 ) -> list[Tensor]:
     """Check the inputs, call `run` for each direction, and put the results together."""
-    if direction not in _DIRECTIONS:
-        raise ModelError(f"{direction!r} is not a direction")
+    expect_word("direction", direction, *_DIRECTIONS)
     if x.rank != 3 or r.rank != 3:
         raise ShapeError(f"X and R must have rank 3, not {x.node.type} and {r.node.type}")
     count, size = len(_DIRECTIONS[direction]), hidden_size or r.shape[2]
@@ -117,7 +102,8 @@ def _layer(
     names = [name.lower() for name in activations or usual * count]
     if len(names) < len(usual) * count:
         raise ModelError(f"{len(usual) * count} activations are needed, not {len(names)}")
-    functions = _activations(names, activation_alpha or (), activation_beta or ())
+    alphas, betas = iter(activation_alpha or ()), iter(activation_beta or ())
+    functions = [named_activation(name, alphas, betas) for name in names]
 
     results = []
     for index, backwards in enumerate(_DIRECTIONS[direction]):
@@ -160,20 +146,6 @@ def _active_steps(lengths: Tensor | None, steps: Dim, batch: Dim) -> Tensor | No
         return None
     ops.require_all((lengths >= 0) & (lengths <= steps), "a sequence length is out of range")
     return (ops.iota(steps)[:, None] < lengths)[:, :, None]
-
-
-def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Activation]:
-    """Each function that takes an alpha or a beta uses up the next one."""
-    supplies = iter(alphas), iter(betas)
-    functions: list[Activation] = []
-    for name in names:
-        if name not in _ACTIVATIONS:
-            raise ModelError(f"{name!r} is not an activation of recurrent layers")
-        function, defaults = _ACTIVATIONS[name]
-        functions.append(partial(function, *map(next, supplies, defaults)))
-    return functions
 
 
 @operator("RNN")

@@ -7,8 +7,10 @@ from typing import TypedDict
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
+from onnxsmith.core.composites import window_count
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.errors import ShapeError
+from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.shapes import Dim, Shape
 
 Ints = tuple[int, ...]
@@ -46,8 +48,7 @@ def reaches(kernel: Shape, dilations: Ints) -> Shape:
 
 
 def pads_to_same(auto_pad: str) -> bool:
-    if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise ModelError(f"{auto_pad!r} is not a value of auto_pad")
+    expect_word("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     return auto_pad.startswith("SAME")
 
 
@@ -98,3 +99,18 @@ def taps(count: Dim, kernel: Shape, steps: Window, axis: int) -> Tensor:
     """Where each of `count` windows reads along one spatial axis, as [count, kernel]."""
     starts = ops.iota(count) * steps["strides"][axis] - steps["before"][axis]
     return starts[:, None] + ops.iota(kernel[axis]) * steps["dilations"][axis]
+
+
+def tap_grid(counts: Shape, kernel: Shape, steps: Window, axis: int) -> Tensor:
+    """The same, shaped to broadcast to [*kernel, *counts]."""
+    others = (i for i in range(2 * len(kernel)) if i % len(kernel) != axis)
+    return taps(counts[axis], kernel, steps, axis).mT.unsqueeze(*others)
+
+
+def padded_sizes(sizes: Shape, steps: Window) -> Shape:
+    return tuple(a + size + b for a, size, b in zip(steps["before"], sizes, steps["after"]))
+
+
+def window_counts(sizes: Shape, kernel: Shape, steps: Window) -> Shape:
+    padded = padded_sizes(sizes, steps)
+    return tuple(map(window_count, padded, kernel, steps["strides"], steps["dilations"]))

@@ -1,0 +1,3 @@
+"""The operators of the com.microsoft domain, which optimised and quantised models hold."""
+
+DOMAIN = "com.microsoft"

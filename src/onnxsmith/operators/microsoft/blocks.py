@@ -1,0 +1,133 @@
+"""Weights that are quantised in blocks, several to a byte."""
+
+from __future__ import annotations
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.composites import composite
+from onnxsmith.core.dtypes import FLOAT32, INT64, UINT8
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.operators.microsoft import DOMAIN
+from onnxsmith.operators.microsoft.fused import biased
+from onnxsmith.operators.registry import operator
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    """The codes in the bytes along the last axis, low bits first."""
+    if bits == 8:
+        return packed
+    codes: Tensor = (packed[..., None] >> ops.constant(range(0, 8, bits), UINT8)) & (2**bits - 1)
+    return codes.reshape([*packed.shape[:-1], packed.shape[-1] * (8 // bits)])
+
+
+def _zero_points(zeros: Tensor | None, scales: Tensor, bits: int) -> Tensor:
+    """One for each scale, as a float."""
+    if zeros is None:
+        return ops.full(scales.shape, 2 ** (bits - 1), scales.dtype)
+    if zeros.dtype == UINT8:
+        zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
+    return ops.with_shape(zeros, scales.shape, "the zero points").cast(scales.dtype)
+
+
+def _check_bits(bits: int) -> None:
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"bits must be 2, 4 or 8, not {bits}")
+
+
+@composite
+def matmul_nbits(
+    x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor | None = None, *, bits: int
+) -> Tensor:
+    """`x @ ((codes - zeros) * scales).mT`, where the last block may reach past the end of `x`.
+
+    `packed` is uint8 [columns, blocks, bytes] and `scales` is [columns, blocks]. `zeros` is like
+    `scales`, or packed as uint8 [columns, bytes]; without it they are `2**(bits - 1)`.
+    """
+    codes = _unpacked(packed, bits).cast(scales.dtype)
+    weights = (codes - _zero_points(zeros, scales, bits)[..., None]) * scales[..., None]
+    columns, blocks, block_size = weights.shape
+    return x @ weights.reshape([columns, blocks * block_size]).narrow(1, 0, x.shape[-1]).mT
+
+
+@operator("MatMulNBits", domain=DOMAIN)
+def matmul_nbits_operator(
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+    block_size: int,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """`accuracy_level` only permits less precision, so it need not be followed."""
+    _check_bits(bits)
+    if weight_prepacked:
+        raise UnsupportedError("weights that are prepacked for CUDA are not supported")
+    if block_size < 1 or block_size * bits % 8:
+        raise ModelError(f"a block of {block_size} weights does not fill whole bytes")
+    x = ops.with_shape(x, [*x.shape[:-1], K], "input A")
+    if packed.size == 0:
+        return biased(ops.full([*x.shape[:-1], N], 0, x.dtype), bias)
+    blocks = shapes.ceil_div(K, block_size)
+    packed = ops.bitcast(packed, UINT8).reshape([N, blocks, block_size * bits // 8])
+    scales = scales.reshape([N, blocks])
+    zeros = None if zeros is None else zeros.reshape([N, -1])
+    if groups is None:
+        return biased(matmul_nbits(x, packed, scales, zeros, bits=bits), bias)
+    codes = _unpacked(packed, bits).reshape([N, blocks * block_size])[:, :K].cast(scales.dtype)
+    zero, scale = (
+        ops.gather(table, groups[:K], axis=1)
+        for table in (_zero_points(zeros, scales, bits), scales)
+    )
+    return biased(x @ ((codes - zero) * scale).mT, bias)
+
+
+@operator("GatherBlockQuantized", domain=DOMAIN)
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Only the rows that are asked for are expanded. An index out of range gives zeros."""
+    if scales.rank != data.rank:
+        raise ShapeError(f"the scales {scales.node.type} do not suit {data.node.type}")
+    axis, blocked = data.axis(gather_axis), data.axis(quantize_axis)
+    if data.dtype == UINT8:
+        _check_bits(bits)
+        if bits < 8 and axis == data.rank - 1:
+            raise ModelError("cannot gather along the axis that is packed")
+    size, indices = data.shape[axis], indices.cast(INT64)
+    valid = (indices >= -size) & (indices < size)
+    rows = ops.where(valid, ops.where(indices < 0, indices + size, indices), 0)
+    codes = ops.gather(data, rows, axis=axis)
+    if data.dtype == UINT8:
+        codes, zeros = _unpacked(codes, bits), _zero_points(zeros, scales, bits)
+
+    def spread(table: Tensor) -> Tensor:
+        """A scale or a zero point for each code."""
+        if table.shape[axis] == 1:
+            own = rows * 0
+        else:
+            own = rows / (block_size or size) if axis == blocked else rows
+        table = ops.gather(table, own, axis=axis).cast(FLOAT32)
+        if axis != blocked and block_size:
+            along = blocked if blocked < axis else blocked + indices.rank - 1
+            table = ops.gather(table, ops.iota(codes.shape[along]) / block_size, axis=along)
+        return table.broadcast_to(codes.shape)
+
+    values = codes.cast(FLOAT32) if zeros is None else codes.cast(FLOAT32) - spread(zeros)
+    valid = valid.reshape([*valid.shape, *[1] * (data.rank - axis - 1)])
+    return ops.where(valid, values * spread(scales), 0).cast(scales.dtype)

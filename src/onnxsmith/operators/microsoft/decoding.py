@@ -1,0 +1,149 @@
+"""What decoders of language models use: grouped heads over a cache, and rotary embeddings."""
+
+from __future__ import annotations
+
+from onnxsmith import shapes
+from onnxsmith.core import ops
+from onnxsmith.core.composites import composite, rms_norm, softmax
+from onnxsmith.core.dtypes import INT64
+from onnxsmith.core.tensor import Tensor, as_tensor
+from onnxsmith.errors import ModelError, UnsupportedError
+from onnxsmith.operators.microsoft import DOMAIN
+from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.heads import Attention, masked, merge_heads, split_heads
+from onnxsmith.operators.standard.rotary import rotary_embedding, rotate
+from onnxsmith.shapes import Dim
+
+
+@operator("RotaryEmbedding", domain=DOMAIN)
+def rotary(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """`scale` has no effect in onnxruntime either."""
+    width = rotary_embedding_dim or 2 * cos.shape[cos.axis(1)]
+    if positions.rank < 2:
+        positions = positions.reshape([]) + ops.iota(x.shape[x.axis(-2)])
+    heads = num_heads if rotary_embedding_dim else x.shape[-1] // width
+    return rotary_embedding(
+        x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=width
+    )
+
+
+@composite
+def write_cache(past: Tensor, fresh: Tensor, starts: Tensor, *, capacity: Dim) -> Tensor:
+    """For each item of the batch: its first `starts` rows of `past`, then `fresh`, then zeros."""
+    batch, heads, length, width = fresh.shape
+    past = ops.with_shape(past, [batch, heads, *past.shape[2:3], width], "the cache")
+    grown = ops.pad(past, [0] * 4, [0, 0, capacity - past.shape[2], 0])
+    starts = starts[:, None, None]
+    kept = ops.where((ops.iota(capacity) < starts)[..., None], grown, 0)
+    places = [ops.positions(fresh.shape[:3], axis) for axis in (0, 1)]
+    return ops.scatter(kept, fresh, *places, starts + ops.iota(length))
+
+
+@operator("GroupQueryAttention", domain=DOMAIN)
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_places: Tensor,
+    total_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    positions: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    key_scale: Tensor | None = None,
+    value_scale: Tensor | None = None,
+    query_gain: Tensor | None = None,
+    key_gain: Tensor | None = None,
+    query_lengths: Tensor | None = None,
+    *,
+    causal: int = 1,
+    do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    kv_num_heads: int,
+    local_window_size: int = -1,
+    num_heads: int,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+    v_quant_type: str = "NONE",
+) -> list[Tensor]:
+    """The cache may grow with each call, or be a buffer of full size that is partly filled."""
+    if sliding_window_cache or (k_quant_type, v_quant_type) != ("NONE", "NONE"):
+        raise UnsupportedError("windowed and quantised caches are not supported")
+    if key is None or value is None:
+        packed = split_heads(query, num_heads + 2 * kv_num_heads)
+        query, key, value = ops.split(packed, [num_heads, kv_num_heads, kv_num_heads], 1)
+    else:
+        query = split_heads(query, num_heads)
+        key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+    if query_gain is not None and key_gain is not None:
+        query = rms_norm(query, query_gain, axis=3, epsilon=q_norm_epsilon or qk_norm_epsilon)
+        key = rms_norm(key, key_gain, axis=3, epsilon=k_norm_epsilon or qk_norm_epsilon)
+
+    batch, _, length, _ = query.shape
+    total = total_length.dim(0)
+    ends = last_places.reshape([batch]).cast(INT64) + 1
+    ops.require_all((ends >= 0) & (ends <= total), "seqlens_k exceeds total_sequence_length")
+    fresh = length if query_lengths is None else query_lengths.reshape([batch]).cast(INT64)
+    starts = ops.maximum(ends - fresh, 0)
+    places = starts[:, None] + ops.iota(length)
+    # A layer that shares another's cache brings no keys of its own.
+    key_starts = starts if key.shape[2] == length else ops.maximum(ends - key.shape[2], 0)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise ModelError("do_rotary needs cos_cache and sin_cache")
+        angles = [ops.gather(t, places if positions is None else positions) for t in (cos, sin)]
+        query = rotate(query, angles[0], angles[1], bool(rotary_interleaved))
+        cos, sin = (table[:, : key.shape[2]] for table in angles)
+        key = rotate(key, cos, sin, bool(rotary_interleaved))
+    present = [_cached(*pair, key_starts, total) for pair in ((past_key, key), (past_value, value))]
+
+    behind = places[:, None, :, None] - ops.iota(total)
+    visible = ops.iota(total) < ends.unsqueeze(1, 2, 3)
+    if causal:
+        visible = visible & (behind >= 0)
+    if local_window_size >= 0:
+        visible = visible & (behind < local_window_size)
+    bias = masked(None if score_bias is None else score_bias[..., :total], visible, query.dtype)
+    # No query is later than this, which lets a kernel skip what the mask would hide.
+    latest = shapes.maximum(total - length, 0) if causal and query_lengths is None else None
+    key, value = (cache.narrow(2, 0, total) for cache in present)
+    layer = Attention(query, key, value, bias, scale or None, softcap, latest)
+
+    if sinks is None and smooth_softmax != 1 and not qk_output:
+        return [merge_heads(layer.result()), *present]
+    weights = layer.weights()
+    if sinks is not None or smooth_softmax == 1:
+        sink = as_tensor(0, query.dtype) if sinks is None else sinks.reshape([num_heads, 1, 1])
+        scores = ops.concat([layer.scores(), sink.broadcast_to([*query.shape[:3], 1])], 3)
+        weights = softmax(scores, axis=3).narrow(3, 0, total)
+    read = weights if qk_output == 2 else ops.where(visible, layer.scores(), 0)
+    return [merge_heads(layer.weigh(weights)), *present, read]
+
+
+def _cached(past: Tensor | None, fresh: Tensor, starts: Tensor, total: Dim) -> Tensor:
+    past = fresh.narrow(2, 0, 0) if past is None else past
+    held = past.shape[past.axis(2)]
+    ops.require_all(starts <= held, "seqlens_k counts more tokens than the cache holds")
+    return write_cache(past, fresh, starts, capacity=shapes.maximum(total, held))
