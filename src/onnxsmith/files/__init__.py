@@ -1,6 +1,13 @@
 """Read, repair and write ONNX files, on onnx-ir."""
 
-from onnxsmith.files.read import Source, all_graphs, external_files, load, subgraphs
+from onnxsmith.files.read import (
+    Source,
+    all_graphs,
+    external_files,
+    external_locations,
+    load,
+    subgraphs,
+)
 from onnxsmith.files.tensors import to_array
 from onnxsmith.files.write import save, stored_bytes, to_proto
 
@@ -8,6 +15,7 @@ __all__ = [
     "Source",
     "all_graphs",
     "external_files",
+    "external_locations",
     "load",
     "save",
     "stored_bytes",

@@ -39,7 +39,12 @@ def load(source: Source) -> ir.Model:
 
 def external_files(model: ir.Model) -> list[Path]:
     """The data files that a loaded model reads."""
-    return list(model.meta.get(_FILES, ()))
+    return list(dict.fromkeys(external_locations(model).values()))
+
+
+def external_locations(model: ir.Model) -> dict[str, Path]:
+    """The same files, by the names that the model has for them."""
+    return dict(model.meta.get(_FILES, {}))
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
@@ -90,7 +95,7 @@ def _build(proto: onnx.ModelProto, payloads: wire.Payloads, path: Path | None) -
     data = ExternalData(path)
     for graph in all_graphs(model):
         _attach(graph, data)
-    model.meta[_FILES] = list(dict.fromkeys(file.path for file in data.files.values()))
+    model.meta[_FILES] = {location: file.path for location, file in data.files.items()}
     return model
 
 

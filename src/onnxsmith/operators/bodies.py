@@ -1,0 +1,67 @@
+"""The bodies that the standard gives to some of its operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import UnsupportedError
+from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.values import Maybe, Opaque, Value
+from onnxsmith.opsets import Operation
+
+
+def has_body(schema: OpSchema | None) -> bool:
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+
+
+def standard_body(schema: OpSchema, operation: Operation) -> ir.Function:
+    source: Any = schema  # The stubs lack these methods.
+    if schema.has_function:
+        encoded = source.get_function_with_opset_version(max(source.function_opset_versions))
+    else:
+        types = [type_proto(value).SerializeToString() for value in operation.inputs]
+        encoded = source.get_context_dependent_function_with_opset_version(
+            max(source.context_dependent_function_opset_versions),
+            node_proto(schema, operation).SerializeToString(),
+            types,
+        )
+    body = onnx.FunctionProto.FromString(encoded)
+    if not body.node:
+        raise UnsupportedError("the standard's body for it does not cover this case")
+    return ir.serde.deserialize_function(body)
+
+
+def node_proto(schema: OpSchema, operation: Operation) -> onnx.NodeProto:
+    """The operation as a node that reads in0, in1, ... and writes out0, out1, ..."""
+    inputs = ["" if value is None else f"in{i}" for i, value in enumerate(operation.inputs)]
+    outputs = [f"out{i}" for i in range(operation.outputs)]
+    node = onnx.helper.make_node(operation.op_type, inputs, outputs, domain=operation.domain)
+    for name, value in operation.attributes.items():
+        if isinstance(value, np.ndarray):
+            value = onnx.numpy_helper.from_array(value)
+        elif hasattr(value, "graph"):
+            value = ir.serde.serialize_graph(value.graph)
+        kind = schema.attributes[name].type
+        value = float(value) if kind == OpSchema.AttrType.FLOAT else value
+        node.attribute.append(onnx.helper.make_attribute(name, value, attr_type=int(kind)))
+    return node
+
+
+def type_proto(value: Value | None, *, sizes: bool = True) -> onnx.TypeProto:
+    if value is None or value.dtype is None:
+        return onnx.TypeProto()
+    if isinstance(value, Maybe):
+        return onnx.helper.make_optional_type_proto(type_proto(value.content, sizes=sizes))
+    shape = None
+    if isinstance(value, Tensor):
+        shape = [size if sizes and isinstance(size, int) else None for size in value.shape]
+    tensor = onnx.helper.make_tensor_type_proto(dtype_to_onnx(value.dtype), shape)
+    if isinstance(value, Tensor | Opaque):
+        return tensor
+    return onnx.helper.make_sequence_type_proto(tensor)

@@ -1,0 +1,188 @@
+"""Check a node against its schema, and fit it to the parameters of its definition."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from onnxsmith.core.dtypes import DType
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.files import to_array
+from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.registry import Definition
+from onnxsmith.operators.values import Maybe, Value, describe
+from onnxsmith.opsets import Operation, find_schema, newest_opset
+
+_Kind = ir.AttributeType
+_Option = OpSchema.FormalParameterOption
+#: What the value of an attribute of each type may be, once `attribute_value` has read it.
+_PYTHON_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str | bytes}
+
+
+def attribute_value(attribute: ir.Attr) -> Any:
+    """An attribute that is no graph, as definitions take it."""
+    value = attribute.value
+    if attribute.type == _Kind.TENSOR:
+        return to_array(value)
+    if attribute.type == _Kind.TENSORS:
+        return tuple(map(to_array, value))
+    return value if isinstance(value, str | bytes) or not isinstance(value, Sequence) else (*value,)
+
+
+@cache
+def element_name(dtype: DType) -> str:
+    return str(onnx.TensorProto.DataType.Name(dtype_to_onnx(dtype))).lower()
+
+
+def type_string(value: Value) -> str:
+    """The type as schemas write it."""
+    if isinstance(value, Maybe):
+        return f"optional({type_string(value.content)})"
+    assert value.dtype is not None
+    tensor = f"tensor({element_name(value.dtype)})"
+    return tensor if isinstance(value, Tensor) else f"seq({tensor})"
+
+
+@dataclass(frozen=True)
+class _Slot:
+    name: str
+    required: bool
+    #: Inputs with the same variable have the same type.
+    variable: str | None
+    types: frozenset[str]
+
+
+class Signature:
+    """One version of an operator's schema, in a form that is quick to check against."""
+
+    def __init__(self, schema: OpSchema) -> None:
+        self.schema = schema
+        self.title = f"{schema.name}-{schema.since_version}"
+        self._inputs = schema.min_input, schema.max_input
+        self._max_outputs = schema.max_output
+        attributes = schema.attributes
+        self._kinds = {name: item.type.name for name, item in attributes.items()}
+        self._required = [name for name, item in attributes.items() if item.required]
+        # A type that only a later version admits does no harm.
+        newest = find_schema(schema.domain, schema.name) or schema
+        later = {item.name: frozenset(item.types) for item in newest.inputs}
+        self._slots = [
+            _Slot(
+                item.name,
+                item.option == _Option.Single,
+                item.type_str if item.is_homogeneous and "(" not in item.type_str else None,
+                frozenset(item.types) | later.get(item.name, frozenset()),
+            )
+            for item in schema.inputs
+        ]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        stated = (item.default_value for item in self.schema.attributes.values())
+        return {a.name: attribute_value(ir.from_proto(a)) for a in stated if a.type}
+
+    def check_form(self, operation: Operation) -> None:
+        """The numbers of inputs and outputs, and the attributes."""
+        count, (least, most) = len(operation.inputs), self._inputs
+        if not least <= count <= most:
+            wanted = f"at least {least}" if count < least else f"at most {most}"
+            raise ModelError(f"it has {count} inputs, but {self.title} takes {wanted}")
+        if operation.outputs > self._max_outputs:
+            most = self._max_outputs
+            raise ModelError(f"it has {operation.outputs} outputs, but {self.title} gives {most}")
+        for name, value in operation.attributes.items():
+            if name not in self._kinds:
+                raise ModelError(f"{self.title} has no attribute {name!r}")
+            if not _is_of_kind(value, self._kinds[name]):
+                raise ModelError(f"attribute {name!r} must be of type {self._kinds[name]}")
+        for name in self._required:
+            if name not in operation.attributes:
+                raise ModelError(f"the required attribute {name!r} is missing")
+
+    def check_types(self, inputs: Sequence[Value | None]) -> None:
+        bound: dict[str, tuple[str, Value]] = {}
+        for position, value in enumerate(inputs):
+            slot = self._slots[min(position, len(self._slots) - 1)]
+            if value is None:
+                if slot.required:
+                    raise ModelError(f"the required input {slot.name} is missing")
+                continue
+            found = type_string(value)
+            if found not in slot.types and not _may_be_map(found, slot.types):
+                raise ShapeError(f"input {slot.name} of {self.title} cannot be {describe(value)}")
+            if slot.variable:
+                wanted, other = bound.setdefault(slot.variable, (found, value))
+                if found != wanted:
+                    raise ShapeError(f"{describe(other)} and {describe(value)} differ in type")
+
+
+@cache
+def signature(domain: str, op_type: str, opset: int | None = None) -> Signature | None:
+    schema = find_schema(domain, op_type, opset)
+    return None if schema is None else Signature(schema)
+
+
+@cache
+def usable_opset(domain: str, op_type: str, opset: int) -> int:
+    """Exporters use some operators before their time; those mean what they first meant."""
+    later = range(opset, newest_opset(domain) + 1)
+    return next((version for version in later if find_schema(domain, op_type, version)), opset)
+
+
+def call(definition: Definition, operation: Operation) -> Any:
+    """Call the definition as `registry.operator` promises."""
+    places, keywords, needed, more_places, more_keywords = _parameters(definition)
+    inputs = list(operation.inputs)
+    if len(inputs) > len(places) and not more_places:
+        raise UnsupportedError(f"it has {len(inputs)} inputs, and {len(places)} are supported")
+    inputs += [None] * sum(places[len(inputs) :])
+    schema = signature(operation.domain, operation.op_type, operation.version)
+    defaults: Mapping[str, Any] = schema.defaults if schema else {}
+    arguments = {}
+    for name, value in {**defaults, **operation.attributes}.items():
+        if name in keywords or more_keywords:
+            arguments[name] = value
+        elif name not in defaults or value != defaults[name]:
+            raise UnsupportedError(f"attribute {name!r} is not supported")
+    if "outputs" in keywords:
+        arguments["outputs"] = operation.outputs
+    if "version" in keywords and operation.version:
+        arguments["version"] = operation.version
+    if missing := needed - arguments.keys():
+        raise ModelError(f"the required attribute {min(missing)!r} is missing")
+    return definition.function(*inputs, **arguments)
+
+
+@cache
+def _parameters(definition: Definition) -> tuple[list[bool], set[str], set[str], bool, bool]:
+    """Which places lack a default; the keywords; those without a default; `*` and `**`."""
+    items = definition.signature.parameters.values()
+    kind, kinds = inspect.Parameter, {item.kind for item in items}
+    named = [item for item in items if item.kind == kind.KEYWORD_ONLY]
+    return (
+        [item.default is kind.empty for item in items if item.kind < kind.VAR_POSITIONAL],
+        {item.name for item in named},
+        {item.name for item in named if item.default is kind.empty},
+        kind.VAR_POSITIONAL in kinds,
+        kind.VAR_KEYWORD in kinds,
+    )
+
+
+def _is_of_kind(value: Any, kind: str) -> bool:
+    if kind.endswith("S"):
+        return isinstance(value, tuple) and all(_is_of_kind(x, kind[:-1]) for x in value[:1])
+    if kind in _PYTHON_TYPES:
+        return isinstance(value, _PYTHON_TYPES[kind])
+    return not isinstance(value, int | float | str | bytes | tuple)
+
+
+def _may_be_map(found: str, allowed: frozenset[str]) -> bool:
+    return found == "tensor(string)" and any("map(" in name for name in allowed)

@@ -1,0 +1,1 @@
+"""The operators of the default domain and of its previews."""

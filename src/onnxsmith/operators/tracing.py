@@ -1,0 +1,190 @@
+"""Trace a whole model, or one of its nodes."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxsmith.core.builder import Builder
+from onnxsmith.core.graph import Graph
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import InputError, OnnxsmithWarning
+from onnxsmith.files import subgraphs
+from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.interface import (
+    DeclaredShape,
+    Inputs,
+    check_size,
+    declared_shape,
+    given_value,
+    port_of,
+)
+from onnxsmith.operators.survey import Functions, Survey
+from onnxsmith.operators.values import Value
+from onnxsmith.operators.walk import Frame, Walk
+from onnxsmith.runtime.ports import Port
+
+
+@dataclass(frozen=True)
+class TracedModel:
+    #: Takes the parts of all inputs in order, and gives those of all outputs.
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    #: The values of the main graph and its subgraphs. It lacks those of functions, of branches
+    #: that cannot run, and of loops that had to be unrolled.
+    values: Mapping[ir.Value, Value]
+    #: Enter it to go on computing with the values.
+    builder: Builder
+    #: The symbols of the inputs, each with the name that the model has for it, if any.
+    symbols: Mapping[str, str | None]
+    #: The nodes that a lenient trace stepped over, and why.
+    skipped: Mapping[ir.Node, str]
+
+
+def trace_model(
+    model: ir.Model,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, DeclaredShape] | None = None,
+    values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    overridden: Collection[str] = (),
+    apart: bool = False,
+    lenient: bool = False,
+) -> TracedModel:
+    """The model in the core language.
+
+    `dims` fixes sizes, by the model's name for them or by their symbol. `shapes` replaces the
+    shapes of inputs, `values` turns inputs into constants, and `outputs` cuts the graph. An input
+    that has an initializer is a constant unless it is `overridden`. With `apart`, axes that share
+    a name get a symbol each. A `lenient` trace steps over what it cannot follow, and may not run.
+    """
+    graph, shapes, values = model.graph, shapes or {}, values or {}
+    dims = {name: check_size(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
+    named = {value.name or "": value for value in graph.inputs}
+    _pick(named, [*shapes, *values, *overridden], "input")
+    declared = {
+        value: _given_shape(name, shapes[name]) if name in shapes else declared_shape(value)
+        for name, value in named.items()
+        if name not in values and (value.const_value is None or name in overridden)
+    }
+    results = list(graph.outputs) if outputs is None else _pick(_by_name(graph), outputs, "value")
+    nodes = list(graph) if lenient and outputs is None else needed_nodes(graph, results)
+    survey = Survey(model, nodes)
+    if not lenient:
+        survey.refuse_unsupported()
+
+    # A size that only a fixed input has is no unknown name.
+    spent = {n for name in values for n in declared_shape(named[name]) or ()}
+    spent -= {n for shape in declared.values() for n in shape or ()}
+    walk, frame = Walk(model.functions, lenient=lenient), Frame(model.opset_imports)
+    with Builder() as builder:
+        inputs = Inputs(declared, {k: n for k, n in dims.items() if k not in spent}, apart, lenient)
+        frame.values |= inputs.values
+        frame.values |= {named[name]: given_value(named[name], x) for name, x in values.items()}
+        walk.run(nodes, frame)
+        taken = [port_of(*item)[0] for item in inputs.values.items()]
+        given = [port_of(value, walk.read(value, frame)) for value in results]
+    if not shapes:
+        _warn_of_stale_hints(nodes, frame.values)
+    return TracedModel(
+        builder.finish([x.node for _, tensors in given for x in tensors]),
+        tuple(taken),
+        tuple(port for port, _ in given),
+        frame.values,
+        builder,
+        inputs.symbols,
+        walk.skipped,
+    )
+
+
+def trace_node(
+    node: ir.Node,
+    inputs: Sequence[Value | None],
+    imports: Mapping[str, int],
+    *,
+    functions: Functions | None = None,
+    outer: Mapping[ir.Value, Value] | None = None,
+) -> list[Value]:
+    """One node's outputs, traced into the current builder.
+
+    `imports` are the opsets in force, and `outer` the values that its subgraphs read from outside.
+    """
+    return Walk(functions or {}).trace(node, list(inputs), Frame(imports, dict(outer or {})))
+
+
+def needed_nodes(graph: ir.Graph, results: Iterable[ir.Value]) -> list[ir.Node]:
+    """The nodes that these values depend on, in running order."""
+    wanted: set[ir.Value | None] = set(results)
+    needed = []
+    for node in reversed(graph):
+        if not wanted.isdisjoint(node.outputs):
+            needed.append(node)
+            pending = [node]
+            while pending:
+                wanted.update((reader := pending.pop()).inputs)
+                for inner in subgraphs(reader):
+                    wanted.update(inner.outputs)
+                    pending += inner
+    return needed[::-1]
+
+
+def _by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+    written = (value for node in graph for value in node.outputs)
+    return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *written) if v.name}
+
+
+def _pick(known: Mapping[str, ir.Value], names: Iterable[str], what: str) -> list[ir.Value]:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 3) or list(known)[:6]
+            hint = f"; it has {', '.join(map(repr, close))}" if close else ""
+            raise InputError(f"the model has no {what} {name!r}{hint}")
+    return [known[name] for name in names]
+
+
+def _given_shape(name: str, shape: DeclaredShape) -> DeclaredShape:
+    def size(n: int | str | None) -> int | str | None:
+        if n is None or isinstance(n, str):
+            return n
+        return None if n == -1 else check_size(n, f"each size of input {name!r}")
+
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        raise InputError(f"the shape of input {name!r} must be a list of sizes, not {shape!r}")
+    return [size(n) for n in shape]
+
+
+def _warn_of_stale_hints(nodes: Iterable[ir.Node], values: Mapping[ir.Value, Value]) -> None:
+    stale = [
+        (value, traced)
+        for node in nodes
+        for value in node.outputs
+        if isinstance(traced := values.get(value), Tensor) and _contradicts(value, traced)
+    ]
+    if stale:
+        value, traced = stale[0]
+        others = f" (and so for {len(stale) - 1} more values)" * (len(stale) > 1)
+        shape = "" if value.shape is None else value.shape
+        message = f"{value.name!r} is declared as {value.dtype}{shape}, but is {traced.node.type}"
+        warnings.warn(f"{message}{others}; the declaration is ignored", OnnxsmithWarning, 2)
+
+
+def _contradicts(value: ir.Value, traced: Tensor) -> bool:
+    if not isinstance(value.type, ir.TensorType):
+        return False
+    if value.type.dtype.value not in (0, dtype_to_onnx(traced.dtype)):
+        return True
+    shape = declared_shape(value)
+    return shape is not None and (
+        len(shape) != traced.rank
+        or any(
+            isinstance(a, int) and isinstance(b, int) and a != b
+            for a, b in zip(shape, traced.shape)
+        )
+    )

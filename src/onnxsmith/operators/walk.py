@@ -1,0 +1,267 @@
+"""Trace ONNX nodes one after another: check each, upgrade it, and call its definition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxsmith.core import ops
+from onnxsmith.core.builder import current
+from onnxsmith.core.contents import SMALL
+from onnxsmith.core.dtypes import Array, DType, is_float
+from onnxsmith.core.graph import Origin
+from onnxsmith.core.tensor import NeedsValueError, Tensor
+from onnxsmith.errors import ModelError, OnnxsmithError, ResourceError, ShapeError, UnsupportedError
+from onnxsmith.files import subgraphs, to_array
+from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.files.limits import MAX_NODES, MAX_RANK
+from onnxsmith.operators.bodies import has_body, standard_body
+from onnxsmith.operators.registry import DEFINITIONS
+from onnxsmith.operators.signatures import attribute_value, call, signature, usable_opset
+from onnxsmith.operators.stand_ins import stand_ins
+from onnxsmith.operators.survey import Functions, local_function, opset_of, origin_of
+from onnxsmith.operators.values import Opaque, Value, describe
+from onnxsmith.opsets import Operation, translate
+from onnxsmith.shapes import Shape
+
+#: What Python raises when a definition meets operands that the standard rules out.
+_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+_LISTED_INPUTS = 8
+
+
+@dataclass
+class Frame:
+    """The main graph or one call of a function, with its subgraphs."""
+
+    imports: Mapping[str, int]
+    values: dict[ir.Value, Value] = field(default_factory=dict)
+    #: What the call passes for each attribute.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    #: The calling nodes, innermost first.
+    callers: tuple[Origin, ...] = ()
+    #: A body from the standard, whose nodes mean nothing to the user.
+    hidden: bool = False
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, as definitions take it. Each call traces it anew."""
+
+    graph: ir.Graph
+    walk: Walk
+    frame: Frame
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        # Initializers may be listed as inputs here too.
+        inputs = self.graph.inputs
+        if len(inputs) != len(arguments):
+            inputs = [value for value in inputs if value.const_value is None]  # type: ignore[assignment]
+        if len(inputs) != len(arguments):
+            counts = f"takes {len(inputs)} inputs, and is given {len(arguments)}"
+            raise ModelError(f"the subgraph {self.graph.name!r} {counts}")
+        self.frame.values.update(zip(inputs, arguments))
+        self.walk.run(self.graph, self.frame)
+        return [self.walk.read(value, self.frame) for value in self.graph.outputs]
+
+    def forget(self) -> None:
+        """Drop the traced values, which do not hold for every time that the graph runs."""
+        for graph in (self.graph, *self.graph.subgraphs()):
+            for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+                self.frame.values.pop(value, None)
+
+
+class Walk:
+    """Sends the nodes that it traces to the current builder."""
+
+    def __init__(self, functions: Functions, *, lenient: bool = False) -> None:
+        self.functions, self.lenient = functions, lenient
+        #: The nodes that a lenient walk could not follow, and why.
+        self.skipped: dict[ir.Node, str] = {}
+        self._stored: dict[int, tuple[ir.TensorProtocol, Tensor]] = {}
+        self._weight_names: set[str] = set()
+        self._explained: OnnxsmithError | None = None
+        # Loops are traced again until their sizes settle, so nested ones can multiply.
+        self._budget = 4 * MAX_NODES
+
+    def run(self, nodes: Iterable[ir.Node], frame: Frame) -> None:
+        for node in nodes:
+            inputs = [self._read_input(value, frame) for value in node.inputs]
+            frame.values.update(zip(node.outputs, self.trace(node, inputs, frame)))
+
+    def read(self, value: ir.Value, frame: Frame) -> Value:
+        found = self._read_input(value, frame)
+        if found is None:
+            raise ModelError(f"{value.name!r} is needed, but has no value")
+        return found
+
+    def trace(self, node: ir.Node, inputs: list[Value | None], frame: Frame) -> list[Value]:
+        """The node's outputs."""
+        origins = frame.callers if frame.hidden else (origin_of(node), *frame.callers)
+        self._budget -= 1
+        try:
+            with current().origin(*origins):
+                if self._budget < 0:
+                    raise ResourceError("the loops are nested too deeply to settle their shapes")
+                return self._trace(node, inputs, frame)
+        except OnnxsmithError as error:
+            failure = error
+        except MemoryError:
+            failure = ResourceError("not enough memory to trace it")
+        except _MISFITS as error:
+            failure = ShapeError(f"its inputs or attributes do not fit ({error!r})")
+            failure.__cause__ = error
+        if not frame.hidden:
+            listed = "" if failure is self._explained else _list_inputs(node, inputs)
+            failure.args, self._explained = (f"{origins[0]}: {failure}{listed}",), failure
+        raise failure
+
+    def stored(self, tensor: ir.TensorProtocol, name: str) -> Tensor:
+        """An initializer or the value of a Constant. What may be trained or is large stays lazy."""
+        if id(tensor) not in self._stored:
+            dtype = dtype_from_onnx(tensor.dtype.value)
+            if dtype.kind == "c":
+                raise UnsupportedError(f"{name!r} holds complex numbers, which are not supported")
+            if tensor.size > (1 if is_float(dtype) else SMALL):
+                while name in self._weight_names:
+                    name += "_"
+                self._weight_names.add(name)
+                load = partial(to_array, tensor)
+                is_view = isinstance(tensor, ir.LazyTensor) and tensor.dtype.bitwidth >= 8
+                traced = ops.weight(
+                    name, dtype, tensor.shape.numpy(), load if is_view else cache(load)
+                )
+            else:
+                traced = ops.constant(to_array(tensor))
+            self._stored[id(tensor)] = tensor, traced
+        return self._stored[id(tensor)][1]
+
+    def _read_input(self, value: ir.Value | None, frame: Frame) -> Value | None:
+        if value is None:
+            return None
+        if value not in frame.values and value.const_value is not None:
+            frame.values[value] = self.stored(value.const_value, value.name or "")
+        return frame.values.get(value)
+
+    def _trace(self, node: ir.Node, inputs: list[Value | None], frame: Frame) -> list[Value]:
+        if node.op_type == "Constant" and not node.domain and len(node.attributes) == 1:
+            value = node.attributes.get("value")
+            if value and value.type == ir.AttributeType.TENSOR and not value.is_ref():
+                return [self.stored(value.value, origin_of(node).output)]
+        operation = self._operation(node, inputs, frame)
+        opset = opset_of(node, frame.imports)
+        if (function := local_function(node, opset, self.functions)) is not None:
+            return self._call(function, operation, frame.imports)
+        opset = usable_opset(node.domain, node.op_type, opset)
+        if schema := signature(node.domain, node.op_type, opset):
+            schema.check_form(operation)
+        try:
+            if self.lenient and any(isinstance(value, Opaque) for value in inputs):
+                raise NeedsValueError("the rank of an input is not known")
+            if schema:
+                schema.check_types(operation.inputs)
+            results = translate(operation, opset, self)
+        except UnsupportedError as error:
+            if not self.lenient:
+                raise
+            self.skipped[node] = str(error)
+            for graph in subgraphs(node):
+                Subgraph(graph, self, frame).forget()
+            return stand_ins(node, operation, schema and schema.schema)
+        named = [index for index, value in enumerate(node.outputs) if value.name]
+        if any(index >= len(results) or results[index] is None for index in named):
+            raise ModelError(f"it has {operation.outputs} outputs, which is more than it can give")
+        return [_settled(value) for value in results[: operation.outputs]]
+
+    def _operation(self, node: ir.Node, inputs: list[Value | None], frame: Frame) -> Operation:
+        attributes = {}
+        for name, attribute in node.attributes.items():
+            if attribute.ref_attr_name:
+                if attribute.ref_attr_name in frame.attributes:
+                    attributes[name] = frame.attributes[attribute.ref_attr_name]
+            elif attribute.type == ir.AttributeType.GRAPH:
+                attributes[name] = Subgraph(attribute.value, self, frame)
+            elif attribute.value is not None and not name.startswith("__"):
+                attributes[name] = attribute_value(attribute)
+        inputs = list(inputs)
+        while inputs and inputs[-1] is None and node.op_type != "Loop":
+            inputs.pop()
+        outputs = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=0)
+        return Operation(node.domain, node.op_type, inputs, attributes, outputs)
+
+    def _call(
+        self,
+        function: ir.Function,
+        operation: Operation,
+        imports: Mapping[str, int],
+        hidden: bool = False,
+    ) -> list[Value]:
+        if len(operation.inputs) > len(function.inputs) or operation.outputs > len(
+            function.outputs
+        ):
+            counts = f"{len(function.inputs)} inputs and {len(function.outputs)} outputs"
+            raise ModelError(f"function {function.name!r} has only {counts}")
+        frame = Frame(
+            {**imports, **function.opset_imports},
+            {key: x for key, x in zip(function.inputs, operation.inputs) if x is not None},
+            callers=current().trace.origins,
+            hidden=hidden,
+        )
+        defaults = {
+            name: Subgraph(a.value, self, frame)
+            if isinstance(a.value, ir.Graph)
+            else attribute_value(a)
+            for name, a in function.attributes.items()
+            if a.value is not None
+        }
+        frame.attributes = defaults | operation.attributes
+        self.run(function, frame)
+        return [self.read(value, frame) for value in function.outputs[: operation.outputs]]
+
+    # What `opsets.translate` asks of its context.
+
+    def apply(self, operation: Operation) -> Sequence[Any]:
+        if definition := DEFINITIONS.get((operation.domain, operation.op_type)):
+            results = call(definition, operation)
+            return results if isinstance(results, list | tuple) else [results]
+        schema = signature(operation.domain, operation.op_type)
+        if schema is None or not has_body(schema.schema):
+            raise UnsupportedError(f"the operator {operation.op_type} is not supported")
+        body = standard_body(schema.schema, operation)
+        attributes = schema.defaults | operation.attributes
+        complete = Operation("", "", operation.inputs, attributes, operation.outputs)
+        return self._call(body, complete, {}, hidden=True)
+
+    def dtype(self, value: Value) -> DType | None:
+        return value.dtype
+
+    def shape(self, value: Value) -> Shape | None:
+        return value.shape if isinstance(value, Tensor) else None
+
+    def contents(self, value: Value) -> Array | None:
+        return value.value() if isinstance(value, Tensor) and value.is_constant else None
+
+    def constant(self, array: Array) -> Tensor:
+        return ops.constant(array)
+
+
+def _settled(value: Value) -> Value:
+    if not isinstance(value, Tensor):
+        return value
+    if value.rank > MAX_RANK:
+        raise UnsupportedError(f"its result has rank {value.rank}; the limit is {MAX_RANK}")
+    if any(isinstance(size, int) and size < 0 for size in value.shape):
+        raise ShapeError(f"its result would be a {value.node.type}")
+    return ops.limit_complexity(value)
+
+
+def _list_inputs(node: ir.Node, inputs: Sequence[Value | None]) -> str:
+    lines = [
+        f"\n  input {source.name!r}: {describe(value)}"
+        for source, value in zip(node.inputs, inputs)
+        if source is not None and value is not None
+    ]
+    return "".join(lines[:_LISTED_INPUTS])
