@@ -1,4 +1,4 @@
-"""Attention."""
+"""Scaled dot-product attention, with masks and caches or with subgraphs."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import math
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64
 from onnxsmith.core.tensor import Operand, Tensor
-from onnxsmith.errors import ModelError
+from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.heads import (
     Attention,
@@ -16,8 +18,10 @@ from onnxsmith.operators.standard.heads import (
     distances,
     masked,
     merge_heads,
+    softmax_or_zero,
     split_heads,
 )
+from onnxsmith.operators.walk import Subgraph
 
 
 @operator("Attention")
@@ -74,3 +78,30 @@ def attention(
     results = [merge_heads(y) if merged else y, key, value]
     stages = layer.products, layer.capped, layer.scores, layer.weights
     return [*results, stages[qk_matmul_output_mode]()] if outputs > 3 else results
+
+
+@operator("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    prob_mod: Subgraph | None = None,
+    scale: float | None = None,
+    score_mod: Subgraph | None = None,
+    softmax_precision: int | None = None,
+) -> Tensor:
+    layer = Attention(query, key, value, scale=scale)
+    if score_mod is None and prob_mod is None:
+        return layer.result()
+    dtype = FLOAT64 if query.dtype == FLOAT64 else FLOAT32
+    dtype = dtype_from_onnx(softmax_precision) if softmax_precision else dtype
+
+    def modified(x: Tensor, change: Subgraph | None) -> Tensor:
+        results = [x] if change is None else change(x)
+        if len(results) != 1 or not isinstance(results[0], Tensor) or results[0].dtype != dtype:
+            raise ShapeError(f"a modifier must give one tensor like its input, {x.node.type}")
+        return ops.with_shape(results[0], x.shape, "the result of a modifier")
+
+    weights = softmax_or_zero(modified(layer.products().cast(dtype), score_mod))
+    return layer.weigh(modified(weights, prob_mod)).cast(query.dtype)
