@@ -9,11 +9,41 @@ from typing import TYPE_CHECKING, Any
 from onnxsmith.errors import OnnxsmithError, OnnxsmithWarning
 
 if TYPE_CHECKING:
+    from onnxsmith import backend as backend
+    from onnxsmith import ops as ops
+    from onnxsmith.core.tensor import Tensor as Tensor
+    from onnxsmith.operators.registry import operator as operator
     from onnxsmith.tools.compile import compile as compile
+    from onnxsmith.tools.compiled import CompiledModel as CompiledModel
+    from onnxsmith.tools.infer_shapes import infer_shapes as infer_shapes
+    from onnxsmith.tools.session import InferenceSession as InferenceSession
+    from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
+    from onnxsmith.tools.session_options import GraphOptimizationLevel as GraphOptimizationLevel
+    from onnxsmith.tools.session_options import RunOptions as RunOptions
+    from onnxsmith.tools.session_options import SessionOptions as SessionOptions
+    from onnxsmith.tools.session_options import get_available_providers as get_available_providers
+    from onnxsmith.tools.session_options import get_device as get_device
+    from onnxsmith.tools.session_options import (
+        set_default_logger_severity as set_default_logger_severity,
+    )
 
 #: Each public name -> the module that defines it, or that it is.
 _HOMES = {
+    "CompiledModel": "tools.compiled",
+    "ExecutionMode": "tools.session_options",
+    "GraphOptimizationLevel": "tools.session_options",
+    "InferenceSession": "tools.session",
+    "RunOptions": "tools.session_options",
+    "SessionOptions": "tools.session_options",
+    "Tensor": "core.tensor",
+    "backend": "backend",
     "compile": "tools.compile",
+    "get_available_providers": "tools.session_options",
+    "get_device": "tools.session_options",
+    "infer_shapes": "tools.infer_shapes",
+    "operator": "operators.registry",
+    "ops": "ops",
+    "set_default_logger_severity": "tools.session_options",
 }
 
 __all__ = ["OnnxsmithError", "OnnxsmithWarning"]

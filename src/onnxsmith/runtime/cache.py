@@ -17,7 +17,7 @@ import shutil
 import stat
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from typing import NamedTuple
 from onnxsmith.errors import BuildError, InputError, OnnxsmithWarning, ResourceError
 from onnxsmith.runtime import locks, manifest
 
-_DEFAULT_LIMIT = 10 << 30
+_DEFAULT_LIMIT = 10 * 10**9
 _BLOCK = 4096
 #: Eviction goes down to this share of the limit, so that it is seldom needed.
 _LOW_WATER = 0.75
@@ -89,6 +89,17 @@ def entry(key: str, build: Callable[[Path], None], label: str = "") -> Path:
     return folder
 
 
+def put(key: str, contents: Mapping[str, bytes], label: str = "") -> Path:
+    """The entry that holds these files."""
+
+    def write(folder: Path) -> None:
+        for name, content in contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    return entry(key, write, label)
+
+
 def discard(key: str) -> None:
     """Forget one entry."""
     _remove(location() / "entries" / key)
@@ -112,9 +123,9 @@ def size_limit() -> int:
     """In bytes, from ONNXSMITH_CACHE_SIZE."""
     if not (text := os.environ.get("ONNXSMITH_CACHE_SIZE")):
         return _DEFAULT_LIMIT
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())):
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)B?", text.strip().upper())):
         raise InputError(f"ONNXSMITH_CACHE_SIZE is {text!r}, not a size such as 500M or 20G")
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+    return int(float(match[1]) * 1000 ** " KMGT".index(match[2] or " "))
 
 
 def location() -> Path:

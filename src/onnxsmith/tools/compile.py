@@ -1,0 +1,86 @@
+"""`onnxsmith.compile`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from onnxsmith.errors import InputError
+from onnxsmith.tools.compiled import CompiledModel
+from onnxsmith.tools.engines import Engine, Native, Progress, Reference
+from onnxsmith.tools.source import Model, Source
+from onnxsmith.tools.stages import Choices
+from onnxsmith.tools.variants import Variants
+
+_MAX_THREADS = 1024
+
+
+def compile(
+    model: Model,
+    target: str = "cpu",
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    exact: bool = False,
+) -> CompiledModel:
+    """Make a model ready to run. One build serves every size of its symbolic dimensions.
+
+    Args:
+        model: A path, bytes or a `ModelProto`. It is never modified.
+        target: "cpu" for native code, or "reference" for NumPy, which needs no C compiler.
+        dims: Sizes for named dimensions, such as `{"batch": 1}`.
+        shapes: Shapes that replace those of inputs. A name or None leaves a size free.
+        values: Inputs to make constants. They are then left out of calls.
+        outputs: The names of the values to compute, in place of the model's outputs.
+        threads: How many work on one call; by default, the physical cores available.
+        exact: Use no method that can spread a NaN or an infinity further than the standard does.
+    """
+    options = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
+    return CompiledModel(prepare(model, target, threads=threads, exact=exact, **options))
+
+
+def prepare(
+    model: Model | Source,
+    target: str = "cpu",
+    *,
+    threads: int | None = None,
+    exact: bool = False,
+    progress: Progress | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Variants:
+    """`compile` for the other tools. With one `seed`, equal reference graphs draw equal numbers."""
+    if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= _MAX_THREADS):
+        raise InputError(f"threads must be a number from 1 to {_MAX_THREADS}, not {threads!r}")
+    if target not in ("cpu", "reference"):
+        raise InputError(f'the target is "cpu" or "reference", not {target!r}')
+    engine: Engine = Reference(seed)
+    if target == "cpu":
+        engine = Native(threads and int(threads), bool(exact), progress)
+    source = model if isinstance(model, Source) else Source(model)
+    return Variants(source, engine, _choices(**options))
+
+
+def _choices(
+    dims: Any = None, shapes: Any = None, values: Any = None, outputs: Any = None
+) -> Choices:
+    tables = {"dims": dims, "shapes": shapes, "values": values}
+    for keyword, table in tables.items():
+        if table is not None and not isinstance(table, Mapping):
+            raise InputError(f"{keyword} must be a dict by name, not {type(table).__name__}")
+    if outputs is not None:
+        outputs = (
+            list(outputs)
+            if isinstance(outputs, Iterable) and type(outputs) is not str
+            else [outputs]
+        )
+        if not outputs or not all(isinstance(name, str) for name in outputs):
+            raise InputError(f"outputs must list one name or more, not {outputs!r}")
+    # Variants are built later, from what these are now.
+    dims, shapes, values = (copy.deepcopy(dict(table or {})) for table in tables.values())
+    return Choices(dims, shapes, values, outputs)

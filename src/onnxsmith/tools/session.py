@@ -1,0 +1,122 @@
+"""onnxruntime's `InferenceSession`, on a compiled model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.runtime.ports import Port, Size
+from onnxsmith.tools.compile import prepare
+from onnxsmith.tools.compiled import CompiledModel
+from onnxsmith.tools.feeds import unknown_name
+from onnxsmith.tools.session_options import (
+    PROVIDER,
+    SessionOptions,
+    check_providers,
+    compile_keywords,
+)
+from onnxsmith.tools.source import Model
+
+_HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    #: As ONNX writes it: "tensor(float)".
+    type: str
+    shape: list[Size]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """Takes what onnxruntime's takes, and runs the model as native code."""
+
+    def __init__(
+        self,
+        path_or_bytes: Model,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **keywords: Any,
+    ) -> None:
+        if unknown := keywords.keys() - _HARMLESS_KEYWORDS:
+            raise InputError(f"InferenceSession takes no option {min(unknown)!r}")
+        check_providers(providers)
+        self._options = SessionOptions() if sess_options is None else sess_options
+        self._variants = prepare(path_or_bytes, **compile_keywords(self._options))
+        self._compiled = CompiledModel(self._variants)
+        self._positions = {port.name: index for index, port in enumerate(self._compiled.outputs)}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        """The named outputs; all of them for None."""
+        if run_options is not None and run_options.terminate:
+            raise InputError("the call was not made, because `terminate` is set")
+        if not output_names:
+            return self._compiled.run(input_feed)
+        try:
+            positions = [self._positions[name] for name in output_names]
+        except KeyError as error:
+            raise InputError(unknown_name("output", error.args[0], self._positions)) from None
+        outputs = self._compiled.run(input_feed)
+        return [outputs[position] for position in positions]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(map(_argument, self._compiled.inputs))
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(map(_argument, self._compiled.outputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default in the file. `run` takes them too."""
+        defaults = self._variants.summary.defaults
+        return [NodeArg(name, type, list(shape)) for name, type, shape in defaults]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**self._variants.summary.metadata)
+
+    def get_session_options(self) -> Any:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: object = None
+    ) -> None:
+        check_providers(providers)
+
+    def disable_fallback(self) -> None:
+        """Ignored: there is one provider."""
+
+    def enable_fallback(self) -> None:
+        """Ignored: there is one provider."""
+
+    def io_binding(self) -> NoReturn:
+        raise UnsupportedError("IO binding is not supported: `run` reads its inputs in place")
+
+
+def _argument(port: Port) -> NodeArg:
+    """As in onnxruntime, a size that has neither a number nor a name is None."""
+    shape = port.shape if (port.content or port.kind) == "tensor" else None
+    return NodeArg(port.name, port.type, list(shape or ()))

@@ -1,0 +1,205 @@
+"""A model as the user gave it, and what can be known of it without parsing it again."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from onnxsmith.errors import InputError, ModelError
+from onnxsmith.runtime import cache
+from onnxsmith.tools import fingerprints
+
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir as ir
+
+Model: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+
+#: The name of the model among the files of a pickled source.
+_MAIN = ".model"
+
+
+class Summary(NamedTuple):
+    """What a warm start needs from the file."""
+
+    #: The files of external data, as the model names them.
+    locations: list[str]
+    domains: list[str]
+    #: The name, ONNX type and shape of each initializer that is also an input.
+    defaults: list[tuple[str, str, list[int]]]
+    #: The fields of onnxruntime's `ModelMetadata`.
+    metadata: dict[str, Any]
+
+
+class Source:
+    """Stands for one content: what the user does to their message or file later has no effect."""
+
+    def __init__(self, model: Model) -> None:
+        self.label = "a model in memory"
+        self.path: Path | None = None
+        self._content: bytes | onnx.ModelProto = b""
+        self._loaded: ir.Model | None = None
+        #: The identity of each file, from before it was read.
+        self._identities: dict[Path, tuple[int, ...]] = {}
+        if isinstance(model, str | os.PathLike):
+            self.path = Path(model).absolute()
+            self.label = str(self.path)
+            self._watch(self.path)
+            if self.path.is_fifo():  # It can be read only once.
+                self._content, self.path = self.path.read_bytes(), None
+        elif isinstance(model, bytes | bytearray | memoryview):
+            self._content = bytes(model)
+        elif "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto):
+            self._content = _snapshot(model)
+        else:
+            found = type(model).__name__
+            raise InputError(f"a model is a path, bytes or a ModelProto, not {found}")
+
+    def load(self) -> ir.Model:
+        """The parsed model. It is kept until `release`, and must not be changed."""
+        if self._loaded is None:
+            self._loaded = self._parse()
+        return self._loaded
+
+    def hold(self) -> None:
+        """Read a model of one file into memory, so that the file may go."""
+        if self.path is not None and not self.summary.locations:
+            self._content = self.path.read_bytes()
+            self._check_unchanged()
+            self.path, self._identities = None, {}
+
+    def release(self) -> None:
+        self._loaded = None
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of the content, with its external data."""
+        data = map(self._digest, self._data_files().values())
+        return cache.digest(self._own_digest, *data)
+
+    @cached_property
+    def summary(self) -> Summary:
+        key = cache.digest("summary", self._own_digest, fingerprints.own_source())
+        if folder := cache.find(key):
+            return Summary(*json.loads((folder / "summary.json").read_text("utf-8")))
+        summary = summarise(self.load())
+        cache.put(key, {"summary.json": json.dumps(summary).encode()})
+        return summary
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The content travels, since the path may mean nothing where it arrives."""
+        if self.path is None:
+            return _restore, (self.label, {_MAIN: self._content})
+        self._check_unchanged()
+        paths = {_MAIN: self.path, **self._data_files()}
+        return _restore, (self.label, {name: path.read_bytes() for name, path in paths.items()})
+
+    @cached_property
+    def _own_digest(self) -> str:
+        if self.path is not None:
+            return self._digest(self.path)
+        if isinstance(self._content, bytes):
+            return fingerprints.bytes_digest(self._content)
+        return cache.digest(*map(fingerprints.bytes_digest, _pieces(self._content)))
+
+    def _digest(self, path: Path) -> str:
+        try:
+            if not path.is_file():
+                raise OSError("it is not a regular file")
+            return fingerprints.file_digest(path)
+        except (OSError, ValueError) as error:
+            self._parse()  # It knows better what is wrong.
+            raise ModelError(f"{path} cannot be read: {error}") from None
+
+    def _data_files(self) -> dict[str, Path]:
+        found = {}
+        for location in self.summary.locations if self.path else ():
+            assert self.path is not None
+            places = self.path.parent / location, self.path.resolve().parent / location
+            if not (path := next(filter(Path.is_file, places), None)):
+                self._parse()
+                raise ModelError(f"{self.path}: the external data {location!r} is missing")
+            self._watch(path)
+            found[location] = path
+        return found
+
+    def _parse(self) -> ir.Model:
+        from onnxsmith import files
+
+        self._check_unchanged()
+        model = files.load(self.path or self._content)
+        self._check_unchanged()
+        for path in files.external_files(model):
+            self._watch(path)
+        return model
+
+    def _check_unchanged(self) -> None:
+        for path, before in self._identities.items():
+            if not path.exists() or fingerprints.identity(path)[:-1] != before[:-1]:
+                raise ModelError(f"{path} has changed since it was read; compile the model again")
+
+    def _watch(self, path: Path) -> None:
+        if os.path.isfile(path):  # Whatever else it is, loading reports it.
+            self._identities.setdefault(path, fingerprints.identity(path))
+
+
+def summarise(model: ir.Model) -> Summary:
+    from onnxsmith import files
+
+    graph = model.graph
+    # Before IR version 4, every initializer had to be listed as an input.
+    inputs = graph.inputs if model.ir_version >= 4 else ()
+    defaults = [
+        (value.name or "", f"tensor({tensor.dtype.name.lower()})", list(tensor.shape.numpy()))
+        for value in inputs
+        if (tensor := value.const_value) is not None
+    ]
+    metadata = {
+        "producer_name": model.producer_name or "",
+        "graph_name": graph.name or "",
+        "domain": model.domain or "",
+        "description": model.doc_string or "",
+        "graph_description": graph.doc_string or "",
+        "version": model.model_version or 0,
+        "custom_metadata_map": dict(model.metadata_props),
+    }
+    domains = {node.domain for part in files.all_graphs(model) for node in part}
+    return Summary(list(files.external_locations(model)), sorted(domains), defaults, metadata)
+
+
+def _snapshot(proto: onnx.ModelProto) -> bytes | onnx.ModelProto:
+    from google.protobuf.message import EncodeError
+
+    try:
+        return proto.SerializeToString()
+    except (EncodeError, ValueError):  # It is past protobuf's 2 GB.
+        copy = type(proto)()
+        copy.CopyFrom(proto)
+        return copy
+
+
+def _pieces(message: Any) -> Any:
+    """The bytes of a model that is too large to serialise as one."""
+    for field, value in message.ListFields():
+        yield field.full_name.encode()
+        for item in value if hasattr(value, "extend") else [value]:
+            if not field.message_type:
+                yield item if isinstance(item, bytes) else repr(item).encode()
+            elif field.name in ("graph", "initializer"):
+                yield from _pieces(item)
+            else:
+                yield item.SerializeToString()
+
+
+def _restore(label: str, contents: dict[str, Any]) -> Source:
+    if len(contents) == 1:
+        source = Source(contents[_MAIN])
+    else:  # External data needs a folder.
+        key = cache.digest("files", *contents, *contents.values())
+        source = Source(cache.put(key, contents, f"{label} (files)") / _MAIN)
+    source.label = label
+    return source

@@ -1,0 +1,87 @@
+"""A model under one set of choices: ready to run, or waiting for more to be chosen."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxsmith.runtime import cache
+from onnxsmith.runtime.ports import Port
+
+if TYPE_CHECKING:
+    from onnxsmith.runtime.library import Library
+
+#: From the flat arrays of the inputs to those of the outputs.
+Runner: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]]]
+
+_FILE = "stage.json"
+
+
+class Choices(NamedTuple):
+    """The keywords of `trace_model`: the user's, and those that calls have added."""
+
+    dims: Mapping[str, int]
+    shapes: Mapping[str, Sequence[int | str | None]]
+    values: Mapping[str, Any]
+    outputs: Sequence[str] | None
+    overridden: tuple[str, ...] = ()
+    apart: bool = False
+
+    def digest(self) -> str:
+        tables = self.dims, self.shapes, self.values
+        spelt = [
+            [(name, spell(table[name])) for name in sorted(table, key=str)] for table in tables
+        ]
+        return cache.digest(repr([spelt, self.outputs, self.overridden, self.apart]))
+
+
+class Needs(NamedTuple):
+    """What a call must supply before the model can be traced."""
+
+    #: The inputs whose rank, and those whose value, must be known.
+    ranks: Sequence[str]
+    values: Sequence[str]
+    symbols: Sequence[str]
+    reason: str
+
+
+@dataclass(eq=False)
+class Stage:
+    choices: Choices
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    #: Either this or `run` is set.
+    needs: Needs | None = None
+    run: Runner | None = None
+    #: Set where one library is all that runs.
+    library: Library | None = None
+    interpreted: tuple[str, ...] = ()
+    #: The stages that calls have led to from here.
+    successors: dict[Hashable, Stage] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        ports = [[port.to_json() for port in side] for side in (self.inputs, self.outputs)]
+        (folder / _FILE).write_text(json.dumps([*ports, self.needs]), "utf-8")
+
+    @staticmethod
+    def read(folder: Path, choices: Choices) -> Stage:
+        *sides, needs = json.loads((folder / _FILE).read_text("utf-8"))
+        inputs, outputs = (tuple(map(Port.from_json, side)) for side in sides)
+        return Stage(choices, inputs, outputs, needs and Needs(*needs))
+
+
+def spell(value: Any) -> Hashable:
+    """A short stand-in for a value, equal only for the same type and bits."""
+    if isinstance(value, list | tuple):
+        return tuple(map(spell, value))
+    if value is None or isinstance(value, int | str):
+        return value
+    array = np.asarray(value)
+    bits = repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
+    return str(array.dtype), array.shape, bits if len(bits) <= 64 else cache.digest(bits)

@@ -1,0 +1,126 @@
+"""The builds of one model, and which of them serves a call.
+
+Most models need one. Another is built, on the call that needs it, for each rank, value or size
+that decides a rank or an axis; where dimensions of one name differ; and for overridden defaults.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from onnxsmith.errors import InputError, ShapeError, UnsupportedError
+from onnxsmith.runtime.ports import unpack
+from onnxsmith.tools import feeds as checks
+from onnxsmith.tools.engines import Engine
+from onnxsmith.tools.source import Source, Summary
+from onnxsmith.tools.stages import Choices, Stage, spell
+
+#: The most variants that one stage keeps loaded.
+_MAX_SUCCESSORS = 256
+
+
+class Variants:
+    def __init__(self, source: Source, engine: Engine, choices: Choices) -> None:
+        self.source, self.engine = source, engine
+        self.first = engine.stage(source, choices)
+        if self.first.needs:
+            engine.keep(source)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return self.engine.summary(self.source)
+
+    def stages(self) -> Iterator[Stage]:
+        """Those that are loaded."""
+        pending = [self.first]
+        while pending:
+            yield (stage := pending.pop())
+            pending += list(stage.successors.values())
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        stage, arrays, conflict = self.select(feeds)
+        assert stage.run is not None
+        try:
+            return unpack(stage.outputs, stage.run(arrays))
+        except InputError as error:
+            if conflict is None:
+                raise
+            raise InputError(f"{conflict}, and the model cannot run so: {error}") from None
+
+    def select(self, feeds: Mapping[str, Any]) -> tuple[Stage, list[Any], str | None]:
+        """The stage that runs these inputs, their flat arrays, and any clash of their sizes."""
+        stage, clash = self._with_overrides(feeds), None
+        given = stage.choices.dims
+        while True:
+            flat = {port.name: checks.flatten(port, feeds.get(port.name)) for port in stage.inputs}
+            arrays = [array for parts in flat.values() for array in parts]
+            sizes, conflict = checks.read_sizes((p for x in stage.inputs for p in x.parts), arrays)
+            clash = clash or conflict
+            if conflict:
+                edge: Hashable = "apart"
+                change: dict[str, Any] = {"apart": True, "dims": given}
+            elif stage.needs is None:
+                return stage, arrays, clash
+            else:
+                edge, change = _supply(stage, feeds, flat, sizes, given)
+            stage = self._successor(stage, edge, change, clash)
+
+    def __reduce__(self) -> tuple[Callable[..., Variants], tuple[Any, ...]]:
+        return Variants, (self.source, self.engine, self.first.choices)
+
+    def _with_overrides(self, feeds: Mapping[str, Any]) -> Stage:
+        ports = self.first.inputs
+        extra = set(feeds).difference(p.name for p in ports) if isinstance(feeds, Mapping) else ()
+        if fixed := [name for name in extra if name in self.first.choices.values]:
+            raise InputError(f"input {fixed[0]!r} was made a constant when the model was compiled")
+        defaults = [name for name, _, _ in self.summary.defaults] if extra else []
+        checks.check_names(feeds, ports, defaults)
+        if not extra:
+            return self.first
+        names = tuple(sorted(extra))
+        return self._successor(self.first, ("overridden", names), {"overridden": names}, None)
+
+    def _successor(
+        self, stage: Stage, edge: Hashable, change: Mapping[str, Any], clash: str | None
+    ) -> Stage:
+        if found := stage.successors.get(edge):
+            return found
+        choices = stage.choices._replace(**change)
+        try:
+            # The caller may write to their arrays afterwards.
+            found = self.engine.stage(self.source, copy.deepcopy(choices))
+        except ShapeError as error:
+            cause = f"{clash}, and the model cannot run so" if clash else "the inputs do not fit"
+            raise InputError(f"{cause}: {error}") from None
+        for old in list(stage.successors)[: -_MAX_SUCCESSORS + 1]:
+            stage.successors.pop(old, None)
+        return stage.successors.setdefault(edge, found)
+
+
+def _supply(
+    stage: Stage,
+    feeds: Mapping[str, Any],
+    flat: Mapping[str, list[Any]],
+    sizes: Mapping[str, int],
+    given_dims: Mapping[str, int],
+) -> tuple[Hashable, dict[str, Any]]:
+    """What a stage needs, from this call: as a key, and as a change to its choices."""
+    needs, choices = stage.needs, stage.choices
+    assert needs is not None
+    if needs.ranks:
+        present = {name: flat[name][-1] for name in needs.ranks}
+        shapes = {name: [None] * array.ndim for name, array in present.items()}
+        return tuple(map(len, shapes.values())), {"shapes": {**choices.shapes, **shapes}}
+    if needs.values:
+        ports = [port for port in stage.inputs if port.name in needs.values]
+        values = {port.name: checks.normalise(port, feeds.get(port.name)) for port in ports}
+        # A size that calls have fixed may go with these inputs. If not, it is asked for again.
+        change = {"values": {**choices.values, **values}, "dims": given_dims}
+        return spell(list(values.values())), change
+    if not sizes.keys() >= set(needs.symbols):
+        raise UnsupportedError(needs.reason)
+    dims = {name: sizes[name] for name in needs.symbols}
+    return tuple(dims.values()), {"dims": {**choices.dims, **dims}}
