@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.dtypes import FLOAT32, Array, DType, convert, is_narrow_float
-from onnxsmith.core.graph import Graph, Node, Requirement, TensorType, TupleType, ancestors
+from onnxsmith.core.graph import Graph, Literal, Node, Requirement, TensorType, TupleType, ancestors
 from onnxsmith.errors import InputError, OnnxsmithError, ResourceError
 from onnxsmith.shapes import Expr, evaluate
 
@@ -144,6 +144,9 @@ def static_value(node: Node) -> Array:
     """The value of a node that is the same in every call."""
     if not node.static:
         raise OnnxsmithError(f"{node} is not a constant")
+    if node.op == "constant":
+        literal: Literal = node.params["value"]
+        return literal.array
     evaluator, values = Evaluator(0), dict[Node, Any]()
     with np.errstate(all="ignore"):
         for step in ancestors([node]):

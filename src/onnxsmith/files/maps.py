@@ -11,7 +11,9 @@ _DOMAIN = "onnxsmith.map"
 def map_type(type: ir.TypeProtocol | None) -> onnx.TypeProto.Map | None:
     """The map that a type stands for, if any."""
     if isinstance(type, ir.OpaqueType) and type.domain == _DOMAIN:
-        return onnx.TypeProto.Map.FromString(bytes.fromhex(type.name or ""))
+        found = onnx.TypeProto.Map()
+        found.MergeFromString(bytes.fromhex(type.name or ""))
+        return found
     return None
 
 

@@ -34,7 +34,7 @@ def from_buffer(like: ir.TensorProtocol, read: Callable[[], memoryview]) -> ir.T
     def decode() -> ir.TensorProtocol:
         if dtype.bitwidth < 8:
             proto = onnx.TensorProto(data_type=dtype.value, dims=shape, raw_data=bytes(read()))
-            return ir.from_proto(proto)
+            return ir.serde.deserialize_tensor(proto)
         return ir.Tensor(np.frombuffer(read(), dtype.numpy()).reshape(shape), dtype)
 
     return ir.LazyTensor(
@@ -82,11 +82,12 @@ def check_tensor(tensor: onnx.TensorProto, what: str, payload: memoryview | None
 
 def densify(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     what, dims = f"sparse tensor {sparse.values.name!r}", list(sparse.dims)
-    for part in sparse.values, sparse.indices:
+    parts = sparse.values, sparse.indices
+    for part in parts:
         check_tensor(part, what)
         if part.data_location == onnx.TensorProto.EXTERNAL:
             raise UnsupportedError(f"{what} has external data")
-    values, indices = (to_array(ir.from_proto(part)) for part in (sparse.values, sparse.indices))
+    values, indices = (to_array(ir.serde.deserialize_tensor(part)) for part in parts)
     if math.prod(dims) * values.itemsize > MAX_PROTO_BYTES:
         raise UnsupportedError(f"{what} of shape {dims} is too large to be made dense")
     try:

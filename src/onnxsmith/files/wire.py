@@ -21,7 +21,7 @@ _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
 _LARGE = 4096
 
 
-class TruncatedError(DecodeError):  # type: ignore[misc,unused-ignore]
+class TruncatedError(DecodeError):  # type: ignore[misc]
     """A field runs past the end of the data."""
 
 

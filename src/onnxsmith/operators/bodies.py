@@ -16,18 +16,20 @@ from onnxsmith.operators.values import Maybe, Opaque, Value
 from onnxsmith.opsets import Operation
 
 
-def has_body(schema: OpSchema | None) -> bool:
+# A schema is `Any` in this file because onnx's stubs lack what it has about bodies.
+
+
+def has_body(schema: Any) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def standard_body(schema: OpSchema, operation: Operation) -> ir.Function:
-    source: Any = schema  # The stubs lack these methods.
+def standard_body(schema: Any, operation: Operation) -> ir.Function:
     if schema.has_function:
-        encoded = source.get_function_with_opset_version(max(source.function_opset_versions))
+        encoded = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:
         types = [type_proto(value).SerializeToString() for value in operation.inputs]
-        encoded = source.get_context_dependent_function_with_opset_version(
-            max(source.context_dependent_function_opset_versions),
+        encoded = schema.get_context_dependent_function_with_opset_version(
+            max(schema.context_dependent_function_opset_versions),
             node_proto(schema, operation).SerializeToString(),
             types,
         )
@@ -37,7 +39,7 @@ def standard_body(schema: OpSchema, operation: Operation) -> ir.Function:
     return ir.serde.deserialize_function(body)
 
 
-def node_proto(schema: OpSchema, operation: Operation) -> onnx.NodeProto:
+def node_proto(schema: Any, operation: Operation) -> onnx.NodeProto:
     """The operation as a node that reads in0, in1, ... and writes out0, out1, ..."""
     inputs = ["" if value is None else f"in{i}" for i, value in enumerate(operation.inputs)]
     outputs = [f"out{i}" for i in range(operation.outputs)]

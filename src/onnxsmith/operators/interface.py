@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from onnxsmith.core import ops
 from onnxsmith.core.builder import current
-from onnxsmith.core.dtypes import BOOL, INT64, STRING, Array, DType, dtype_name, is_float
+from onnxsmith.core.dtypes import BOOL, FLOAT32, INT64, STRING, Array, DType, dtype_name, is_float
 from onnxsmith.core.graph import TensorType
 from onnxsmith.core.tensor import NeedsValueError, Tensor
 from onnxsmith.errors import InputError, ModelError, UnsupportedError
@@ -24,7 +24,7 @@ from onnxsmith.files.limits import MAX_RANK
 from onnxsmith.files.maps import map_type
 from onnxsmith.operators.packing import pack
 from onnxsmith.operators.signatures import element_name, type_string
-from onnxsmith.operators.values import Listed, Maybe, Opaque, Packed, Value
+from onnxsmith.operators.values import Listed, Maybe, Opaque, Packed, Value, map_dtype
 from onnxsmith.runtime.ports import Kind, Part, Port
 from onnxsmith.shapes import MAX_SIZE, Dim, symbol
 
@@ -87,8 +87,10 @@ class Inputs:
     ) -> Tensor | Packed | Opaque:
         many = isinstance(type, ir.SequenceType)
         leaf = type.elem_type if many else type
-        if map_type(leaf) is not None:
-            return self._tensor(name, STRING, [self._own(name, "length")] if many else [])
+        if (found := map_type(leaf)) is not None:
+            code = found.value_type.tensor_type.elem_type or onnx.TensorProto.FLOAT
+            length = [self._own(name, "length")] if many else []
+            return self._tensor(name, map_dtype(dtype_from_onnx(code)), length)
         if not isinstance(leaf, ir.TensorType) or leaf.dtype.name.startswith(("UNDEF", "COMPLEX")):
             if self._lenient:
                 return Opaque()
@@ -217,25 +219,35 @@ def port_of(declared: ir.Value, value: Value) -> tuple[Port, list[Tensor]]:
     )
     sizes = None if shape is None else tuple(n if n is None else _spelt(n) for n in shape)
     port = Port(name, kind, dtype_name(value.dtype), sizes, parts, type_string(value))
-    if kind == "tensor" and value.dtype == STRING:
+    if kind == "tensor" and value.dtype == STRING and holds_maps(declared):
         port = _as_map(port, declared)
     return port, tensors
 
 
-def _as_map(port: Port, declared: ir.Value) -> Port:
+def holds_maps(value: ir.Value) -> bool:
     """Maps travel in tensors of objects, like strings. Only the model can tell them apart."""
-    type, producer = declared.type, declared.producer()
+    while value.type is None and (node := value.producer()) is not None:
+        if node.op_type != "Identity" or node.inputs[0] is None:
+            return node.op_type == "ZipMap"
+        value = node.inputs[0]
+    return _declared_map(value) is not None
+
+
+def _declared_map(value: ir.Value) -> onnx.TypeProto.Map | None:
+    type = value.type
     while isinstance(type, ir.SequenceType | ir.OptionalType):
         type = type.elem_type
-    text = "map"
-    if (found := map_type(type)) is not None:
+    return map_type(type)
+
+
+def _as_map(port: Port, declared: ir.Value) -> Port:
+    text, values = "map", FLOAT32
+    if (found := _declared_map(declared)) is not None:
         codes = found.key_type, found.value_type.tensor_type.elem_type or onnx.TensorProto.FLOAT
         keys, values = map(dtype_from_onnx, codes)
-        port = replace(port, dtype=dtype_name(values))
         text = f"map({element_name(keys)},tensor({element_name(values)}))"
-    elif producer is None or producer.op_type != "ZipMap":
-        return port
-    return replace(port, kind="map", shape=(), type=f"seq({text})" if port.shape else text)
+    text = f"seq({text})" if port.shape else text
+    return replace(port, kind="map", dtype=dtype_name(values), shape=(), type=text)
 
 
 def _spelt(dim: Dim) -> int | str:

@@ -68,7 +68,7 @@ class Signature:
         self.title = f"{schema.name}-{schema.since_version}"
         self._inputs = schema.min_input, schema.max_input
         self._max_outputs = schema.max_output
-        attributes = schema.attributes
+        attributes: Mapping[str, Any] = schema.attributes
         self._kinds = {name: item.type.name for name, item in attributes.items()}
         self._required = [name for name, item in attributes.items() if item.required]
         # A type that only a later version admits does no harm.
@@ -87,7 +87,9 @@ class Signature:
     @cached_property
     def defaults(self) -> dict[str, Any]:
         stated = (item.default_value for item in self.schema.attributes.values())
-        return {a.name: attribute_value(ir.from_proto(a)) for a in stated if a.type}
+        return {
+            a.name: attribute_value(ir.serde.deserialize_attribute(a)) for a in stated if a.type
+        }
 
     def check_form(self, operation: Operation) -> None:
         """The numbers of inputs and outputs, and the attributes."""

@@ -16,6 +16,7 @@ from onnx.defs import OpSchema
 from onnxsmith.core import ops
 from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import BOOL, DType
+from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_from_onnx
@@ -48,6 +49,10 @@ def unknown_tensor(dtype: DType, rank: int, sources: Sequence[Any] = ()) -> Tens
     tensors = [source for source in sources if isinstance(source, Tensor)]
     # The second result binds a symbol, so that not even a scalar is taken for a constant.
     return ops.host(_refuse, tensors, [(dtype, [None] * rank), (BOOL, [None])])[0]
+
+
+def is_stand_in(node: Node) -> bool:
+    return node.params.get("function") is _refuse
 
 
 def _refuse(*arrays: object) -> NoReturn:

@@ -6,6 +6,7 @@ import difflib
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
@@ -28,6 +29,7 @@ from onnxsmith.operators.survey import Functions, Survey
 from onnxsmith.operators.values import Value
 from onnxsmith.operators.walk import Frame, Walk
 from onnxsmith.runtime.ports import Port
+from onnxsmith.shapes import Dim, narrowed, symbol
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class TracedModel:
     symbols: Mapping[str, str | None]
     #: The nodes that a lenient trace stepped over, and why.
     skipped: Mapping[ir.Node, str]
+
+    @cached_property
+    def ranges(self) -> dict[str, Dim]:
+        """The symbols that the requirements bound. Substituting these shortens formulas."""
+        symbols = {name: symbol(name) for name in self.symbols}
+        return narrowed(symbols, (item.condition for item in self.graph.requirements))
 
 
 def trace_model(

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from onnxsmith.core.dtypes import DType, dtype_name
+import numpy as np
+
+from onnxsmith.core.dtypes import FLOAT32, DType, dtype_name
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.shapes import Dim
 
@@ -74,6 +76,15 @@ class Opaque:
 
 TensorSequence: TypeAlias = Listed | Packed
 Value: TypeAlias = Tensor | Listed | Packed | Maybe | Opaque
+
+
+def map_dtype(values: DType) -> DType:
+    """The element type of a tensor of maps: `object`, with a note of what the maps hold."""
+    return np.dtype(object, metadata={"values": values})
+
+
+def map_values(maps: Tensor) -> DType:
+    return np.dtype((maps.dtype.metadata or {}).get("values", FLOAT32))
 
 
 def common_pattern(patterns: list[Pattern | None]) -> Pattern | None:

@@ -57,9 +57,9 @@ class Subgraph:
 
     def __call__(self, *arguments: Value) -> list[Value]:
         # Initializers may be listed as inputs here too.
-        inputs = self.graph.inputs
+        inputs = list(self.graph.inputs)
         if len(inputs) != len(arguments):
-            inputs = [value for value in inputs if value.const_value is None]  # type: ignore[assignment]
+            inputs = [value for value in inputs if value.const_value is None]
         if len(inputs) != len(arguments):
             counts = f"takes {len(inputs)} inputs, and is given {len(arguments)}"
             raise ModelError(f"the subgraph {self.graph.name!r} {counts}")
@@ -132,7 +132,7 @@ class Walk:
                 load = partial(to_array, tensor)
                 is_view = isinstance(tensor, ir.LazyTensor) and tensor.dtype.bitwidth >= 8
                 traced = ops.weight(
-                    name, dtype, tensor.shape.numpy(), load if is_view else cache(load)
+                    name, dtype, tuple(tensor.shape.numpy()), load if is_view else cache(load)
                 )
             else:
                 traced = ops.constant(to_array(tensor))
@@ -170,7 +170,7 @@ class Walk:
             self.skipped[node] = str(error)
             for graph in subgraphs(node):
                 Subgraph(graph, self, frame).forget()
-            return stand_ins(node, operation, schema and schema.schema)
+            return stand_ins(node, operation, schema.schema if schema else None)
         named = [index for index, value in enumerate(node.outputs) if value.name]
         if any(index >= len(results) or results[index] is None for index in named):
             raise ModelError(f"it has {operation.outputs} outputs, which is more than it can give")

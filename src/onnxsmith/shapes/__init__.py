@@ -18,6 +18,7 @@ from onnxsmith.shapes.dims import (
 from onnxsmith.shapes.division import ceil_div, exact_div, trunc_div
 from onnxsmith.shapes.layout import Layout, merge_axes
 from onnxsmith.shapes.printing import format_dim, format_shape
+from onnxsmith.shapes.ranges import narrowed
 from onnxsmith.shapes.substitution import substitute
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "maximum",
     "merge_axes",
     "minimum",
+    "narrowed",
     "ne",
     "product",
     "substitute",

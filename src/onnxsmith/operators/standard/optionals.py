@@ -17,7 +17,7 @@ from onnxsmith.operators.values import Listed, Maybe, TensorSequence, Value
 def optional(x: Tensor | TensorSequence | None, *, type: ir.TypeAndShape | None = None) -> Maybe:
     if x is not None:
         return Maybe(ops.constant(True), x)
-    if type is None or type.type is None:
+    if type is None or type.type is None or type.type.dtype is None:
         raise ModelError("it needs an input or a type")
     dtype = dtype_from_onnx(type.type.dtype.value)
     if isinstance(type.type, ir.SequenceType):

@@ -1,0 +1,55 @@
+"""`infer_shapes`: a type and a symbolic shape for every value of a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import overload
+
+import onnx
+
+from onnxsmith import files
+from onnxsmith.operators import trace_model
+from onnxsmith.operators.interface import DeclaredShape
+from onnxsmith.rewrites.annotate import annotate
+
+
+@overload
+def infer_shapes(
+    model: files.Source,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, DeclaredShape] | None = None,
+    output: None = None,
+) -> onnx.ModelProto: ...
+
+
+@overload
+def infer_shapes(
+    model: files.Source,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, DeclaredShape] | None = None,
+    output: str | os.PathLike[str],
+) -> None: ...
+
+
+def infer_shapes(
+    model: files.Source,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, DeclaredShape] | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> onnx.ModelProto | None:
+    """A copy of the model in which each value has a shape that holds for every valid input.
+
+    A `dim_param` is a formula in Python's syntax over the inputs' own dimensions, such as
+    `(h + 1)//2`. `dims` and `shapes` change the inputs first. With `output`, the model is written
+    there instead of being returned.
+    """
+    loaded = files.load(model)
+    annotate(loaded, trace_model(loaded, dims=dims, shapes=shapes, lenient=True))
+    if output is None:
+        return files.to_proto(loaded)
+    files.save(loaded, output)
+    return None
