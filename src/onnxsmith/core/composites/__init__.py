@@ -4,6 +4,7 @@ from onnxsmith.core.composites.activations import gelu, layer_norm, log_softmax,
 from onnxsmith.core.composites.attention import attention
 from onnxsmith.core.composites.definition import composite, inline
 from onnxsmith.core.composites.recurrent import gru, lstm
+from onnxsmith.core.composites.trees import trees
 from onnxsmith.core.composites.windows import conv, conv_transpose, pool, window_count, windows
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "pool",
     "rms_norm",
     "softmax",
+    "trees",
     "window_count",
     "windows",
 ]
