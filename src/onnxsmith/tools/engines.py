@@ -54,7 +54,7 @@ class Reference:
 
         stage, graph = tracing.trace(source, choices)
         if graph is not None:
-            stage.run = tracing.interpreter(graph, self._seed)
+            stage.graph, stage.run = graph, tracing.interpreter(graph, self._seed)
             stage.interpreted = tracing.describe_nodes(graph.nodes)
         return stage
 

@@ -15,6 +15,7 @@ from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
 
 if TYPE_CHECKING:
+    from onnxsmith.core.graph import Graph
     from onnxsmith.runtime.library import Library
 
 #: From the flat arrays of the inputs to those of the outputs.
@@ -61,6 +62,8 @@ class Stage:
     run: Runner | None = None
     #: Set where one library is all that runs.
     library: Library | None = None
+    #: Set where the evaluator is all that runs.
+    graph: Graph | None = None
     interpreted: tuple[str, ...] = ()
     #: The stages that calls have led to from here.
     successors: dict[Hashable, Stage] = field(default_factory=dict)

@@ -1,0 +1,114 @@
+"""What a graph tells about the sizes and the values that its inputs may have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from onnxsmith.core.composite import Composite
+from onnxsmith.core.contents import is_small
+from onnxsmith.core.dtypes import is_integer
+from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.graph import Graph, Node, ancestors
+from onnxsmith.core.primitives import VIEWS
+from onnxsmith.shapes import Condition, Dim, evaluate, symbols_of
+
+#: Each element of their result is an element of an operand, or little more than one.
+_PASS_VALUES = VIEWS | {"cast", "concat", "pad", "where", "min", "max", "add", "sub", "gather"}
+#: Sizes that strided and windowed layers are likely to accept.
+_ROUND_SIZES = (*range(32, 1025, 32), 2048, 4096, 16_000, 16_384)
+
+
+def choose_sizes(
+    graph: Graph, preferred: Mapping[str, int], fixed: Mapping[str, int]
+) -> dict[str, int]:
+    """Sizes near the preferred ones that meet the requirements, as far as a greedy search gets."""
+    sizes = {**preferred, **fixed}
+    conditions = [item.condition for item in graph.guards.get(None, ())]
+
+    def broken(trial: Mapping[str, int]) -> list[Condition]:
+        return [condition for condition in conditions if not condition.evaluate(trial)]
+
+    while unmet := broken(sizes):
+        best, fewest = sizes, len(unmet)
+        for move in _moves(unmet, sizes, fixed):
+            if (count := len(broken(trial := sizes | move))) < fewest:
+                best, fewest = trial, count
+            if not fewest:
+                break
+        if best is sizes:
+            break  # Running the model will say which requirement is left.
+        sizes = best
+    return sizes
+
+
+def _moves(
+    unmet: Sequence[Condition], sizes: Mapping[str, int], fixed: Mapping[str, int]
+) -> Iterator[dict[str, int]]:
+    """Changes of one size or of several together. Sizes of 1 come last: they hide faults."""
+    names = sorted(frozenset[str]().union(*(item.symbols for item in unmet)).difference(fixed))
+    roots = [
+        {name: root}
+        for relation in (relation for item in unmet[:8] for relation in item.alternatives)
+        for name in reversed(names)
+        if (root := _root(relation.right - relation.left, name, sizes))
+    ]
+    yield from (move for move in roots if 1 not in move.values())
+    start = max((sizes[name] for name in names), default=0)
+    for size in (*range(start + 1, start + 33), *_ROUND_SIZES, *range(start - 1, 0, -1)):
+        yield from ({name: size} for name in names)
+        yield {name: size for name in names if sizes[name] == start}
+    yield from roots
+
+
+def _root(gap: Dim, name: str, sizes: Mapping[str, int]) -> int | None:
+    """The size at which the gap closes, if it is linear in that size."""
+    here = evaluate(gap, sizes)
+    slope = evaluate(gap, {**sizes, name: sizes[name] + 1}) - here
+    root = sizes[name] - here // slope if slope else 0
+    return root if 0 < root <= 1 << 20 else None
+
+
+def index_limits(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+    """For each input that is used as an index, the size of the smallest axis that it indexes."""
+    limits = _limits(graph, sizes)
+    return {node.params["name"]: max(limits[node], 1) for node in graph.inputs if node in limits}
+
+
+def size_deciders(graph: Graph) -> set[str]:
+    """The inputs on whose values a size depends."""
+    sources = ancestors(node for node in graph.nodes if node.op == "size")
+    return {node.params["name"] for node in sources if node.op == "input"}
+
+
+def _limits(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, int]:
+    limits: dict[Node, int] = {}
+    for node in reversed(graph.nodes):
+        for source, limit in _operand_limits(node, limits.get(node), sizes):
+            limits[source] = min(limit, limits.get(source, limit))
+    return limits
+
+
+def _operand_limits(
+    node: Node, limit: int | None, sizes: Mapping[str, int]
+) -> Iterator[tuple[Node, int]]:
+    if node.op in ("gather", "scatter"):
+        indices = node.inputs[1 if node.op == "gather" else 2 :]
+        for index, size in zip(indices, node.inputs[0].shape[node.params.get("axis", 0) :]):
+            if symbols_of([size]) <= sizes.keys():
+                yield index, evaluate(size, sizes)
+    for body in [node.primitive.body] if isinstance(node.primitive, Composite) else node.subgraphs:
+        inner = _limits(body, sizes)
+        pairs = zip(reversed(node.inputs), reversed(body.inputs))
+        yield from ((outer, inner[stand_in]) for outer, stand_in in pairs if stand_in in inner)
+    if limit is not None and node.op in _PASS_VALUES:
+        operands = {"gather": node.inputs[:1], "where": node.inputs[1:]}.get(node.op, node.inputs)
+        offset = sum(map(_greatest, operands)) if node.op == "add" else 0
+        yield from ((source, limit - offset) for source in operands if not source.static)
+
+
+def _greatest(node: Node) -> int:
+    """The greatest element of a small constant, or 0."""
+    while node.op in VIEWS:
+        node = node.inputs[0]
+    known = node.static and is_small(node) and is_integer(node.dtype)
+    return int(static_value(node).max(initial=0)) if known else 0
