@@ -18,7 +18,11 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 @composite
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted = x - ops.max(x, axis, keepdims=True)
-    return shifted - ops.log(ops.sum(ops.exp(shifted), axis, keepdims=True))
+    # The greatest term is 1. Leaving it out of the sum keeps the digits of a result near 0.
+    greatest = shifted == 0
+    ties = ops.sum(greatest.cast(x.dtype), axis, keepdims=True) - 1
+    others = ops.sum(ops.where(greatest, 0, ops.exp(shifted)), axis, keepdims=True)
+    return shifted - ops.log1p(others + ties)
 
 
 @composite

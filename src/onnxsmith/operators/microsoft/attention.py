@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import INT64
+from onnxsmith.core.dtypes import INT64, limits
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
 from onnxsmith.operators.microsoft import DOMAIN
@@ -113,7 +113,9 @@ def multi_head_attention(
     bias = _bias(mask, score_bias, query, key, mask_filter_value)
     layer = Attention(query, key, value, bias, scale or None, causal_offset=offset)
     results = [merge_heads(layer.result(scores_are_read=outputs > 3)), key, value]
-    return [*results, layer.scores()] if outputs > 3 else results
+    # onnxruntime hides a later key with the least finite score.
+    least = limits(query.dtype)[0]
+    return [*results, ops.maximum(layer.scores(), least)] if outputs > 3 else results
 
 
 def _heads(

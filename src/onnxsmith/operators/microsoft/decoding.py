@@ -113,6 +113,10 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
+        if positions is not None and query_lengths is None:
+            # In a first prompt, only the first position is read.
+            first = positions[:1, :1] + ops.iota(length)
+            positions = ops.where(as_tensor(total) == length, first, positions)
         angles = [ops.gather(t, places if positions is None else positions) for t in (cos, sin)]
         query = rotate(query, angles[0], angles[1], bool(rotary_interleaved))
         cos, sin = (table[:, : key.shape[2]] for table in angles)

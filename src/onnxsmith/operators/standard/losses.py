@@ -7,7 +7,7 @@ from onnxsmith.core.composites import log_softmax
 from onnxsmith.core.dtypes import BOOL, INT64
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
+from onnxsmith.operators.standard.arguments import expect_rank, expect_word
 
 
 @operator("NegativeLogLikelihoodLoss")
@@ -20,15 +20,15 @@ def negative_log_likelihood(
     reduction: str,
 ) -> Tensor:
     expect_word("reduction", reduction, "none", "sum", "mean")
-    classes = x.shape[x.axis(1)]
-    target = ops.with_shape(target, [x.shape[0], *x.shape[2:]], "the target").cast(INT64)
+    target = ops.with_shape(target, [*x.shape[:1], *x.shape[2:]], "the target").cast(INT64)
     counts = ops.full(target.shape, True, BOOL)
     if ignore_index is not None:
         counts = target != ignore_index
         target = ops.where(counts, target, 0)
     loss, share = -ops.take_along_axis(x, target[:, None], 1).squeeze(1), counts.cast(x.dtype)
     if weight is not None:
-        chosen = ops.gather(ops.with_shape(weight, [classes], "the weight"), target)
+        expect_rank(weight, 1, "the weight")
+        chosen = ops.gather(weight, target)
         loss, share = loss * chosen, share * chosen
     if ignore_index is not None:
         loss = ops.where(counts, loss, 0)

@@ -72,11 +72,18 @@ def average_pool_operator(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
+    steps = window(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad)
+    rounds_up = bool(ceil_mode) and not pads_to_same(auto_pad)
+    if rounds_up and count_include_pad and max(steps["dilations"]) > 1:
+        # The standard's text does not say whether what ceil_mode adds counts as padding. Models
+        # come from PyTorch, where it does not. But PyTorch has no dilated average, and in the
+        # standard's test of one it does.
+        steps, rounds_up = rounded_up(x.shape[2:], kernel_shape, steps), False
     return average_pool(
         x,
         kernel=kernel_shape,
-        **window(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad),
-        ceil_mode=bool(ceil_mode) and not pads_to_same(auto_pad),
+        **steps,
+        ceil_mode=rounds_up,
         count_include_pad=bool(count_include_pad),
     )
 

@@ -102,12 +102,13 @@ class _Method:
             return start * (old - 1) + ops.where(new > 1, place * span / (new - 1), span / 2)
         if self.coordinates in ("align_corners", "tf_crop_and_resize"):
             return place * (old - 1) / ops.maximum(new - 1, 1)
-        source = (place if self.coordinates == "asymmetric" else place + 0.5) * bottom / top
-        if self.mode == "nearest" and (isinstance(axis.top, float | Tensor)):
+        if self.coordinates == "half_pixel_symmetric":
+            source = old / 2 + (place + 0.5 - new / 2) * bottom / top
+        else:
+            source = (place if self.coordinates == "asymmetric" else place + 0.5) * bottom / top
+        if self.mode == "nearest" and isinstance(axis.top, float | Tensor):
             # A scale is good to float32 only: 3/0.6 is meant to be 5, not just below it.
             source = source.cast(FLOAT32).cast(FLOAT64)
-        if self.coordinates == "half_pixel_symmetric":
-            source = source + (old - new * bottom / top) / 2
         if self.coordinates == "pytorch_half_pixel":
             return ops.where(new > 1, source - 0.5, 0)
         return source - 0.5 if self.coordinates in _CENTRED else source
