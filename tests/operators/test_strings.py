@@ -39,15 +39,15 @@ def matcher(pattern):
     return proto
 
 
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        *r"\d+ \w+ \s \S+ [\W\d]+ [^\D] \pL+ \p{Lu} \P{L} [\p{Nd}a]+ \p{^Ll}".split(),
-        *r"[[:alpha:]]+ [[:^lower:]] []a-]+ [^]a] \Qa.b\E \x{e9} \141 a{,2} a{1,2}?b?".split(),
-        *r"(?i)é a(?i)b (?i:a)b (?i)a(?-i)b a. (?s)a. a$\n? (?m)a$\n a\z (?U)a+|12".split(),
-        *r"(?P<first>a)(?<second>b)? \bé a\b.* \B".split(),
-    ],
-)
+PATTERNS = r"""
+    \d+ \w+ \s \S+ [\W\d]+ [^\D] \pL+ \p{Lu} \P{L} [\p{Nd}a]+ \p{^Ll}
+    [[:alpha:]]+ [[:^lower:]] []a-]+ [^]a] \Qa.b\E \x{e9} \141 a{,2} a{1,2}?b?
+    (?i)é a(?i)b (?i:a)b (?i)a(?-i)b a. (?s)a. a$\n? (?m)a$\n a\z (?U)a+|12
+    (?P<first>a)(?<second>b)? \bé a\b.* \B
+"""
+
+
+@pytest.mark.parametrize("pattern", PATTERNS.split())
 def test_patterns_mean_what_they_mean_in_re2(pattern):
     check(matcher(pattern), {"x": strings(*TEXTS)})
 

@@ -23,14 +23,17 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
-def run_onnxruntime(proto, feeds):
+def onnxruntime_session(proto):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(
+    return onnxruntime.InferenceSession(
         proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    return session.run(None, feeds)
+
+
+def run_onnxruntime(proto, feeds):
+    return onnxruntime_session(proto).run(None, feeds)
 
 
 def assert_same(got, want, rtol=1e-4, atol=1e-5):
@@ -39,6 +42,9 @@ def assert_same(got, want, rtol=1e-4, atol=1e-5):
         assert len(got) == len(want)
         for pair in zip(got, want):
             assert_same(*pair, rtol, atol)
+    elif isinstance(want, dict):
+        assert list(got) == list(want)
+        np.testing.assert_allclose(list(got.values()), list(want.values()), rtol, atol)
     elif want is None:
         assert got is None
     else:

@@ -1,0 +1,70 @@
+"""Write docs/operators.md from the table of definitions and the standard's schemas."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+
+from onnxsmith.operators.registry import DEFINITIONS
+from onnxsmith.operators.survey import is_supported
+from onnxsmith.opsets import newest_opset
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PACKAGE = "onnxsmith.operators."
+
+INTRODUCTION = """\
+# Operators
+
+<!-- Written by `python scripts/document_operators.py`. -->
+
+These tables list the operators of ONNX up to opset {opset}, of `ai.onnx.ml` up to opset {ml_opset},
+and those of `com.microsoft` that onnxsmith knows. A node of an older version is upgraded before it
+is traced, so one definition serves all the versions in its row. Complex numbers are not supported.
+
+An operator becomes native code unless its row has a note. Work on strings, on maps and on image
+files runs as Python between native segments, and `compiled.interpreted` lists it.
+"""
+
+NOTES = {
+    "Python": "CastMap DictVectorizer RegexFullMatch StringConcat StringNormalizer StringSplit"
+    " Tokenizer ZipMap",
+    "Python; needs the `images` extra": "ImageDecoder",
+    "Python for strings": "CategoryMapper LabelEncoder OneHotEncoder TfIdfVectorizer",
+    "Python for string labels": "LinearClassifier SVMClassifier TreeEnsembleClassifier",
+}
+
+
+def page() -> str:
+    versions: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        versions[schema.domain, schema.name].append(schema.since_version)
+    modules = {key: item.function.__module__ for key, item in DEFINITIONS.items()}
+    built_in = {key: module for key, module in modules.items() if module.startswith(PACKAGE)}
+    notes = {name: note for note, names in NOTES.items() for name in names.split()}
+
+    def table(domain: str) -> Iterator[str]:
+        yield f"## {domain or 'ai.onnx'}\n"
+        yield "| Operator | Versions | Definition | Note |\n|---|---|---|---|"
+        for key in sorted(key for key in {*versions, *built_in} if key[0] == domain):
+            known = [version for version in sorted(versions[key]) if is_supported(*key, version)]
+            if key in built_in:
+                file = built_in[key].removeprefix(PACKAGE).replace(".", "/")
+                source = f"[{file}](../src/onnxsmith/operators/{file}.py)"
+            elif known:
+                has_successor = onnx.defs.get_schema(key[1], domain=domain).deprecated
+                source = "upgraded to its successor" if has_successor else "the standard's body"
+            else:
+                source = "**not supported**"
+            yield f"| {key[1]} | {', '.join(map(str, known))} | {source} | {notes.get(key[1], '')} |"
+        yield ""
+
+    domains = sorted({domain for domain, _ in (*versions, *built_in)})
+    opening = INTRODUCTION.format(opset=newest_opset(), ml_opset=newest_opset("ai.onnx.ml"))
+    return "\n".join([opening, *(line for domain in domains for line in table(domain))])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
