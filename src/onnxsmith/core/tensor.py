@@ -90,6 +90,8 @@ class Tensor:
             dims: list[Dim] = list(self.ints())
         elif (known := dims_of(self.node)) is not None:
             dims = list(known.flat)
+        elif self.node.op == "concat" and self.rank == 1:
+            dims = [dim for part in self.node.inputs for dim in Tensor(part).dims(low)]
         else:
             flat = self.cast(INT64).reshape([self.size])
             dims = [flat[index]._bind(low) for index in range(fixed(self.size))]

@@ -57,6 +57,10 @@ def cast_to(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "u
     # Types of fewer than 8 bits have neither infinity nor NaN to overflow to.
     if is_float(dtype) and dtype.itemsize == 1 and (saturate or bit_width(dtype) < 8):
         x = ops.clamp(x if x.dtype == FLOAT64 else x.cast(FLOAT32), *limits(dtype))
+    if is_float(x.dtype) and is_integer(dtype) and bit_width(dtype) < 8:
+        # Out of range the result is undefined, but the standard's own examples have 0.
+        x, (least, greatest) = x.cast(FLOAT32), limits(dtype)
+        x = ops.where((x > least - 1) & (x < greatest + 1), x, 0)
     return x.cast(dtype)
 
 
