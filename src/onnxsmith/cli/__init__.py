@@ -19,6 +19,8 @@ from onnxsmith.cli.printing import print_problem
 from onnxsmith.errors import OnnxsmithError
 
 COMMANDS = [
+    "run",
+    "bench",
     "cache",
 ]
 

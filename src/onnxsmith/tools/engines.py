@@ -32,6 +32,8 @@ _MAX_SPECIALISED = 1024
 
 class Engine(Protocol):
     name: str
+    #: Whether the cache has held all that was needed.
+    was_cached: bool
 
     def stage(self, source: Source, choices: Choices) -> Stage: ...
 
@@ -45,6 +47,7 @@ class Reference:
     """NumPy. It leaves the cache alone."""
 
     name = "reference"
+    was_cached = False
 
     def __init__(self, seed: int | None = None) -> None:
         self._seed = seed
@@ -72,9 +75,8 @@ class Native:
 
     def __init__(self, threads: int | None, exact: bool, progress: Progress | None = None) -> None:
         self._threads, self._exact = threads, exact
-        self.progress = progress
-        #: Whether the C compiler has had to run.
-        self.compiled = False
+        self._progress = progress
+        self.was_cached = True
         #: The platforms of builds that came in a pickle.
         self._inherited: list[Platform] = []
         self._used: dict[str, Platform] = {}
@@ -123,8 +125,8 @@ class Native:
         from onnxsmith.targets import c
         from onnxsmith.tools import segments, tracing
 
-        if self.progress:
-            self.progress("Tracing the model")
+        if self._progress:
+            self._progress("Tracing the model")
         stage, graph = tracing.trace(source, choices)
         own_operators = _has_own_operators(source)
         if graph is None:
@@ -155,9 +157,9 @@ class Native:
         from onnxsmith.tools.tracing import graph_digest
 
         def build(folder: Path) -> None:
-            self.compiled = True
+            self.was_cached = False
             level = self.platform.level
-            c.build(graph, folder, level=level, exact=self._exact, progress=self.progress)
+            c.build(graph, folder, level=level, exact=self._exact, progress=self._progress)
             if stage:
                 stage.save(folder)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +55,8 @@ def unknown_name(
     return f"the model has no {kind} {name!r} ({hint})"
 
 
-def listed(names: Iterable[str]) -> str:
-    shown = [repr(name) for name in names]
+def listed(names: Iterable[str], spell: Callable[[str], str] = repr) -> str:
+    shown = list(map(spell, names))
     if len(shown) > _LISTED_NAMES:
         shown[_LISTED_NAMES:] = [f"and {len(shown) - _LISTED_NAMES} more"]
     return ", ".join(shown)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
 
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.contents import is_small
-from onnxsmith.core.dtypes import is_integer
-from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.dtypes import Array, is_integer
+from onnxsmith.core.evaluator import Evaluator, static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.primitives import VIEWS
-from onnxsmith.shapes import Condition, Dim, evaluate, symbols_of
+from onnxsmith.errors import InputError
+from onnxsmith.shapes import Condition, Dim, evaluate, gt, symbols_of
 
 #: Each element of their result is an element of an operand, or little more than one.
 _PASS_VALUES = VIEWS | {"cast", "concat", "pad", "where", "min", "max", "add", "sub", "gather"}
@@ -22,9 +26,39 @@ def choose_sizes(
     graph: Graph, preferred: Mapping[str, int], fixed: Mapping[str, int]
 ) -> dict[str, int]:
     """Sizes near the preferred ones that meet the requirements, as far as a greedy search gets."""
-    sizes = {**preferred, **fixed}
     conditions = [item.condition for item in graph.guards.get(None, ())]
+    sizes = _meet(conditions, {**preferred, **fixed}, fixed)
+    return _meet([*conditions, *_room_for_positions(graph, sizes)], sizes, fixed)
 
+
+def _room_for_positions(graph: Graph, sizes: dict[str, int]) -> Iterator[Condition]:
+    """An axis that is read at positions computed from sizes alone must be long enough."""
+    computed: set[Node] = set()
+    for node in graph.nodes:
+        known = node.op not in ("input", "random") and not node.binds
+        if known and node.symbols <= sizes.keys() and computed.issuperset(node.inputs):
+            computed.add(node)
+        for index, size in _indexed_axes(node):
+            if index in computed and frozenset() < symbols_of([size]) <= sizes.keys():
+                values: dict[Node, Array] = {}
+                with suppress(InputError), np.errstate(all="ignore"):
+                    for step in ancestors([index]):
+                        operands = [values[source] for source in step.inputs]
+                        values[step] = Evaluator(0).compute(step, operands, dict(sizes))
+                    yield gt(size, int(values[index].max(initial=-1)))
+
+
+def _indexed_axes(node: Node) -> Iterable[tuple[Node, Dim]]:
+    """Each index of a gather or a scatter, with the size of its axis."""
+    if node.op not in ("gather", "scatter"):
+        return ()
+    indices = node.inputs[1 if node.op == "gather" else 2 :]
+    return zip(indices, node.inputs[0].shape[node.params.get("axis", 0) :])
+
+
+def _meet(
+    conditions: Sequence[Condition], sizes: dict[str, int], fixed: Mapping[str, int]
+) -> dict[str, int]:
     def broken(trial: Mapping[str, int]) -> list[Condition]:
         return [condition for condition in conditions if not condition.evaluate(trial)]
 
@@ -91,11 +125,9 @@ def _limits(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, int]:
 def _operand_limits(
     node: Node, limit: int | None, sizes: Mapping[str, int]
 ) -> Iterator[tuple[Node, int]]:
-    if node.op in ("gather", "scatter"):
-        indices = node.inputs[1 if node.op == "gather" else 2 :]
-        for index, size in zip(indices, node.inputs[0].shape[node.params.get("axis", 0) :]):
-            if symbols_of([size]) <= sizes.keys():
-                yield index, evaluate(size, sizes)
+    for index, size in _indexed_axes(node):
+        if symbols_of([size]) <= sizes.keys():
+            yield index, evaluate(size, sizes)
     for body in [node.primitive.body] if isinstance(node.primitive, Composite) else node.subgraphs:
         inner = _limits(body, sizes)
         pairs = zip(reversed(node.inputs), reversed(body.inputs))

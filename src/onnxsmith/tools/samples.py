@@ -39,7 +39,12 @@ def run_on_samples(
 ) -> tuple[dict[str, Any], list[Any]]:
     """Complete the given inputs with random ones that the model accepts, and run it on them."""
     given = dict(given or {})
-    if all(port.name in given for port in variants.first.inputs):
+    names = [port.name for port in variants.first.inputs]
+    if given.keys() - names:  # Do not hide a misspelt name behind a random input.
+        defaults = [name for name, _, _ in variants.summary.defaults]
+        if unknown := [name for name in given if name not in names + defaults]:
+            raise InputError(checks.unknown_name("input", unknown[0], names))
+    if given.keys() >= set(names):
         return given, variants.run(given)
     refusal = None
     for feeds in candidates(variants, given, seed, scale):
@@ -47,7 +52,7 @@ def run_on_samples(
             return feeds, variants.run(feeds)
         except InputError as error:
             refusal = refusal or error
-    random = checks.listed(port.name for port in variants.first.inputs if port.name not in given)
+    random = checks.listed(name for name in names if name not in given)
     raise InputError(f"{refusal} (with random values for {random})")
 
 

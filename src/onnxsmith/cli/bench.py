@@ -1,0 +1,169 @@
+"""`onnxsmith bench`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onnxsmith.cli import options
+from onnxsmith.cli.printing import (
+    console,
+    format_bytes,
+    format_seconds,
+    print_json,
+    print_problem,
+    print_table,
+    progress,
+)
+from onnxsmith.errors import InputError, OnnxsmithError
+
+if TYPE_CHECKING:
+    from onnxsmith.runtime.library import KernelTime
+    from onnxsmith.tools.bench import Timing
+    from onnxsmith.tools.profile import Limits
+
+_SHOWN_INPUTS = 4
+_SHOWN_KERNELS = 30
+_SHOWN_NODES = 2
+_MAX_REPEATS = 1000
+
+
+def bench(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    peers: Annotated[
+        bool, typer.Option("--peers", help="Check and time onnxruntime and OpenVINO too.")
+    ] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each kernel.")] = False,
+    trace: Annotated[Path | None, typer.Option(help="Write a trace for Perfetto here.")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to time each engine.")] = 2.0,
+    target: options.Target = options.TargetName.cpu,
+    dims: options.Dims = None,
+    shapes: options.Shapes = None,
+    values: options.Values = None,
+    outputs: options.Outputs = None,
+    threads: options.Threads = None,
+    exact: options.Exact = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Measure compile time, latency and peak memory."""
+    from onnxsmith.cli.running import first_call
+    from onnxsmith.runtime import machine
+    from onnxsmith.tools import profile as profiler
+    from onnxsmith.tools.arrays import describe_value
+    from onnxsmith.tools.bench import PEERS, installed_peers, time_engines
+
+    if peers and (values or outputs):
+        raise InputError("--peers runs the whole model, so it takes neither --value nor --outputs")
+    engines = ["onnxsmith", *(installed_peers() if peers else ())]
+    for absent in (name for name in PEERS if peers and name not in engines):
+        print_problem("warning", f"{absent} is not installed")
+    threads = threads or machine.default_threads()
+    keywords = options.keywords(dims, shapes, values, outputs)
+    keywords |= {"target": target.value, "threads": threads, "exact": exact}
+    call = first_call(model, inputs, seed, keywords)
+    with progress("Timing") as report:
+        timings = time_engines(engines, model, call.inputs, call.outputs, keywords, seconds, report)
+        if timings[0].failure:
+            raise OnnxsmithError(f"the model could not be timed: {timings[0].failure}")
+        kernels, limits = [], None
+        if profile or trace:
+            report("Profiling")
+            repeats = max(3, min(len(timings[0].calls), _MAX_REPEATS))
+            kernels = profiler.profile(call.variants, call.inputs, repeats)
+            limits = profiler.measure_limits(threads) if profile else None
+    if trace:
+        profiler.write_trace(trace, kernels)
+
+    result: dict[str, Any] = {
+        "threads": threads,
+        "level": machine.native_level(),
+        "inputs": {name: describe_value(value).get("shape") for name, value in call.inputs.items()},
+        "compile_seconds": call.compile_seconds,
+        "cached": call.variants.engine.was_cached,
+        "engines": list(map(_figures, timings)),
+    }
+    if limits:
+        result["limits"] = limits._asdict()
+        result["kernels"] = [_kernel_figures(kernel, limits) for kernel in kernels]
+    if json:
+        print_json(result)
+        return
+    _print_engines(model, result)
+    if limits:
+        _print_kernels(result["kernels"], limits)
+
+
+def _figures(timing: Timing) -> dict[str, Any]:
+    if timing.failure:
+        return {"engine": timing.engine, "failure": timing.failure}
+    return {
+        "engine": timing.engine,
+        "calls": len(timing.calls),
+        **{name: timing.percentile(n) for name, n in [("median", 50), ("p90", 90), ("p99", 99)]},
+        "start": timing.start,
+        "peak_memory": timing.peak_memory,
+        "mismatch": timing.mismatch,
+    }
+
+
+def _kernel_figures(kernel: KernelTime, limits: Limits) -> dict[str, Any]:
+    fields = {
+        name: getattr(kernel, name) for name in ("name", "nodes", "seconds", "flops", "bytes")
+    }
+    return {**fields, "share_of_limit": limits.share(kernel)}
+
+
+def _print_engines(model: Path, result: dict[str, Any]) -> None:
+    shapes = [f"{name} {shape}" for name, shape in result["inputs"].items()]
+    console.print(f"{model}: {_abridged(shapes, _SHOWN_INPUTS) or 'no inputs'}")
+    how = "Loaded from the cache" if result["cached"] else "Compiled"
+    seconds = format_seconds(result["compile_seconds"])
+    console.print(f"{how} in {seconds}; threads: {result['threads']}; level: {result['level']}\n")
+    timed = [engine for engine in result["engines"] if "median" in engine]
+    rows = [
+        [
+            engine["engine"],
+            *(format_seconds(engine[name]) for name in ("median", "p90", "p99")),
+            f"{engine['median'] / timed[0]['median']:.2f}x",
+            format_seconds(engine["start"]),
+            format_bytes(engine["peak_memory"]) if engine["peak_memory"] else "?",
+            engine["calls"],
+        ]
+        for engine in timed
+    ]
+    headings = ["engine", "median", "p90", "p99", "time", "start", "peak memory", "calls"]
+    print_table(headings, rows)
+    for engine in result["engines"]:
+        if problem := engine.get("failure") or engine["mismatch"]:
+            print_problem("warning", f"{engine['engine']}: {problem}")
+
+
+def _print_kernels(kernels: Sequence[dict[str, Any]], limits: Limits) -> None:
+    flops, bandwidth = (limit / 1e9 for limit in limits)
+    console.print(f"\nThis machine reaches {flops:.0f} GFLOP/s and {bandwidth:.0f} GB/s.\n")
+    total = sum(kernel["seconds"] for kernel in kernels) or 1
+    slowest = sorted(kernels, key=lambda kernel: -kernel["seconds"])
+    rows = [
+        [
+            kernel["name"],
+            _abridged(kernel["nodes"], _SHOWN_NODES),
+            format_seconds(kernel["seconds"]),
+            f"{kernel['seconds'] / total:.1%}",
+            *(f"{kernel[n] / 1e9 / (kernel['seconds'] or 1):.1f}" for n in ("flops", "bytes")),
+            f"{kernel['share_of_limit']:.0%}",
+        ]
+        for kernel in slowest[:_SHOWN_KERNELS]
+    ]
+    print_table(["kernel", "nodes", "time", "share", "GFLOP/s", "GB/s", "of limit"], rows, left=2)
+    if rest := slowest[_SHOWN_KERNELS:]:
+        share = sum(kernel["seconds"] for kernel in rest) / total
+        console.print(f"{len(rest)} more kernels take {share:.1%}; --json lists all.")
+
+
+def _abridged(items: Sequence[str], shown: int) -> str:
+    return ", ".join(items[:shown]) + (f" and {len(items) - shown} more" * (len(items) > shown))

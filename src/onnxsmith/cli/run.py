@@ -1,0 +1,54 @@
+"""`onnxsmith run`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxsmith.cli import options
+from onnxsmith.cli.printing import print_json, print_table
+
+
+def run(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    output: options.Output = None,
+    target: options.Target = options.TargetName.cpu,
+    dims: options.Dims = None,
+    shapes: options.Shapes = None,
+    values: options.Values = None,
+    outputs: options.Outputs = None,
+    threads: options.Threads = None,
+    exact: options.Exact = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Compile a model and run it once. -o saves the outputs as .npz, or one as .npy."""
+    from onnxsmith.cli.running import first_call
+    from onnxsmith.tools.arrays import describe_value, write_outputs
+
+    keywords = options.keywords(dims, shapes, values, outputs)
+    keywords |= {"target": target.value, "threads": threads, "exact": exact}
+    call = first_call(model, inputs, seed, keywords)
+    if output:
+        write_outputs(output, call.outputs)
+    taken = [
+        {"name": name, **describe_value(value), "random": name in call.random}
+        for name, value in call.inputs.items()
+    ]
+    given = [{"name": name, **describe_value(value)} for name, value in call.outputs.items()]
+    if json:
+        print_json({"inputs": taken, "outputs": given, "interpreted": call.interpreted})
+        return
+    rows = [_row("random input" if item["random"] else "input", item) for item in taken]
+    rows += [_row("output", item) for item in given]
+    print_table(["", "name", "type", "shape", "range"], rows, left=5)
+
+
+def _row(role: str, item: dict[str, Any]) -> list[str]:
+    notes = [f"{_number(item['min'])} to {_number(item['max'])}"] if "min" in item else []
+    notes += [f"{item['nans']} NaN"] if item.get("nans") else []
+    return [role, item["name"], item["type"], str(item.get("shape", "")), ", ".join(notes)]
+
+
+def _number(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else repr(value)[:24]

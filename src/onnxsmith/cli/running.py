@@ -1,0 +1,48 @@
+"""What the commands that run a model share: compiling it, and making its first call."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnxsmith.cli.printing import print_problem, progress
+from onnxsmith.tools.arrays import read_inputs
+from onnxsmith.tools.compile import prepare
+from onnxsmith.tools.feeds import listed
+from onnxsmith.tools.variants import Variants
+
+
+class FirstCall(NamedTuple):
+    variants: Variants
+    compile_seconds: float
+    inputs: dict[str, Any]
+    #: The names of the inputs that were made up.
+    random: list[str]
+    outputs: dict[str, Any]
+    interpreted: list[str]
+
+
+def first_call(
+    model: Path, arguments: Sequence[str] | None, seed: int, options: Mapping[str, Any]
+) -> FirstCall:
+    with progress(f"Compiling {model.name}") as report:
+        started = time.perf_counter()
+        variants = prepare(model, progress=report, **options)
+        seconds = time.perf_counter() - started
+        names = [port.name for port in variants.first.inputs]
+        feeds = read_inputs(arguments or (), names)
+        report("Running")
+        if random := [name for name in names if name not in feeds]:
+            from onnxsmith.tools.samples import run_on_samples
+
+            feeds, results = run_on_samples(variants, feeds, seed)
+        else:
+            results = variants.run(feeds)
+    stage = variants.select(feeds)[0]
+    if stage.interpreted and options["target"] == "cpu":
+        print_problem("warning", f"not native, and run by NumPy: {listed(stage.interpreted, str)}")
+    feeds = {name: feeds[name] for name in names} | feeds
+    outputs = {port.name: value for port, value in zip(stage.outputs, results)}
+    return FirstCall(variants, seconds, feeds, random, outputs, list(stage.interpreted))
