@@ -1,6 +1,7 @@
 """Rewrites from core graph to core graph, the same on every machine."""
 
 from onnxsmith.core.graph import Graph
+from onnxsmith.passes import activations, algebra, attention, powers, products, views
 from onnxsmith.passes.driver import rewrite
 
 __all__ = ["optimise", "recognise"]
@@ -8,9 +9,10 @@ __all__ = ["optimise", "recognise"]
 
 def recognise(graph: Graph) -> Graph:
     """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart."""
-    return rewrite(graph, [])
+    return rewrite(graph, [*algebra.RULES, *views.RULES, *activations.RULES, *attention.RULES])
 
 
 def optimise(graph: Graph) -> Graph:
     """`recognise`, and then what only speed wants."""
-    return recognise(graph)
+    folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
+    return rewrite(rewrite(recognise(graph), folds), [products.merge_siblings])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any, TypeAlias
 
 from onnxsmith.core.builder import Builder, current
@@ -42,6 +43,20 @@ class Uses:
         if self._previous.get(new) is not old:
             self._counts[new] += len(self.graph.readers[old]) + (old in self._outputs)
             self._previous[new] = old
+
+
+def on(*ops: str) -> Callable[[Rule], Rule]:
+    """Offer a rule only the nodes of these primitives."""
+    wanted = frozenset(ops)
+
+    def restrict(rule: Rule) -> Rule:
+        @wraps(rule)
+        def restricted(node: Node, uses: Uses) -> Replacement:
+            return rule(node, uses) if node.op in wanted else None
+
+        return restricted
+
+    return restrict
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:

@@ -1,0 +1,99 @@
+"""Shorten chains of views, and fold views and pads into the products that read them."""
+
+from __future__ import annotations
+
+from onnxsmith.core import composites
+from onnxsmith.core.graph import Node
+from onnxsmith.core.tensor import Tensor, emit
+from onnxsmith.passes.driver import Replacement, Uses, on
+from onnxsmith.passes.patterns import number, unbroadcast
+from onnxsmith.passes.products import as_linear
+from onnxsmith.shapes import Dim, Shape
+
+
+def reshaped(node: Node, shape: Shape) -> Tensor:
+    """`reshape` where the sizes are known to agree, so that it adds no requirement."""
+    source = node.inputs[0] if node.op == "reshape" else node
+    return Tensor(source) if source.shape == shape else emit("reshape", source, shape=shape)
+
+
+@on("reshape", "transpose", "broadcast", "slice")
+def merge_views(node: Node, uses: Uses) -> Replacement:
+    """Two views of one kind are one, and any view of a repeated number repeats that number."""
+    (x,) = node.inputs
+    if node.op in ("reshape", "broadcast") and x.shape == node.shape:
+        return Tensor(x)
+    if x.op == "broadcast" and (node.op == "broadcast" or not unbroadcast(x).shape):
+        return emit("broadcast", unbroadcast(x), shape=node.shape)
+    if node.op == "reshape":
+        return reshaped(x, node.shape)
+    if node.op == "transpose":
+        return Tensor(x).transpose(node.params["order"])
+    if node.op == "slice" and x.op == "slice":
+        outer, inner = node.params, x.params
+        starts = (a + b * n for a, b, n in zip(inner["starts"], outer["starts"], inner["steps"]))
+        steps = (a * b for a, b in zip(inner["steps"], outer["steps"]))
+        return emit("slice", *x.inputs, starts=tuple(starts), steps=tuple(steps), shape=node.shape)
+    return None
+
+
+@on("reshape")
+def transpose_unmerged(node: Node, uses: Uses) -> Replacement:
+    """Axes that are merged only to be transposed can be transposed as they are."""
+    (moved,) = node.inputs
+    if moved.op != "transpose" or (merged := moved.inputs[0]).op != "reshape":
+        return None
+    (x,) = merged.inputs
+    if uses.count(moved) > 1 or (groups := merged_axes(x.shape, merged.shape)) is None:
+        return None
+    result = Tensor(x).transpose([axis for at in moved.params["order"] for axis in groups[at]])
+    return result if result.shape == node.shape else None
+
+
+def merged_axes(fine: Shape, coarse: Shape) -> list[list[int]] | None:
+    """For each axis of `coarse`, the consecutive axes of `fine` that make it."""
+    groups: list[list[int]] = []
+    axis = 0
+    for size in coarse:
+        start = axis
+        covered: Dim = 1
+        while axis < len(fine) and (covered != size or (axis == start and fine[axis] == 1)):
+            covered, axis = covered * fine[axis], axis + 1
+        if covered != size:
+            return None
+        groups.append(list(range(start, axis)))
+    return groups if axis == len(fine) else None
+
+
+@on("reshape")
+def multiply_unflattened(node: Node, uses: Uses) -> Replacement:
+    """Gemm takes matrices only, so exporters flatten the rows before it and restore them after."""
+    linear = as_linear(node.inputs[0], uses)
+    if linear is None or linear.x.node.op != "reshape" or uses.count(node.inputs[0]) > 1:
+        return None
+    rows = Tensor(linear.x.node.inputs[0])
+    if not rows.rank or rows.shape[-1] != linear.x.shape[-1]:
+        return None
+    if (*rows.shape[:-1], linear.weight.shape[1]) != node.shape:
+        return None
+    return linear._replace(x=rows).trace()
+
+
+@on("conv")
+def fold_pad(node: Node, uses: Uses) -> Replacement:
+    """A convolution pads with zeros by itself."""
+    padded, *weights = node.inputs
+    if padded.op != "pad" or number(padded.inputs[1]) != 0:
+        return None
+    params = dict(node.params)
+    for side in "before", "after":
+        if padded.params[side][:2] != (0, 0) or not all(
+            isinstance(count, int) and count >= 0 for count in params[side]
+        ):
+            return None
+        params[side] = tuple(a + b for a, b in zip(padded.params[side][2:], params[side]))
+    result = composites.conv(*map(Tensor, (padded.inputs[0], *weights)), **params)
+    return result if result.shape == node.shape else None
+
+
+RULES = [merge_views, transpose_unmerged, multiply_unflattened, fold_pad]
