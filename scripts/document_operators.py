@@ -58,7 +58,8 @@ def page() -> str:
                 source = "upgraded to its successor" if has_successor else "the standard's body"
             else:
                 source = "**not supported**"
-            yield f"| {key[1]} | {', '.join(map(str, known))} | {source} | {notes.get(key[1], '')} |"
+            cells = key[1], ", ".join(map(str, known)), source, notes.get(key[1], "")
+            yield f"| {' | '.join(cells)} |"
         yield ""
 
     domains = sorted({domain for domain, _ in (*versions, *built_in)})

@@ -51,7 +51,7 @@ _BODIES = {
             else_branch = b () => (float[] v) {v = Transpose(x)}>""",
     "Optional": "maybe = Optional(x) y = OptionalGetElement(maybe)",
     "OptionalGetElement": "maybe = Optional(x) y = OptionalGetElement(maybe)",
-    "OptionalHasElement": "maybe = Optional(x) has = OptionalHasElement(maybe) y = Where(has, x, x)",
+    "OptionalHasElement": "box = Optional(x) has = OptionalHasElement(box) y = Where(has, x, x)",
     "SequenceInsert": f"""{_SEQUENCE} t = SequenceInsert(s, x, one)
         y = ConcatFromSequence <axis = 0> (t)""",
     "ConcatFromSequence": f"{_SEQUENCE} y = ConcatFromSequence <axis = 1, new_axis = 1> (s)",

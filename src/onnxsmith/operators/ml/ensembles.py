@@ -151,7 +151,8 @@ def _read_by_position(lists: _Lists, targets: int | None) -> Forest:
         lists.flags("nodes_missing_value_tracks_true", branches),
     )
     modes = np.pad(modes, (0, leaves), constant_values=Mode.LEAF)
-    nodes = Nodes(modes, *(np.pad(column, (0, leaves)) for column in columns), members=members)
+    features, splits, if_true, if_false, nan_is_true = (np.pad(x, (0, leaves)) for x in columns)
+    nodes = Nodes(modes, features, splits, if_true, if_false, nan_is_true, members)
     votes = Votes(np.arange(leaves) + branches, lists.get("leaf_targetids", leaves), weights)
     roots = within("a root", lists.get("tree_roots"), branches)
     return Forest(nodes, votes, roots, _count_targets(targets, votes))
@@ -165,7 +166,7 @@ def _read_by_id(lists: _Lists, prefix: str, targets: int | None) -> Forest:
     tree_ids = lists.get("nodes_treeids", count)
 
     def key(trees: Array, ids: Array) -> Array:
-        return within("a tree id", trees, 2**31) << 32 | within("a node id", ids, 2**32)
+        return np.asarray(within("a tree id", trees, 2**31) << 32 | within("an id", ids, 2**32))
 
     keys, positions = np.unique(key(tree_ids, lists.get("nodes_nodeids", count)), return_index=True)
     if len(keys) < count:

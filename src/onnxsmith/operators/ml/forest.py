@@ -134,7 +134,7 @@ def _as_splits(nodes: Nodes, dtype: DType) -> Array:
 
     added: list[tuple[object, ...]] = []
     members = iter(nodes.members)
-    for node in np.flatnonzero((modes >= Mode.BRANCH_EQ) & ~is_leaf):
+    for node in np.flatnonzero((modes >= Mode.BRANCH_EQ) & ~is_leaf).tolist():
         values = next(members) if modes[node] == Mode.BRANCH_MEMBER else nodes.splits[[node]]
         splits[node] = _search(nodes, node, values, dtype, added)
     return np.concatenate([splits, np.array([*added, (0, np.inf, -1, -1, False)], record)])

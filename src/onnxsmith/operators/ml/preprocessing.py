@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def feature_vectorizer(*inputs: Tensor, inputdimensions: Ints = ()) -> Tensor:
         x.reshape([x.shape[0], shapes.product(x.shape[1:])] if x.rank > 1 else [1, x.size])
         for x in inputs
     ]
-    widths = inputdimensions or [part.shape[1] for part in parts]
+    widths: Sequence[shapes.Dim] = inputdimensions or [part.shape[1] for part in parts]
     fitted = [ops.pad(x, [0, 0], [0, width - x.shape[1]]) for x, width in zip(parts, widths)]
     return ops.concat([x.cast(FLOAT32) for x in fitted], axis=1)
 

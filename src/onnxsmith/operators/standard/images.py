@@ -43,6 +43,6 @@ def _pixels(data: bytes, mode: str) -> Array:
             image: Image.Image = file
             if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(UINT8))
-            return np.atleast_3d(image.convert(mode))
+            return np.atleast_3d(np.asarray(image.convert(mode)))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return np.zeros((0, 0, len(mode)), UINT8)
