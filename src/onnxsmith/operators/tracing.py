@@ -76,13 +76,17 @@ def trace_model(
     graph, shapes, values = model.graph, shapes or {}, values or {}
     dims = {name: check_size(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
     named = {value.name or "": value for value in graph.inputs}
-    _pick(named, [*shapes, *values, *overridden], "input")
+    pick_values(named, [*shapes, *values, *overridden], "input")
     declared = {
         value: _given_shape(name, shapes[name]) if name in shapes else declared_shape(value)
         for name, value in named.items()
         if name not in values and (value.const_value is None or name in overridden)
     }
-    results = list(graph.outputs) if outputs is None else _pick(_by_name(graph), outputs, "value")
+    results = (
+        list(graph.outputs)
+        if outputs is None
+        else pick_values(values_by_name(graph), outputs, "value")
+    )
     nodes = list(graph) if lenient and outputs is None else needed_nodes(graph, results)
     survey = Survey(model, nodes)
     if not lenient:
@@ -143,12 +147,12 @@ def needed_nodes(graph: ir.Graph, results: Iterable[ir.Value]) -> list[ir.Node]:
     return needed[::-1]
 
 
-def _by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
     written = (value for node in graph for value in node.outputs)
     return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *written) if v.name}
 
 
-def _pick(known: Mapping[str, ir.Value], names: Iterable[str], what: str) -> list[ir.Value]:
+def pick_values(known: Mapping[str, ir.Value], names: Iterable[str], what: str) -> list[ir.Value]:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(str(name), known, 3) or list(known)[:6]
@@ -173,7 +177,7 @@ def _warn_of_stale_hints(nodes: Iterable[ir.Node], values: Mapping[ir.Value, Val
         (value, traced)
         for node in nodes
         for value in node.outputs
-        if isinstance(traced := values.get(value), Tensor) and _contradicts(value, traced)
+        if isinstance(traced := values.get(value), Tensor) and contradicts(value, traced)
     ]
     if stale:
         value, traced = stale[0]
@@ -183,7 +187,7 @@ def _warn_of_stale_hints(nodes: Iterable[ir.Node], values: Mapping[ir.Value, Val
         warnings.warn(f"{message}{others}; the declaration is ignored", OnnxsmithWarning, 2)
 
 
-def _contradicts(value: ir.Value, traced: Tensor) -> bool:
+def contradicts(value: ir.Value, traced: Tensor) -> bool:
     if not isinstance(value.type, ir.TensorType):
         return False
     if value.type.dtype.value not in (0, dtype_to_onnx(traced.dtype)):
