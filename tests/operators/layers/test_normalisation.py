@@ -40,6 +40,22 @@ def test_batch_norm_with_wider_statistics():
     layer.check(judge=judge, n=[3], c=[4], rtol=1e-3)
 
 
+@pytest.mark.parametrize("op", ["LayerNormalization", "InstanceNormalization"])
+def test_float16_needs_to_hold_neither_the_count_nor_epsilon(op):
+    def judge(x):
+        centred = x - x.mean(2, np.float64, keepdims=True)
+        return [(centred / (centred.std(2, keepdims=True) + 1e-6)).astype(np.float16)]
+
+    x = Input("1,1,l", np.float16, uniform(0, 900))
+    layer = Layer(op, x, np.float16([1]), np.float16([0]), epsilon=1e-12)
+    layer.check(judge=judge, l=[1, 70000], atol=2e-3)
+
+
+def test_a_large_average_in_float16():
+    layer = Layer("GlobalAveragePool", Input("1,1,l", np.float16, uniform(2, 2)))
+    assert layer.run(l=70000)[0].item() == 2
+
+
 def test_lrn_of_even_size_reaches_further_forward():
     def judge(x):
         squares = np.pad(x * x, [(0, 0), (0, 1), (0, 0)])

@@ -75,6 +75,24 @@ def test_products_that_give_floats(layer):
     layer("MatMulIntegerToFloat", BYTES, b, IN[0], scale, IN[1], zero, bias).check(**SIZES)
 
 
+def test_dynamic_quantize_lstm(layer):
+    inputs = "s,n,5", weights(2, 5, 12), weights(2, 3, 12), normal(2, 24), None, None, None, None
+    parameters = scales(2, 12) / 2, np.zeros((2, 12), np.int8), scales(2) / 2, np.int8([0, 0])
+    options = {"hidden_size": 3, "direction": "bidirectional", "outputs": 3}
+    # onnxruntime rounds the activations to eight bits.
+    layer("DynamicQuantizeLSTM", *inputs, *parameters, **options).check(**SIZES, atol=0.03)
+
+
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_quantised_embeddings(layer, has_segments):
+    words, flags = Input("n,s", np.int32, integers(0, 9)), Input("n,s", np.int32, integers(0, 1))
+    tables = [codes(10, 8), codes(6, 8), codes(2, 8), codes(8), codes(8)[::-1]]
+    inputs = [words, flags, *tables, flags, *scales(5), *codes(5)]
+    for index in () if has_segments else (1, 4, 10, 15):
+        inputs[index] = None
+    layer("QEmbedLayerNormalization", *inputs, outputs=2).check(**SIZES)
+
+
 def test_qattention(layer):
     mask = Input("n", np.int32, integers(1, "s"))
     inputs = BYTES, weights(8, 24), normal(24), IN[0], scales(24) / 4, mask, IN[1], np.int8(0)

@@ -2,7 +2,7 @@
 
 from onnxsmith.core.composites.activations import gelu, layer_norm, log_softmax, rms_norm, softmax
 from onnxsmith.core.composites.attention import attention
-from onnxsmith.core.composites.definition import composite, inline
+from onnxsmith.core.composites.definition import composite, inline, widened
 from onnxsmith.core.composites.recurrent import gru, lstm
 from onnxsmith.core.composites.trees import trees
 from onnxsmith.core.composites.windows import conv, conv_transpose, pool, window_count, windows
@@ -22,6 +22,7 @@ __all__ = [
     "rms_norm",
     "softmax",
     "trees",
+    "widened",
     "window_count",
     "windows",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxsmith.core import ops
-from onnxsmith.core.composites.definition import composite
+from onnxsmith.core.composites.definition import composite, widened
 from onnxsmith.core.tensor import Tensor
 
 
@@ -26,6 +26,7 @@ def log_softmax(x: Tensor, *, axis: int) -> Tensor:
 
 
 @composite
+@widened
 def layer_norm(
     x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, axis: int, epsilon: float
 ) -> Tensor:
@@ -36,6 +37,7 @@ def layer_norm(
 
 
 @composite
+@widened
 def rms_norm(x: Tensor, scale: Tensor | None = None, *, axis: int, epsilon: float) -> Tensor:
     return _normalise(x, scale, axis, epsilon)
 

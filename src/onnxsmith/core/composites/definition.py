@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from onnxsmith.core import ops
 from onnxsmith.core.builder import Builder, current
 from onnxsmith.core.composite import Composite
+from onnxsmith.core.dtypes import FLOAT32, is_narrow_float
 from onnxsmith.core.graph import Node, TensorType, TupleType
 from onnxsmith.core.tensor import Tensor, emit
 
@@ -41,6 +42,23 @@ def composite(function: Callable[P, Result]) -> Callable[P, Result]:
         result = emit(primitive, *tensors, **params)
         several = isinstance(result.node.type, TupleType)
         return cast(Result, tuple(ops.items(result)) if several else result)
+
+    return call
+
+
+def widened(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Give the function float32 for narrow floats, which cannot hold its counts and epsilons.
+
+    The result has the type of the first argument.
+    """
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        tensors: Any = args
+        wide: Any = [
+            x.cast(FLOAT32) if x is not None and is_narrow_float(x.dtype) else x for x in tensors
+        ]
+        return function(*wide, **kwargs).cast(tensors[0].dtype)
 
     return call
 

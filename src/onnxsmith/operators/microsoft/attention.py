@@ -133,7 +133,7 @@ def _heads(
         parts = [query, *unpacked(key, 2)] if value is None else [query, key, value]
     biases: list[Tensor | None] = [None] * 3
     if bias is not None:
-        hidden = parts[0].shape[-1]
+        hidden = parts[0].shape[parts[0].axis(2)]
         biases = [*ops.split(bias, [hidden, hidden, bias.size - 2 * hidden], 0)]
     # Keys and values that come in heads are from a cache, and have had their bias.
     return [x if x.rank == 4 else split_heads(biased(x, b), heads) for x, b in zip(parts, biases)]

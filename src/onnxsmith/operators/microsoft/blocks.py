@@ -11,6 +11,7 @@ from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.arguments import expect_rank
 
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
@@ -25,6 +26,7 @@ def _zero_points(zeros: Tensor | None, scales: Tensor, bits: int) -> Tensor:
     """One for each scale, as a float."""
     if zeros is None:
         return ops.full(scales.shape, 2 ** (bits - 1), scales.dtype)
+    expect_rank(zeros, scales.rank, "the zero points")
     if zeros.dtype == UINT8:
         zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
     return ops.with_shape(zeros, scales.shape, "the zero points").cast(scales.dtype)

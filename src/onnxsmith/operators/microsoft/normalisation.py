@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxsmith.core import ops
 from onnxsmith.core.composites import layer_norm, rms_norm
 from onnxsmith.core.dtypes import FLOAT32, INT32
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.errors import ModelError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.microsoft import DOMAIN
+from onnxsmith.operators.microsoft.quantised import real
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.arguments import expect_rank
 from onnxsmith.operators.standard.normalisation import moments, rms_normalization
 
 
@@ -63,20 +67,43 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Tensor]:
-    if words.rank != 2:
-        raise ShapeError(f"expected input_ids as [batch, length], not {words.node.type}")
     if (segments is None) != (segment_table is None):
         raise ModelError("segment_ids and segment_embedding must be given together")
-    batch, length = words.shape
-    total = ops.gather(word_table, words)
-    places = ops.iota(length) if positions is None else positions
-    total = total + ops.gather(position_table, places).broadcast_to(total.shape)
+    expect_rank(words, 2, "input_ids")
+    places = ops.iota(words.shape[1]) if positions is None else positions
+    rows = [ops.gather(word_table, words), ops.gather(position_table, places)]
     if segments is not None and segment_table is not None:
-        segments = ops.with_shape(segments, words.shape, "segment_ids")
-        total = total + ops.gather(segment_table, segments)
-    lengths = ops.full([batch], 0, INT32)
+        rows.append(ops.gather(segment_table, segments))
+    return _embedded(rows, gamma, beta, mask, epsilon)
+
+
+@operator("QEmbedLayerNormalization", domain=DOMAIN)
+def quantised_embed_layer_normalization(
+    words: Tensor, segments: Tensor | None, *inputs: Any, epsilon: float = 1e-12
+) -> list[Tensor]:
+    """The inputs are five quantised tensors, the mask, their five scales and their zero points."""
+    if len(inputs) != 16:
+        raise ModelError(f"it has {len(inputs) + 2} inputs, not 18")
+    expect_rank(words, 2, "input_ids")
+    *tables, gamma, beta = zip(inputs[:5], inputs[6:11], inputs[11:])
+    rows = [
+        real(ops.gather(codes, indices), scale, zero)
+        for indices, (codes, scale, zero) in zip(
+            [words, ops.iota(words.shape[1]), segments], tables
+        )
+        if indices is not None
+    ]
+    return _embedded(rows, real(*gamma), real(*beta), inputs[5], epsilon)[:2]
+
+
+def _embedded(
+    rows: list[Tensor], gamma: Tensor, beta: Tensor, mask: Tensor | None, epsilon: float
+) -> list[Tensor]:
+    """The normalised sum, the length of each sequence, and the sum itself."""
+    total = sum((row.broadcast_to(rows[0].shape) for row in rows[1:]), rows[0])
+    lengths = ops.full(total.shape[:1], 0, INT32)
     if mask is not None:
-        lengths = ops.sum((ops.with_shape(mask, words.shape, "the mask") == 1).cast(INT32), 1)
+        lengths = ops.sum((ops.with_shape(mask, total.shape[:2], "the mask") == 1).cast(INT32), 1)
     return [layer_norm(total, gamma, beta, axis=2, epsilon=epsilon), lengths, total]
 
 

@@ -16,6 +16,7 @@ from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard import quantisation
 from onnxsmith.operators.standard.pooling import average_pool_operator, global_average_pool
 from onnxsmith.operators.standard.quantisation import centred, matmul_integer, quantise
+from onnxsmith.operators.standard.recurrent import lstm
 from onnxsmith.shapes import product
 
 
@@ -82,16 +83,45 @@ def qgemm(
     return quantise(sums * (factor / scale.reshape([])), zero.reshape([]), zero.dtype)
 
 
+@operator("DynamicQuantizeLSTM", domain=DOMAIN)
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> list[Tensor]:
+    """Only the weights are rounded. onnxruntime rounds the activations too, to gain speed."""
+
+    def weights(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        scale, zero = (each.reshape([codes.shape[0], 1, -1]) for each in (scale, zero))
+        return (centred(codes, zero, FLOAT32) * scale).mT
+
+    w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
+    rest = bias, lengths, hidden, memory, peepholes
+    return lstm(x, w, r, *rest, input_forget=input_forget, **attributes)
+
+
 def _scalar_if_one(parameter: Tensor) -> Tensor:
     return parameter.reshape([]) if parameter.size == 1 else parameter
 
 
-def _real(codes: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def real(codes: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return centred(codes, None if zero is None else zero.reshape([]), FLOAT32) * scale.reshape([])
 
 
-def _codes(real: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    return quantise(real / scale.reshape([]), None if zero is None else zero.reshape([]), dtype)
+def _codes(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    return quantise(x / scale.reshape([]), None if zero is None else zero.reshape([]), dtype)
 
 
 def _unary(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
@@ -107,7 +137,7 @@ def _unary(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]
             zero: Tensor | None = None,
             **attributes: Any,
         ) -> Tensor:
-            return _codes(function(_real(x, x_scale, x_zero), **attributes), scale, zero, x.dtype)
+            return _codes(function(real(x, x_scale, x_zero), **attributes), scale, zero, x.dtype)
 
         return function
 
@@ -126,8 +156,8 @@ def _binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         scale: Tensor,
         zero: Tensor | None = None,
     ) -> Tensor:
-        real = function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
-        return _codes(real, scale, zero, a.dtype)
+        result = function(real(a, a_scale, a_zero), real(b, b_scale, b_zero))
+        return _codes(result, scale, zero, a.dtype)
 
 
 _binary("QLinearAdd", Tensor.__add__)
@@ -163,7 +193,7 @@ def _global_average_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
 def qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Tensor, axis: int) -> Tensor:
     if not inputs or len(inputs) % 3:
         raise ModelError("each tensor to join needs a scale and a zero point")
-    parts = [_real(*triple) for triple in zip(inputs[::3], inputs[1::3], inputs[2::3])]
+    parts = [real(*triple) for triple in zip(inputs[::3], inputs[1::3], inputs[2::3])]
     return ops.concat([_codes(part, scale, zero, zero.dtype) for part in parts], axis)
 
 
@@ -179,5 +209,5 @@ def qlinear_where(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
-    real = ops.where(condition, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
-    return _codes(real, scale, zero, a.dtype)
+    chosen = ops.where(condition, real(a, a_scale, a_zero), real(b, b_scale, b_zero))
+    return _codes(chosen, scale, zero, a.dtype)

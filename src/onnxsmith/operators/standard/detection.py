@@ -6,6 +6,7 @@ from functools import reduce
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
+from onnxsmith.core.composites import widened
 from onnxsmith.core.control import Step, loop
 from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from onnxsmith.core.tensor import Tensor, as_tensor
@@ -17,6 +18,7 @@ from onnxsmith.shapes import Dim
 
 
 @operator("RoiAlign")
+@widened
 def roi_align(
     x: Tensor,
     rois: Tensor,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.composites import composite, layer_norm, pool, rms_norm
+from onnxsmith.core.composites import composite, layer_norm, pool, rms_norm, widened
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, DType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
@@ -33,6 +33,7 @@ def moments(x: Tensor, axes: ops.Axes) -> tuple[Tensor, Tensor]:
 
 
 @composite
+@widened
 def batch_norm(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float
 ) -> Tensor:
@@ -44,6 +45,7 @@ def batch_norm(
 
 
 @composite
+@widened
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     scale, bias = per_channel(scale, x, "the scale"), per_channel(bias, x, "the bias")
     mean, variance = moments(x, range(2, x.rank))
@@ -51,6 +53,7 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> 
 
 
 @composite
+@widened
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, groups: int, epsilon: float) -> Tensor:
     """Scale and bias have a value for each channel."""
     scale, bias = per_channel(scale, x, "the scale"), per_channel(bias, x, "the bias")
@@ -81,7 +84,8 @@ def batch_normalization(
     statistics, running = [mean.cast(dtype), variance.cast(dtype)], []
     if training_mode:
         others = [0, *range(2, data.rank)]
-        statistics = [moment.squeeze(*others) for moment in moments(data, others)]
+        wide = data.cast(FLOAT64 if dtype == FLOAT64 else FLOAT32)
+        statistics = [moment.squeeze(*others).cast(dtype) for moment in moments(wide, others)]
         running = [
             (old.cast(dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
             for old, new in zip((mean, variance), statistics)
@@ -119,8 +123,8 @@ def layer_normalization(
     if outputs == 1:
         return [y.cast(scale.dtype)]
     stash = dtype_from_onnx(stash_type)
-    mean, variance = moments(x.cast(stash), range(axis, x.rank))
-    return [y.cast(scale.dtype), mean, 1 / ops.sqrt(variance + epsilon)]
+    mean, variance = moments(x.cast(FLOAT32), range(axis, x.rank))
+    return [y.cast(scale.dtype), mean.cast(stash), (1 / ops.sqrt(variance + epsilon)).cast(stash)]
 
 
 @operator("RMSNormalization")
@@ -141,6 +145,7 @@ def lp_normalization(x: Tensor, *, axis: int, p: int) -> Tensor:
 
 
 @operator("LRN")
+@widened
 def lrn(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tensor:
     if size < 1 or x.rank < 2:
         raise ShapeError(f"cannot sum {size} neighbouring channels of {x.node.type}")
@@ -158,6 +163,7 @@ def lrn(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tens
 
 
 @operator("MeanVarianceNormalization")
+@widened
 def mean_variance_normalization(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
     mean, variance = moments(x, axes or None)
     return (x - mean) / (ops.sqrt(variance) + epsilon)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.composites import composite, pool, windows
+from onnxsmith.core.composites import composite, pool, widened, windows
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
@@ -89,6 +89,7 @@ def average_pool_operator(
 
 
 @composite
+@widened
 def average_pool(
     x: Tensor,
     *,
@@ -135,6 +136,7 @@ def lp_pool(
 
 
 @operator("GlobalAveragePool")
+@widened
 def global_average_pool(x: Tensor) -> Tensor:
     return ops.mean(x, range(2, x.rank), keepdims=True)
 
