@@ -1,1 +1,98 @@
-"""Core graphs as C."""
+"""Core graphs as C.
+
+The stages, each a module: `forms` gives nodes their kernels, `fusion` and `lowering` turn the
+graph into steps and choose layouts, `epilogues` merges steps, `memory` places the buffers,
+`sources` writes C, and `building` runs the compiler.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxsmith.core.composite import Composite
+from onnxsmith.core.graph import Graph, Node
+from onnxsmith.errors import UnsupportedError
+from onnxsmith.passes import optimise
+from onnxsmith.runtime import cache, library
+from onnxsmith.runtime.toolchain import find_compiler
+from onnxsmith.targets.c import building, scalars
+from onnxsmith.targets.c.block import Shared
+from onnxsmith.targets.c.epilogues import fuse_epilogues
+from onnxsmith.targets.c.forms import choose_forms
+from onnxsmith.targets.c.lowering import lower_model
+from onnxsmith.targets.c.memory import MemoryPlan, plan_memory
+from onnxsmith.targets.c.options import LEVELS, Options
+from onnxsmith.targets.c.sources import kernel_files, write_sources
+from onnxsmith.targets.c.steps import Step
+from onnxsmith.targets.c.weights import Weights
+
+__all__ = ["LEVELS", "Options", "Program", "build", "generate", "has_native_form", "measure_limits"]
+
+
+@dataclass(frozen=True)
+class Program:
+    #: File names and their text: the generated code, and the kernels that it needs.
+    files: dict[str, str]
+    weights: Weights
+    steps: list[Step]
+    memory: MemoryPlan
+
+
+def has_native_form(node: Node) -> bool:
+    """Whether C can compute the node. Constants that it is made from are not looked at."""
+    types = [type for source in (node, *node.inputs) for type in source.result_types]
+    if node.op == "host" or not all(scalars.is_supported(type.dtype) for type in types):
+        return False
+    graphs = [node.primitive.body] if isinstance(node.primitive, Composite) else node.subgraphs
+    return all(has_native_form(inner) for graph in graphs for inner in graph.nodes)
+
+
+def generate(graph: Graph, options: Options) -> Program:
+    """Each size of the graph's inputs must be a number or a symbol."""
+    for node in graph.nodes:
+        if not has_native_form(node) and (not node.static or node in graph.outputs):
+            place = node.origins[0] if node.origins else f"a value of type {node.type}"
+            raise UnsupportedError(f"{place} has no form in C")
+    graph = choose_forms(optimise(graph), options)
+    shared = Shared(options)
+    steps = lower_model(graph, shared)
+    fuse_epilogues(steps)
+    memory = plan_memory(steps)
+    files = write_sources(graph, steps, memory, shared.weights.size, options)
+    return Program(files, shared.weights, steps, memory)
+
+
+def build(
+    graph: Graph,
+    folder: Path,
+    *,
+    level: str,
+    exact: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> None:
+    """Write the shared library and its weights, as `runtime.library.Library` opens them."""
+    report = progress or (lambda stage: None)
+    compiler = find_compiler()
+    report("Generating C")
+    program = generate(graph, Options(LEVELS[level], exact))
+    report("Packing weights")
+    with open(folder / library.WEIGHTS, "wb") as file:
+        program.weights.write(file)
+    report("Compiling C")
+    flags = building.machine_flags(LEVELS[level], compiler)
+    building.build_library(program.files, folder / library.CODE, compiler, flags)
+
+
+def measure_limits(level: str, threads: int) -> tuple[float, float]:
+    """The float32 operations a second, and the bytes a second from memory, of this machine."""
+    compiler = find_compiler()
+    files = kernel_files(["limits", "runtime", "threads"], Options(LEVELS[level]))
+    flags = building.machine_flags(LEVELS[level], compiler)
+    folder = cache.entry(
+        cache.digest("limits", compiler.identity, *files.values()),
+        lambda folder: building.build_library(files, folder / library.CODE, compiler, flags),
+        "machine limits",
+    )
+    return library.read_limits(folder, threads)

@@ -1,0 +1,66 @@
+"""Fused attention."""
+
+from __future__ import annotations
+
+from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT32
+from onnxsmith.core.graph import Node
+from onnxsmith.core.tensor import Tensor, emit
+from onnxsmith.shapes import ceil_div, product
+from onnxsmith.targets.c.block import Block, kernel
+from onnxsmith.targets.c.forms.products import is_single
+from onnxsmith.targets.c.options import Options
+from onnxsmith.targets.c.steps import Call
+from onnxsmith.targets.c.terms import View
+
+_QUERY_BLOCK, _KEY_BLOCK = 256, 96
+
+
+def attention(node: Node, options: Options) -> Tensor | None:
+    if not is_single(node):
+        return None
+    query, key, value, *mask = map(Tensor, node.inputs)
+    key = ops.with_shape(key, [query.shape[0], *key.shape[1:3], query.shape[3]])
+    return emit(fused_attention, query, key, value, *mask, type=node.type, **node.params)
+
+
+@kernel
+def fused_attention(block: Block, node: Node) -> View:
+    batch, heads, queries, value_width = node.shape
+    _, key_heads, keys, width = node.inputs[1].shape
+    fields: dict[str, object] = {}
+    for name, source in zip(("query", "key", "value"), node.inputs):
+        fields[name] = view = block.strided(source)
+        fields[f"{name}_strides"] = view.layout.strides[:3]
+    for source in node.inputs[3:]:
+        mask = block.view(source)
+        fields["mask"] = mask = mask if mask.buffer.dtype == FLOAT32 else block.dense(source)
+        fields["mask_strides"] = mask.layout.broadcast((batch, heads, queries, keys)).strides
+
+    panel = block.options.level.panel
+    query_block = _QUERY_BLOCK if block.options.heap else panel
+    each = (query_block + _KEY_BLOCK) * (width + value_width + 2 + panel) + keys
+    stride, offset = ceil_div(each, 16) * 16, node.params["causal_offset"]
+    # Heads lie side by side, as the projection that follows wants them.
+    out = block.new(FLOAT32, node.shape, (0, 2, 1, 3))
+    fields |= {
+        "out": out,
+        "batch": batch,
+        "heads": heads,
+        "key_heads": key_heads,
+        "queries": queries,
+        "keys": keys,
+        "width": width,
+        "value_width": value_width,
+        "scale": float(node.params["scale"]),
+        "causal": offset is not None,
+        "causal_offset": offset,
+        "zero_masked_rows": bool(node.params["zero_masked_rows"]),
+        "scratch": block.new(FLOAT32, (block.options.threads, stride)),
+        "scratch_stride": stride,
+        "query_block": query_block,
+        "key_block": _KEY_BLOCK,
+    }
+    flops = 2 * product([batch, heads, queries, keys, width + value_width])
+    block.add(Call("attention", "attention", "attention", fields, flops))
+    return out

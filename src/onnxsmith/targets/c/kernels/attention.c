@@ -1,0 +1,248 @@
+/* Scores are kept transposed, with a panel of queries across the lanes. Then the softmax needs no
+ * sum across lanes, its result is already a packed panel, and keys and values need no packing. */
+#include "attention.h"
+
+#include <string.h>
+
+#include "rows.h"
+#include "tile.h"
+
+#define MASKED (-__builtin_inff())
+
+typedef struct {
+    const float *query, *key, *value, *mask;
+    float *out;
+} head;
+
+static head find_head(const smith_attention_call *call, int64_t index) {
+    const int64_t image = index / call->heads, own = index % call->heads;
+    const int64_t shared = own / (call->heads / call->key_heads), *mask = call->mask_strides;
+    return (head){
+        call->query + image * call->query_strides[0] + own * call->query_strides[1],
+        call->key + image * call->key_strides[0] + shared * call->key_strides[1],
+        call->value + image * call->value_strides[0] + shared * call->value_strides[1],
+        call->mask ? call->mask + image * mask[0] + own * mask[1] : NULL,
+        call->out + (image * call->queries * call->heads + own) * call->value_width,
+    };
+}
+
+/* How many keys a query sees. */
+static int64_t visible(const smith_attention_call *call, int64_t query) {
+    if (!call->causal) return call->keys;
+    return size_max(size_min(query + call->causal_offset + 1, call->keys), 0);
+}
+
+static float reciprocal(const smith_attention_call *call, float total) {
+    return total == 0 && (call->zero_masked_rows || !call->keys) ? 0 : 1 / total;
+}
+
+/* out = out*keep + left*panel, where left[r][k] is at r*row_step + k*depth_step. */
+typedef struct {
+    const float *panel, *keep;
+    int64_t depth, row_step, depth_step;
+} panel_product;
+
+SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *product,
+                                const float *first, float *out) {
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    const float *left[TILE_ROWS], *panel = product->panel, *keep = product->keep;
+    SMITH_UNROLL for (int r = 0; r < rows; r++) {
+        left[r] = first + r * product->row_step;
+        SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (vec){0};
+    }
+    const int64_t step = product->depth_step;
+    const float *const end = panel + product->depth * PANEL;
+    _Pragma("GCC unroll 2") for (int64_t k = 0; panel != end; k += step, panel += PANEL)
+        smith_tile_step(rows, vectors, sums, left, k, panel);
+    if (keep)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            SMITH_UNROLL for (int r = 0; r < rows; r++)
+                sums[r][v] += vec_load(out + r * PANEL + v * LANES) * vec_load(keep + v * LANES);
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++) vec_store(out + r * PANEL + v * LANES, sums[r][v]);
+}
+
+#define DEFINE(rows, vectors)                                                            \
+    static void tile_##rows##x##vectors(const panel_product *product, const float *left, \
+                                        float *out) {                                    \
+        multiply_tile(rows, vectors, product, left, out);                                \
+    }
+SMITH_TILE_SHAPES(DEFINE)
+#define LIST(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
+static void (*const tiles[TILE_VECTORS][TILE_ROWS])(const panel_product *, const float *,
+                                                    float *) = {SMITH_TILE_SHAPES(LIST)};
+
+static void multiply(const panel_product *product, const float *left, int64_t count,
+                     int64_t vectors, float *out) {
+    for (int64_t row = 0, rows; row < count; row += rows) {
+        rows = smith_tile_rows(count - row);
+        tiles[vectors - 1][rows - 1](product, left + row * product->row_step, out + row * PANEL);
+    }
+}
+
+static void apply_masks(const smith_attention_call *call, const float *mask, float *scores,
+                        int64_t query, int64_t queries, int64_t key, int64_t keys) {
+    const int64_t query_step = call->mask_strides[2], key_step = call->mask_strides[3];
+    if (mask && query_step == 0) {
+        for (int64_t k = 0; k < keys; k++) {
+            const float shift = mask[(key + k) * key_step];
+            for (int64_t q = 0; q < queries && shift != 0; q++) scores[k * PANEL + q] += shift;
+        }
+    } else if (mask) {
+        for (int64_t q = 0; q < queries; q++) {
+            const float *row = mask + (query + q) * query_step + key * key_step;
+            for (int64_t k = 0; k < keys; k++) scores[k * PANEL + q] += row[k * key_step];
+        }
+    }
+    for (int64_t q = 0; call->causal && q < queries; q++)
+        for (int64_t k = size_max(visible(call, query + q) - key, 0); k < keys; k++)
+            scores[k * PANEL + q] = MASKED;
+}
+
+/* Turns scores into weights under the new peak, and says how much of the old sums to keep. */
+static void soften(float *scores, int64_t keys, float *peak, float *total, float *keep) {
+    const vec before = vec_load(peak);
+    vec even = before, odd = before, sum = {0};
+    for (int64_t k = 0; k < keys; k += 2) {
+        even = vec_max(vec_load(scores + k * PANEL), even);
+        odd = vec_max(vec_load(scores + size_min(k + 1, keys - 1) * PANEL), odd);
+    }
+    const vec most = vec_max(even, odd), kept = vec_decay(before - most);
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < keys; k++) {
+        const vec weight = vec_decay(vec_load(scores + k * PANEL) - most);
+        vec_store(scores + k * PANEL, weight);
+        sum += weight;
+    }
+    vec_store(peak, most);
+    vec_store(keep, kept);
+    vec_store(total, vec_load(total) * kept + sum);
+}
+
+/* Rows that are far apart would share a few sets of the cache. */
+static const float *gather_rows(float *to, const float *from, int64_t rows, int64_t width,
+                                int64_t stride) {
+    if (stride == width) return from;
+    for (int64_t row = 0; row < rows; row++)
+        memcpy(to + row * width, from + row * stride, (size_t)width * sizeof *to);
+    return to;
+}
+
+typedef struct {
+    const smith_attention_call *call;
+    int64_t panels, blocks;
+} attention_job;
+
+static void attend_block(const void *shared, int64_t task, int thread) {
+    const attention_job *job = shared;
+    const smith_attention_call *call = job->call;
+    const head at = find_head(call, task / job->blocks);
+    const int64_t width = call->width, value_width = call->value_width, block = task % job->blocks;
+    const int64_t first = job->panels * block / job->blocks * PANEL;
+    const int64_t count =
+        size_min(job->panels * (block + 1) / job->blocks * PANEL, call->queries) - first;
+    const int64_t padded = size_ceil(count, PANEL) * PANEL;
+
+    float *queries = call->scratch + thread * call->scratch_stride;
+    float *sums = queries + padded * width, *totals = sums + padded * value_width;
+    float *peaks = totals + padded, *scores = peaks + padded;
+    float *key_copy = scores + call->key_block * PANEL;
+    float *value_copy = key_copy + call->key_block * width;
+    memset(queries, 0, (size_t)(peaks - queries) * sizeof *queries);
+    for (int64_t q = 0; q < padded; q++) peaks[q] = -__FLT_MAX__;
+    for (int64_t q = 0; q < count; q++) {
+        const float *from = at.query + (first + q) * call->query_strides[2], scale = call->scale;
+        float *to = queries + q / PANEL * PANEL * width + q % PANEL;
+        for (int64_t d = 0; d < width; d++) to[d * PANEL] = from[d] * scale;
+    }
+
+    const int64_t reach = visible(call, first + count - 1);
+    const int64_t key_block = reach ? size_ceil(reach, size_ceil(reach, call->key_block)) : 1;
+    for (int64_t key = 0; key < reach; key += key_block) {
+        const int64_t present = size_min(key_block, reach - key);
+        const int64_t key_stride = call->key_strides[2], value_stride = call->value_strides[2];
+        const float *keys = gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride);
+        const float *values =
+            gather_rows(value_copy, at.value + key * value_stride, present, value_width, value_stride);
+        for (int64_t q = 0; q < count; q += PANEL) {
+            const int64_t lanes = size_min(PANEL, count - q), vectors = size_ceil(lanes, LANES);
+            const int64_t seen = size_min(present, visible(call, first + q + lanes - 1) - key);
+            if (seen <= 0) continue;
+            float keep[PANEL];
+            const panel_product score = {queries + q * width, NULL, width, width, 1};
+            multiply(&score, keys, seen, vectors, scores);
+            apply_masks(call, at.mask, scores, first + q, lanes, key, seen);
+            for (int64_t lane = 0; lane < lanes; lane += LANES)
+                soften(scores + lane, seen, peaks + q + lane, totals + q + lane, keep + lane);
+            const panel_product blend = {scores, keep, seen, 1, value_width};
+            multiply(&blend, values, value_width, vectors, sums + q * value_width);
+        }
+    }
+
+    for (int64_t q = 0; q < count; q++) {
+        const float *from = sums + q / PANEL * PANEL * value_width + q % PANEL;
+        const float factor = reciprocal(call, totals[q]);
+        float *to = at.out + (first + q) * call->heads * value_width;
+        for (int64_t d = 0; d < value_width; d++) to[d] = from[d * PANEL] * factor;
+    }
+}
+
+SMITH_INLINE float dot(const float *a, const float *b, int64_t count) {
+    vec sums = {0};
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) sums += vec_load(a + i) * vec_load(b + i);
+    float total = vec_sum(sums);
+    for (; i < count; i++) total += a[i] * b[i];
+    return total;
+}
+
+SMITH_INLINE void blend_columns(int vectors, const float *weights, const float *values,
+                                int64_t keys, int64_t stride, float factor, float *out) {
+    vec sums[8] = {{0}};
+    for (int64_t k = 0; k < keys; k++, values += stride)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[v] += weights[k] * vec_load(values + v * LANES);
+    SMITH_UNROLL for (int v = 0; v < vectors; v++) vec_store(out + v * LANES, sums[v] * factor);
+}
+
+/* Too few queries to fill a vector, as in decoding: each goes along the keys by itself. */
+static void attend_singly(const void *job, int64_t first, int64_t last, int thread) {
+    const smith_attention_call *call = job;
+    const int64_t width = call->value_width, stride = call->value_strides[2];
+    float *scores = call->scratch + thread * call->scratch_stride;
+    for (int64_t index = first; index < last; index++) {
+        const head at = find_head(call, index / call->queries);
+        const int64_t q = index % call->queries, keys = visible(call, q);
+        const float *query = at.query + q * call->query_strides[2];
+        for (int64_t k = 0; k < keys; k++)
+            scores[k] = dot(query, at.key + k * call->key_strides[2], call->width) * call->scale;
+        for (int64_t k = 0; at.mask && k < keys; k++)
+            scores[k] += at.mask[q * call->mask_strides[2] + k * call->mask_strides[3]];
+        const float factor = reciprocal(call, smith_exponentials(scores, scores, keys));
+        float *out = at.out + q * call->heads * width;
+        int64_t d = 0;
+        for (; d + 8 * LANES <= width; d += 8 * LANES)
+            blend_columns(8, scores, at.value + d, keys, stride, factor, out + d);
+        for (; d + 2 * LANES <= width; d += 2 * LANES)
+            blend_columns(2, scores, at.value + d, keys, stride, factor, out + d);
+        for (; d < width; d++) {
+            float sum = 0;
+            for (int64_t k = 0; k < keys; k++) sum += scores[k] * at.value[k * stride + d];
+            out[d] = sum * factor;
+        }
+    }
+}
+
+void smith_attention(smith_context *context, const smith_attention_call *call) {
+    const int64_t heads = call->batch * call->heads;
+    const double cycles = (double)call->keys * (call->width + call->value_width + 24) / (2 * LANES);
+    if (!heads || !call->queries) return;
+    if (call->queries < 3) {
+        smith_split(context, attend_singly, call, heads * call->queries, 4 * cycles + 100);
+        return;
+    }
+    const int threads = smith_threads_for(context, cycles * heads * call->queries);
+    attention_job job = {call, size_ceil(call->queries, PANEL), 0};
+    job.blocks = size_max(size_ceil(call->queries, call->query_block), size_ceil(threads, heads));
+    job.blocks = size_min(job.blocks, job.panels);
+    if (threads > 1) smith_parallel(context, attend_block, &job, heads * job.blocks);
+    else for (int64_t task = 0; task < heads * job.blocks; task++) attend_block(&job, task, 0);
+}

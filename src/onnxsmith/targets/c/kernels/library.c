@@ -1,0 +1,20 @@
+#include "library.h"
+
+smith_context *smith_open(const void *weights, int threads, int (*poll)(void)) {
+    smith_context *context = smith_create(weights, threads, smith_arena_bytes, smith_slot_count);
+    if (context) context->poll = poll;
+    return context;
+}
+
+void smith_close(smith_context *context) { smith_destroy(context); }
+
+const char *smith_message(const smith_context *context) { return context->message; }
+
+int64_t smith_watch(smith_context *context, smith_mark *marks, int64_t capacity) {
+    const int64_t count = context->mark_count;
+    context->marks = marks;
+    context->mark_count = 0;
+    context->mark_capacity = capacity;
+    SMITH_DONE(context, -1, 0, 0);
+    return count;
+}

@@ -1,0 +1,43 @@
+/* The interface of a built model, whatever its inputs and outputs. It is part of the library
+ * format: functions may be added, but none may change.
+ *
+ * `data` has a pointer for each input and then each output, to dense row-major elements, and
+ * `shapes` has all their sizes in the same order. */
+#ifndef SMITH_LIBRARY_H
+#define SMITH_LIBRARY_H
+
+#include "runtime.h"
+
+#if defined(_WIN32)
+#define SMITH_PUBLIC __declspec(dllexport)
+#else
+#define SMITH_PUBLIC __attribute__((visibility("default")))
+#endif
+
+/* The generated code defines these. */
+
+extern const double smith_arena_bytes;
+extern const int smith_slot_count;
+
+/* JSON: the type and rank of each input and output, the size of the weights, and the steps. */
+SMITH_PUBLIC const char *smith_describe(void);
+
+/* Checks the inputs' sizes and writes the outputs', with -1 for those that depend on data. */
+SMITH_PUBLIC int smith_shapes(smith_context *context, int64_t *shapes);
+
+/* Writes the outputs where their pointers say. One with a size that depends on data, or with a
+ * NULL pointer, stays in the context until the next call, and its pointer and sizes are set. */
+SMITH_PUBLIC int smith_run(smith_context *context, void **data, int64_t *shapes);
+
+/* These are the same for every model. */
+
+/* A context serves one caller at a time. `poll` may be NULL. Returns NULL if memory runs out. */
+SMITH_PUBLIC smith_context *smith_open(const void *weights, int threads, int (*poll)(void));
+SMITH_PUBLIC void smith_close(smith_context *context);
+SMITH_PUBLIC const char *smith_message(const smith_context *context);
+
+/* Sends a mark for each later step to `marks`, starting with one for now, or with NULL stops that.
+ * Returns how many marks were made since the last call. */
+SMITH_PUBLIC int64_t smith_watch(smith_context *context, smith_mark *marks, int64_t capacity);
+
+#endif

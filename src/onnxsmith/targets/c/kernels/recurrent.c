@@ -1,0 +1,64 @@
+#include "recurrent.h"
+
+#include <string.h>
+
+#include "product.h"
+#include "scalar.h"
+
+static smith_product_call recurrence(const smith_recurrent_call *call, int64_t gates) {
+    return (smith_product_call){
+        .left = call->hidden,
+        .panels = call->panels,
+        .out = call->gates,
+        .matrices = 1,
+        .rows = call->batch,
+        .depth = call->width,
+        .columns = gates * call->width,
+        .left_strides = {0, call->width},
+    };
+}
+
+void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
+    const int64_t width = call->width, state = call->batch * width;
+    smith_product_call product = recurrence(call, 4);
+    product.epilogue.residual_stride = 4 * width;
+    memcpy(call->last_cell, call->extra, (size_t)state * sizeof(float));
+    for (int64_t step = 0; step < call->steps; step++) {
+        product.epilogue.residual = call->projected + step * 4 * state;
+        smith_product(context, &product);
+        product.left = call->every + step * state;
+        for (int64_t at = 0; at < state; at += width) {
+            float *gates = call->gates + 4 * at, *cell = call->last_cell + at;
+            float *hidden = call->every + step * state + at;
+            /* Short loops, whose steps the processor can overlap. */
+            for (int64_t i = 0; i < 3 * width; i++) gates[i] = smith_sigmoid(gates[i]);
+            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
+                cell[i] = gates[2 * width + i] * cell[i] + gates[i] * smith_tanh(gates[3 * width + i]);
+            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
+                hidden[i] = gates[width + i] * smith_tanh(cell[i]);
+        }
+    }
+    memcpy(call->last_hidden, product.left, (size_t)state * sizeof(float));
+}
+
+void smith_gru(smith_context *context, const smith_recurrent_call *call) {
+    const int64_t width = call->width, state = call->batch * width;
+    smith_product_call product = recurrence(call, 3);
+    product.epilogue.bias = call->extra;
+    for (int64_t step = 0; step < call->steps; step++) {
+        smith_product(context, &product);
+        for (int64_t at = 0; at < state; at += width) {
+            const float *fresh = call->projected + 3 * (step * state + at);
+            const float *before = product.left + at;
+            float *gates = call->gates + 3 * at, *hidden = call->every + step * state + at;
+            SMITH_INDEPENDENT for (int64_t i = 0; i < 2 * width; i++)
+                gates[i] = smith_sigmoid(fresh[i] + gates[i]);
+            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++) {
+                const float sum = fresh[2 * width + i] + gates[width + i] * gates[2 * width + i];
+                hidden[i] = (1 - gates[i]) * smith_tanh(sum) + gates[i] * before[i];
+            }
+        }
+        product.left = call->every + step * state;
+    }
+    memcpy(call->last_hidden, product.left, (size_t)state * sizeof(float));
+}

@@ -1,0 +1,100 @@
+/* Functions of one element. The float32 ones have no branches, so that loops over them vectorise,
+ * and are within 5e-7 of the true value, relatively. */
+#ifndef SMITH_SCALAR_H
+#define SMITH_SCALAR_H
+
+#include "runtime.h"
+
+SMITH_INLINE uint32_t smith_bits(float x) { return (union { float f; uint32_t u; }){x}.u; }
+SMITH_INLINE float smith_from_bits(uint32_t x) { return (union { uint32_t u; float f; }){x}.f; }
+SMITH_INLINE uint64_t smith_bits64(double x) { return (union { double f; uint64_t u; }){x}.u; }
+SMITH_INLINE double smith_from_bits64(uint64_t x) { return (union { uint64_t u; double f; }){x}.f; }
+
+SMITH_INLINE float smith_exp(float x) {
+    x = x < -104.0f ? -104.0f : x;
+    x = x > 89.0f ? 89.0f : x;
+    /* x = n ln 2 + r. Adding 1.5 * 2^23 leaves n, rounded, in the low bits. */
+    const float shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
+    const float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    float p = 0.00137514085f * r + 0.00836892182f;
+    p = ((p * r + 0.0416695337f) * r + 0.166665184f) * r + 0.499999886f;
+    p = (p * r + 1.0f) * r + 1.0f;
+    /* 2^n in two factors, since it need not be a normal number itself. */
+    const uint32_t biased = smith_bits(shifted) - 0x4b400000u + 254u, half = biased >> 1;
+    return p * smith_from_bits(half << 23) * smith_from_bits((biased - half) << 23);
+}
+
+SMITH_INLINE float smith_sigmoid(float x) { return 1.0f / (1.0f + smith_exp(-x)); }
+
+/* tanh and erf are minimax quotients of polynomials, up to where they round to 1. */
+SMITH_INLINE float smith_saturate(float x, float reach, float quotient) {
+    float size = __builtin_fabsf(quotient);
+    size = size > 1.0f ? 1.0f : size;
+    return __builtin_copysignf(__builtin_fabsf(x) > reach ? 1.0f : size, x);
+}
+
+SMITH_INLINE float smith_tanh(float x) {
+    const float s = x * x;
+    float p = (1.3354711e-08f * s + 2.06091225e-05f) * s + 0.00349559076f;
+    float q = (7.77657987e-07f * s + 0.000328563899f) * s + 0.0258769924f;
+    p = (p * s + 0.133810279f) * s + 1.0f;
+    q = (q * s + 0.467143435f) * s + 1.0f;
+    return smith_saturate(x, 9.0f, x * p / q);
+}
+
+SMITH_INLINE float smith_erf(float x) {
+    const float s = x * x;
+    float p = (2.05008695e-06f * s + 0.000284883197f) * s + 0.00376563113f;
+    float q = (3.80917362e-05f * s + 0.00116253922f) * s + 0.014969245f;
+    p = ((p * s + 0.0527487678f) * s + 0.190406776f) * s + 1.12837915f;
+    q = ((q * s + 0.114109243f) * s + 0.502076352f) * s + 1.0f;
+    return smith_saturate(x, 3.92f, x * p / q);
+}
+
+/* C leaves a float that does not fit undefined; here it becomes the least integer. */
+SMITH_INLINE int32_t smith_truncate32(float x) {
+    return (int32_t)(__builtin_fabsf(x) < 0x1p31f ? x : -0x1p31f);
+}
+SMITH_INLINE int64_t smith_truncate64(double x) {
+    return (int64_t)(__builtin_fabs(x) < 0x1p63 ? x : -0x1p63);
+}
+SMITH_INLINE uint64_t smith_truncate_unsigned(double x) {
+    return x >= 0x1p63 && x < 0x1p64 ? (uint64_t)x : (uint64_t)smith_truncate64(x);
+}
+
+SMITH_INLINE uint64_t smith_power(uint64_t base, uint64_t exponent) {
+    uint64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+SMITH_INLINE int64_t smith_signed_power(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    return (int64_t)smith_power((uint64_t)base, (uint64_t)(exponent < 0 ? exponent & 1 : exponent));
+}
+
+/* An integer that sorts as the float does, with both zeros equal and NaN last. */
+SMITH_INLINE uint64_t smith_sort_key(double x) {
+    const uint64_t bits = x == 0 ? 0 : smith_bits64(x);
+    return x != x ? UINT64_MAX : bits >> 63 ? ~bits : bits | (uint64_t)1 << 63;
+}
+
+/* Random numbers are hashes of a key and a position, so any thread can make any of them. */
+SMITH_INLINE uint64_t smith_hash(uint64_t x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebu;
+    return x ^ x >> 31;
+}
+SMITH_INLINE int64_t smith_random_key(smith_context *context, uint64_t seed) {
+    return (int64_t)smith_hash(smith_hash(seed) + ++context->random_draws);
+}
+SMITH_INLINE float smith_uniform(int64_t key, int64_t position) {
+    return (float)(smith_hash((uint64_t)key + (uint64_t)position * 0x9e3779b97f4a7c15u) >> 40) *
+           0x1p-24f;
+}
+SMITH_INLINE float smith_normal(int64_t key, int64_t position) {
+    const float radius = __builtin_sqrtf(-2 * __builtin_logf(1 - smith_uniform(key, position)));
+    return radius * __builtin_cosf(6.28318531f * smith_uniform(~key, position));
+}
+
+#endif

@@ -1,0 +1,172 @@
+#include "tile.h"
+
+/* Weights come from main memory, so each tile fetches its share of the panel after this one. */
+typedef struct {
+    uintptr_t address, step;
+} lookahead;
+
+SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block, int64_t row,
+                                int64_t column, const float *panel, lookahead ahead) {
+    const smith_epilogue *epilogue = &block->epilogue;
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    SMITH_UNROLL for (int v = 0; v < vectors; v++) {
+        const vec bias = epilogue->bias ? vec_load(epilogue->bias + column + v * LANES) : (vec){0};
+        SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
+    }
+    const int64_t depth = block->depth;
+    const float *const *table = block->table + row;
+    for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
+        const float *left[TILE_ROWS];
+        SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
+        _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++, panel += PANEL) {
+            __builtin_prefetch((const void *)ahead.address, 0, 2);
+            ahead.address += ahead.step;
+            smith_tile_step(rows, vectors, sums, left, k, panel);
+        }
+    }
+    if (epilogue->residual) {
+        const float *residual = epilogue->residual + row * epilogue->residual_stride + column;
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int v = 0; v < vectors; v++)
+                sums[r][v] += vec_load(residual + r * epilogue->residual_stride + v * LANES);
+    }
+    if (epilogue->clamps) {
+        const vec low = vec_splat(epilogue->low), high = vec_splat(epilogue->high);
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int v = 0; v < vectors; v++)
+                sums[r][v] = vec_min(high, vec_max(low, sums[r][v]));
+    }
+    const int64_t stride = block->out_stride;
+    float *out = block->out + row * stride + column;
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            vec_store(out + r * stride + v * LANES, sums[r][v]);
+}
+
+typedef void (*tile_function)(const smith_block *, int64_t, int64_t, const float *, lookahead);
+
+#define DEFINE(rows, vectors)                                                                  \
+    static void tile_##rows##x##vectors(const smith_block *block, int64_t row, int64_t column, \
+                                        const float *panel, lookahead ahead) {                 \
+        multiply_tile(rows, vectors, block, row, column, panel, ahead);                        \
+    }
+SMITH_TILE_SHAPES(DEFINE)
+#define LIST(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
+static const tile_function tiles[TILE_VECTORS][TILE_ROWS] = {SMITH_TILE_SHAPES(LIST)};
+
+/* The last columns, where they fill no whole vector. */
+static void multiply_ragged(const smith_block *block, int64_t row, int rows, int64_t column,
+                            int64_t columns, const float *panel, lookahead ahead) {
+    float sums[TILE_ROWS * PANEL];
+    smith_block bare = *block;
+    bare.table += row;
+    bare.out = sums;
+    bare.out_stride = PANEL;
+    bare.epilogue = (smith_epilogue){0};
+    tiles[size_ceil(columns, LANES) - 1][rows - 1](&bare, 0, 0, panel, ahead);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0; c < columns; c++)
+            block->out[(row + r) * block->out_stride + column + c] =
+                smith_finish(&block->epilogue, sums[r * PANEL + c], row + r, column + c);
+}
+
+enum { ROW_VECTORS = 8, ROW_PANELS = ROW_VECTORS / TILE_VECTORS };
+
+/* One row alone needs several panels at once to hide the latency of its additions. */
+static void multiply_row(const smith_block *block, int64_t column, const float *panel) {
+    const smith_epilogue *epilogue = &block->epilogue;
+    const int64_t stride = block->panel_stride;
+    vec sums[ROW_VECTORS] = {{0}};
+    for (int64_t tap = 0; tap < block->taps; tap++) {
+        const float *left = block->table[tap];
+        for (int64_t k = 0; k < block->depth; k++, panel += PANEL) {
+            const vec factor = vec_splat(left[k]);
+            SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+                const float *right = panel + v / TILE_VECTORS * stride + v % TILE_VECTORS * LANES;
+                sums[v] += factor * vec_load(right);
+            }
+        }
+    }
+    SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+        const int64_t at = column + v * LANES;
+        vec sum = sums[v];
+        if (epilogue->bias) sum += vec_load(epilogue->bias + at);
+        if (epilogue->residual) sum += vec_load(epilogue->residual + at);
+        if (epilogue->clamps)
+            sum = vec_min(vec_splat(epilogue->high), vec_max(vec_splat(epilogue->low), sum));
+        vec_store(block->out + at, sum);
+    }
+}
+
+void smith_multiply_block(const smith_block *block) {
+    const float *panel = block->panels;
+    int64_t column = 0;
+    for (; block->rows == 1 && column + ROW_PANELS * PANEL <= block->columns;
+         column += ROW_PANELS * PANEL, panel += ROW_PANELS * block->panel_stride)
+        multiply_row(block, column, panel);
+
+    const uintptr_t step = size_ceil(PANEL * sizeof(float), size_ceil(block->rows, TILE_ROWS));
+    for (; column < block->columns; column += PANEL, panel += block->panel_stride) {
+        const int64_t columns = size_min(PANEL, block->columns - column);
+        const float *next = column + PANEL < block->columns ? panel + block->panel_stride
+                                                            : block->next_panel;
+        lookahead ahead = {(uintptr_t)(next ? next : panel), next ? step : 0};
+        for (int64_t row = 0, rows; row < block->rows; row += rows) {
+            rows = smith_tile_rows(block->rows - row);
+            if (columns % LANES)
+                multiply_ragged(block, row, (int)rows, column, columns, panel, ahead);
+            else
+                tiles[columns / LANES - 1][rows - 1](block, row, column, panel, ahead);
+            ahead.address += ahead.step * (uintptr_t)(block->taps * block->depth);
+        }
+    }
+}
+
+smith_grid smith_plan_grid(const smith_context *context, int64_t matrices, int64_t rows,
+                           int64_t depth, int64_t columns, int64_t most_rows) {
+    const int64_t row_tiles = size_ceil(rows, TILE_ROWS);
+    const int64_t strips = size_ceil(columns, rows == 1 ? ROW_PANELS * PANEL : PANEL);
+    /* Few rows wait for their weights, and take as long as several. */
+    const double cycles = (double)matrices * (rows + 1) * (depth + 8) * columns / (2 * LANES);
+    const int threads = smith_threads_for(context, cycles);
+    const int64_t each = cycles > 2e6 * threads ? 12 : cycles > 1e5 * threads ? 4 : 1;
+    const int64_t wanted = threads == 1 ? 1 : size_ceil(threads * each, matrices);
+
+    int64_t row_blocks = size_ceil(row_tiles, size_max(most_rows / TILE_ROWS, 1));
+    /* Each thread reads all of the operand that is not cut, so the larger one is. */
+    if (rows >= columns && threads > 1) {
+        row_blocks = size_max(row_blocks, size_min(wanted, row_tiles / 4));
+        row_blocks = size_min(size_ceil(row_blocks, threads) * threads, row_tiles);
+    }
+    /* A block of the result should still be in the cache when its epilogue reads it. */
+    const int64_t cached = size_ceil(size_ceil(rows, row_blocks) * columns, 32768);
+    int64_t column_blocks = size_max(size_ceil(wanted, row_blocks), cached);
+    if (row_blocks * matrices % threads) column_blocks = size_ceil(column_blocks, threads) * threads;
+    return (smith_grid){rows, columns, row_blocks, size_min(column_blocks, strips), threads > 1};
+}
+
+static int64_t boundary(int64_t size, int64_t unit, int64_t index, int64_t blocks) {
+    return index == 0 ? 0 : index == blocks ? size : size_ceil(size, unit) * index / blocks * unit;
+}
+
+smith_cell smith_grid_cell(const smith_grid *grid, int64_t task) {
+    const int64_t unit = grid->rows == 1 ? ROW_PANELS * PANEL : PANEL;
+    const int64_t across = task % grid->column_blocks, rest = task / grid->column_blocks;
+    const int64_t down = rest % grid->row_blocks;
+    const int64_t row = boundary(grid->rows, TILE_ROWS, down, grid->row_blocks);
+    const int64_t column = boundary(grid->columns, unit, across, grid->column_blocks);
+    return (smith_cell){
+        rest / grid->row_blocks,
+        row,
+        boundary(grid->rows, TILE_ROWS, down + 1, grid->row_blocks) - row,
+        column,
+        boundary(grid->columns, unit, across + 1, grid->column_blocks) - column,
+    };
+}
+
+void smith_run_grid(smith_context *context, const smith_grid *grid, int64_t matrices,
+                    smith_task task, const void *job) {
+    const int64_t count = matrices * grid->row_blocks * grid->column_blocks;
+    if (grid->threaded) smith_parallel(context, task, job, count);
+    else for (int64_t index = 0; index < count; index++) task(job, index, 0);
+}

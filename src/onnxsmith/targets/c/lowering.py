@@ -1,0 +1,278 @@
+"""Turns a prepared graph into steps, choosing each buffer's layout on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from onnxsmith import shapes
+from onnxsmith.core.contents import is_small
+from onnxsmith.core.dtypes import INT64, UINT64, is_float, is_signed
+from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.graph import Graph, Node, Requirement
+from onnxsmith.shapes import Dim, Layout, Shape, product
+from onnxsmith.targets.c import control, terms
+from onnxsmith.targets.c.block import Block, Kernel, Shared, storage_type
+from onnxsmith.targets.c.steps import Call, Check, Draw, Fill, Loop, Read, Step
+from onnxsmith.targets.c.terms import Buffer, Term, View, viewed
+
+
+def lower_model(graph: Graph, shared: Shared) -> list[Step]:
+    """The requirements on the inputs' sizes are left to the caller."""
+    inputs = [
+        View(Buffer(node.dtype, node.shape, "input", index), Layout.dense(node.shape)).load()
+        for index, node in enumerate(graph.inputs)
+    ]
+    block = Block(shared, graph, inputs)
+    _lower_nodes(block)
+    for index, node in enumerate(graph.outputs, len(inputs)):
+        block.origins = node.origins
+        result = block.values[node].view if node in block.values else None
+        usable = result and result.is_whole and result.buffer.dtype == node.dtype
+        if not (result and usable and result.buffer.role == "temporary"):
+            result = block.store(node, range(len(node.shape)), node.dtype)
+        result.buffer.role, result.buffer.index = "output", index
+    return block.steps
+
+
+def _lower_subgraph(shared: Shared, graph: Graph, inputs: Sequence[Term]) -> Block:
+    block = Block(shared, graph, inputs)
+    block.steps += map(Check, graph.guards.get(None, ()))
+    _lower_nodes(block)
+    return block
+
+
+def _lower_nodes(block: Block) -> None:
+    outputs = set(block.graph.outputs)
+    for node in block.plan.computed:
+        block.origins = node.origins
+        result = _lower(block, node)
+        if isinstance(result, tuple):
+            block.results[node] = result
+        else:
+            block.values[node] = result
+            block.pending[node] = () if result.view else block.origins
+        if node in block.plan.stored:
+            block.store(node, range(len(node.shape)) if node in outputs else None)
+        for requirement in block.graph.guards.get(node, ()):
+            block.add(Check(requirement))
+
+
+def _lower(block: Block, node: Node) -> Term | tuple[Term, ...]:
+    if node.primitive.elementwise:
+        return Term(node.op, node.dtype, tuple(map(block.term, node.inputs)))
+    if isinstance(node.primitive, Kernel):
+        result = node.primitive.lower(block, node)
+        if isinstance(result, View):
+            return result.load(node.dtype)
+        return tuple(view.load(type.dtype) for view, type in zip(result, node.result_types))
+    if node.op in ("if", "loop"):
+        lower = control.lower_if if node.op == "if" else control.lower_loop
+        return lower(block, node, _lower_subgraph)
+    return _RULES[node.op](block, node)
+
+
+# Sources.
+
+
+def _sizes(block: Block, node: Node) -> Term:
+    values = node.params["values"]
+    if len(set(values)) == 1:
+        return Term("cast", node.dtype, (terms.number(values[0], node.shape),))
+    target = block.new(node.dtype, node.shape)
+    block.add(Fill(target.buffer, values))
+    return target.load()
+
+
+def _random(block: Block, node: Node) -> Term:
+    name, key = block.shared.variable("key")
+    block.add(Draw(name, node.params["seed"]))
+    args = terms.number(key, node.shape), terms.position(Layout.dense(node.shape))
+    return Term(node.params["distribution"], node.dtype, args)
+
+
+def _size(block: Block, node: Node) -> Term:
+    name, limits = node.binds[0], (node.params["low"], node.params["high"])
+    block.add(Read(name, block.view(node.inputs[0]), limits))
+    return terms.number(shapes.symbol(name, *limits))
+
+
+# Views.
+
+
+def _reshape(block: Block, node: Node) -> Term:
+    (source,) = node.inputs
+    origins = block.origins
+    if (result := terms.reshaped(block.term(source), node.shape)) is not None:
+        return result
+    block.origins = origins
+    dense = block.dense(source)
+    return View(dense.buffer, replace(Layout.dense(node.shape), offset=dense.layout.offset)).load(
+        node.dtype
+    )
+
+
+def _view(change: Callable[..., Layout]) -> Callable[[Block, Node], Term]:
+    return lambda block, node: viewed(
+        block.term(node.inputs[0]), lambda layout: change(layout, **node.params)
+    )
+
+
+# Copies.
+
+
+def _assemble(block: Block, node: Node, parts: Sequence[tuple[Term, Shape, Shape]]) -> Term:
+    """Write each (formula, start, shape) into its place in one new buffer."""
+    order = terms.preferred_order([part for part, _, _ in parts], len(node.shape))
+    readers = block.graph.readers[node]
+    if not readers or any(isinstance(reader.primitive, Kernel) for reader in readers):
+        order.sort()
+    whole = block.new(storage_type(node.dtype), node.shape, order)
+    for value, start, shape in parts:
+        block.write(View(whole.buffer, whole.layout.slice(start, [1] * len(shape), shape)), value)
+    return whole.load(node.dtype)
+
+
+def _concat(block: Block, node: Node) -> Term:
+    start: list[Dim] = [0] * len(node.shape)
+    parts = []
+    for source in node.inputs:
+        parts.append((block.term(source), tuple(start), source.shape))
+        start[node.params["axis"]] += source.shape[node.params["axis"]]
+        block.origins = block.origins[-16:]
+    return _assemble(block, node, parts)
+
+
+def _pad(block: Block, node: Node) -> Term:
+    source, fill = node.inputs
+    before, after = node.params["before"], node.params["after"]
+    parts = [(block.term(source), before, source.shape)]
+    for axis, size in enumerate(source.shape):
+        for start, width in (0, before[axis]), (before[axis] + size, after[axis]):
+            if width != 0:
+                shape = (*source.shape[:axis], width, *node.shape[axis + 1 :])
+                corner = (*before[:axis], start, *[0] * (len(shape) - axis - 1))
+                parts.append((_spread(block.term(fill), 0, shape), corner, shape))
+    return _assemble(block, node, parts)
+
+
+# Indexing.
+
+
+def _spread(term: Term, axis: int, shape: Shape) -> Term:
+    """The formula over a larger shape, its own axes starting at `axis`."""
+
+    def change(layout: Layout) -> Layout:
+        strides = (*[0] * axis, *layout.strides, *[0] * (len(shape) - axis - len(layout.shape)))
+        return Layout(shape, strides, layout.offset)
+
+    return viewed(term, change)
+
+
+def _indexed(block: Block, node: Node, table: View, indices: Sequence[Node], axis: int) -> Term:
+    """A load of `table[:, i, j]`."""
+    end, layout, inner = axis + len(indices), table.layout, indices[0].shape
+    shape = layout.shape[:axis] + inner + layout.shape[end:]
+    place = f"{node.origins[0]}: " if node.origins else ""
+    args = []
+    for index, size in zip(indices, layout.shape[axis:]):
+        term = _spread(block.term(index), axis, shape)
+        if not _is_in_range(index, size):
+            # A bad index reads element 0 instead, so there has to be one.
+            exists = shapes.ge(size, 1) | shapes.eq(product(inner), 0)
+            if not exists.holds:
+                message = "an index is out of range for a size of 0"
+                block.add(Check(Requirement(exists, message, next(iter(node.origins), None))))
+            term = Term("index", INT64, (term,), detail=(size, place))
+        args.append(term)
+    strides = layout.strides[:axis] + (0,) * len(inner) + layout.strides[end:]
+    spread = Layout(shape, strides, layout.offset)
+    return Term("load", node.dtype, tuple(args), spread, table.buffer, layout.strides[axis:end])
+
+
+def _is_in_range(index: Node, size: Dim) -> bool:
+    while index.op in ("broadcast", "reshape"):
+        index = index.inputs[0]
+    if index.op == "iota":
+        return shapes.le(index.shape[0], size).holds is True
+    if not (index.static and is_small(index, 1 << 16)):
+        return False
+    values = static_value(index)
+    return values.min(initial=0) >= 0 and shapes.lt(int(values.max(initial=0)), size).holds is True
+
+
+def _gather(block: Block, node: Node) -> Term:
+    return _indexed(block, node, block.view(node.inputs[0]), node.inputs[1:], node.params["axis"])
+
+
+def _scatter(block: Block, node: Node) -> Term:
+    source, updates, *indices = node.inputs
+    result = block.new(storage_type(node.dtype), node.shape)
+    block.write(result, block.term(source))
+    target = _indexed(block, node, result, indices, 0)
+    block.add(Loop("scatter", updates.shape, target, block.term(updates), node.params["combine"]))
+    return result.load(node.dtype)
+
+
+def _nonzero(block: Block, node: Node) -> Term:
+    (source,) = node.inputs
+    flags = block.dense(source)
+    out, found = block.new(INT64, source.shape), block.new(INT64, ())
+    fields = {"flags": flags, "out": out, "found": found, "count": source.shape[0]}
+    block.add(Call("nonzero", "search", "nonzero", fields))
+    block.add(Read(node.binds[0], found))
+    return View(out.buffer, Layout.dense(node.shape)).load()
+
+
+# Along axes.
+
+
+def _along(block: Block, node: Node) -> Term:
+    (source,) = node.inputs
+    value = block.term(source)
+    axes = node.params["axes"] if node.op == "reduce" else (node.params["axis"],)
+    order = terms.preferred_order([value], len(node.shape))
+    result = block.new(storage_type(node.dtype), node.shape, order)
+    target = View(result.buffer, result.layout.broadcast(source.shape)).load(node.dtype)
+    block.add(Loop(node.op, source.shape, target, value, node.params["combine"], axes))
+    return result.load(node.dtype)
+
+
+def _argsort(block: Block, node: Node) -> Term:
+    (source,) = node.inputs
+    value, axis = block.term(source), node.params["axis"]
+    if is_float(source.dtype):
+        key = Term("sort_key", UINT64, (value,))
+    else:
+        sign = Term("literal", UINT64, detail=is_signed(source.dtype) << 63)
+        key = Term("xor", UINT64, (Term("cast", UINT64, (value,)), sign))
+    order = [*(other for other in range(len(node.shape)) if other != axis), axis]
+    keys = block.new(UINT64, node.shape, order)
+    block.write(keys, Term("not", UINT64, (key,)) if node.params["descending"] else key)
+    out, spare = block.new(INT64, node.shape, order), block.new(INT64, node.shape)
+    rows = product(node.shape[other] for other in order[:-1])
+    fields = {"keys": keys, "out": out, "spare": spare, "rows": rows, "columns": node.shape[axis]}
+    block.add(Call("argsort", "search", "argsort", fields))
+    return out.load()
+
+
+_RULES: dict[str, Callable[[Block, Node], Term]] = {
+    "sizes": _sizes,
+    "iota": lambda block, node: terms.position(Layout.dense(node.shape)),
+    "random": _random,
+    "size": _size,
+    "reshape": _reshape,
+    "transpose": _view(Layout.transpose),
+    "broadcast": _view(Layout.broadcast),
+    "slice": _view(Layout.slice),
+    "concat": _concat,
+    "pad": _pad,
+    "gather": _gather,
+    "scatter": _scatter,
+    "nonzero": _nonzero,
+    "reduce": _along,
+    "argreduce": _along,
+    "cumulative": _along,
+    "argsort": _argsort,
+    "item": lambda block, node: block.results[node.inputs[0]][node.params["index"]],
+}

@@ -1,0 +1,188 @@
+"""Writes a model's C files: its loops, the functions of `library.h`, and the kernels it needs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from importlib import resources
+
+from onnxsmith.core.graph import Graph
+from onnxsmith.shapes import Expr, bounds, symbol_name, symbols_of
+from onnxsmith.targets.c import text
+from onnxsmith.targets.c.memory import MemoryPlan
+from onnxsmith.targets.c.options import Options
+from onnxsmith.targets.c.statements import Statements
+from onnxsmith.targets.c.steps import Step
+from onnxsmith.targets.c.text import indented
+
+#: Loops beyond this many lines go to files of their own, which build in parallel.
+_LINES_IN_A_FILE = 700
+_LOOP_PARAMETERS = (
+    "const smith_value *values, int64_t row, int64_t row_end, int64_t first, int64_t last"
+)
+
+
+def write_sources(
+    graph: Graph, steps: Sequence[Step], memory: MemoryPlan, weight_bytes: int, options: Options
+) -> dict[str, str]:
+    """File names and their text."""
+    owners = {name: node.params["name"] for node in graph.inputs for name in node.binds}
+    writer = Statements(memory, options, owners)
+    measure = _measure(graph, writer)
+    run = _run(graph, writer, writer.block(steps))
+    fields = [f"int64_t {field};" for field in writer.fields.values()] or ["char none;"]
+    loops, files = _loops(writer)
+    includes = ["library", *([] if files else ["narrow"]), *sorted(writer.sources)]
+    sections = [
+        [f'#include "{name}.h"' for name in includes],
+        ["/* The sizes of one call. */", "typedef struct {", *indented(fields), "} sizes;"],
+        [
+            f"const double smith_arena_bytes = {memory.arena_bytes}.0;",
+            f"const int smith_slot_count = {memory.slot_count};",
+        ],
+        *loops,
+        *writer.functions,
+        measure,
+        run,
+        _describe(graph, writer, weight_bytes),
+    ]
+    files["model.c"] = _join(sections)
+    support = ["runtime", "threads", "library"] if options.heap else ["runtime", "threads"]
+    return files | kernel_files([*support, *writer.sources], options, files.values())
+
+
+def kernel_files(
+    names: Iterable[str], options: Options, generated: Iterable[str] = ()
+) -> dict[str, str]:
+    """These kernels, and every file that they or the generated sources include."""
+    level = options.level
+    settings = {
+        "LANES": level.lanes,
+        "TILE_VECTORS": level.tile_vectors,
+        "THREADS": int(options.threaded),
+        "HEAP": int(options.heap),
+    }
+    config = [f"/* The weights are packed for {level.name}, which these numbers describe. */"]
+    config += [f"#define SMITH_{name} {value}" for name, value in settings.items()]
+    files = {"config.h": _join([config])}
+    pending = [f"{name}.c" for name in names]
+    pending += [name for source in generated for name in included(source)]
+    while pending:
+        name = pending.pop()
+        if name not in files and (source := _kernel_text(name)) is not None:
+            files[name] = source
+            pending += included(source)
+            if name != "library.h":
+                pending.append(name[:-1] + "c")
+    return dict(sorted(files.items()))
+
+
+def included(source: str) -> list[str]:
+    return re.findall(r'^#include "(\w+\.h)"', source, re.MULTILINE)
+
+
+@cache
+def _kernel_text(name: str) -> str | None:
+    file = resources.files(__package__) / "kernels" / name
+    return file.read_text() if file.is_file() else None
+
+
+def _join(sections: Iterable[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(section) for section in sections) + "\n"
+
+
+def _loops(writer: Statements) -> tuple[list[list[str]], dict[str, str]]:
+    """What the main file says about the loops, and the files that hold them if it does not."""
+    heads = [f"void {name}({_LOOP_PARAMETERS})" for name in writer.loops.values()]
+    functions = [[f"{head} {{", *indented(body), "}"] for head, body in zip(heads, writer.loops)]
+    count = sum(map(len, functions)) // _LINES_IN_A_FILE
+    if not count:
+        return [[f"static {head}", *rest] for head, *rest in functions], {}
+    files = {
+        f"loops_{index}.c": _join([['#include "narrow.h"'], *functions[index::count]])
+        for index in range(count)
+    }
+    return [[f"{head};" for head in heads]], files
+
+
+def _output_sizes(graph: Graph) -> Iterator[tuple[int, int | Expr, bool]]:
+    """Each output size's place in `shapes`, its value, and whether the inputs' sizes decide it."""
+    known = symbols_of(dim for node in graph.inputs for dim in node.shape)
+    dims = (dim for node in graph.outputs for dim in node.shape)
+    for index, dim in enumerate(dims, sum(len(node.shape) for node in graph.inputs)):
+        yield index, dim, symbols_of([dim]) <= known
+
+
+def _measure(graph: Graph, writer: Statements) -> list[str]:
+    """The function that checks the inputs' sizes, and reads the symbols from them."""
+    rules, body = [], []
+    places: dict[str, int] = {}
+    axes = [(node, axis, dim) for node in graph.inputs for axis, dim in enumerate(node.shape)]
+    for index, (node, axis, dim) in enumerate(axes):
+        subject = text.verbatim(f"axis {axis} of input {node.params['name']!r}") + " has size #"
+        name, (low, high) = symbol_name(dim), bounds(dim)
+        assert name is not None or isinstance(dim, int), "an input's size is a number or a symbol"
+        if name in places:
+            twin, message = places[name], f"{subject}, but {text.verbatim(name)} is #"
+        else:
+            twin, message = index, f"{subject}, not {low if low == high else f'{low} to {high}'}"
+            if name is not None:
+                places[name] = index
+                body.append(f"{writer.variable(name)} = shapes[{index}];")
+        rules.append(f"{{{low}, {high}, {twin}, {text.string(message)}}},")
+    if rules:
+        body[:0] = [
+            "static const smith_size_rule rules[] = {",
+            *indented(rules),
+            "};",
+            f"SMITH_TRY(smith_check_sizes(context, shapes, rules, {len(rules)}));",
+        ]
+    body += [line for item in graph.guards.get(None, ()) for line in writer.check(item)]
+    for index, dim, known in _output_sizes(graph):
+        body.append(f"shapes[{index}] = {writer.size(dim) if known else -1};")
+    return [
+        "static int measure(smith_context *context, sizes *n, int64_t *shapes) {",
+        *indented(["(void)n, (void)shapes;", "context->status = SMITH_OK;", *body]),
+        "    return SMITH_OK;",
+        "}",
+        "",
+        "int smith_shapes(smith_context *context, int64_t *shapes) {",
+        "    return measure(context, &(sizes){0}, shapes);",
+        "}",
+    ]
+
+
+def _run(graph: Graph, writer: Statements, statements: list[str]) -> list[str]:
+    known = symbols_of(dim for node in graph.inputs for dim in node.shape)
+    body = ["sizes *const n = &(sizes){0};", "SMITH_TRY(measure(context, n, shapes));"]
+    body += [
+        f"data[{index}] = NULL;"
+        for index, node in enumerate(graph.outputs, len(graph.inputs))
+        if not symbols_of(node.shape) <= known
+    ]
+    body += statements or ["(void)data;"]
+    body += [
+        f"shapes[{i}] = {writer.size(dim)};" for i, dim, early in _output_sizes(graph) if not early
+    ]
+    head = "int smith_run(smith_context *context, void **data, int64_t *shapes) {"
+    return [head, *indented([*body, "return SMITH_OK;"]), "}"]
+
+
+def _describe(graph: Graph, writer: Statements, weight_bytes: int) -> list[str]:
+    description = {
+        "inputs": [[node.dtype.name, len(node.shape)] for node in graph.inputs],
+        "outputs": [[node.dtype.name, len(node.shape)] for node in graph.outputs],
+        "weights": weight_bytes,
+        "steps": [[step.name, step.nodes] for step in writer.profile],
+    }
+    encoded = json.dumps(description)
+    pieces = [text.string(encoded[start : start + 72]) for start in range(0, len(encoded), 72)]
+    return [
+        "const char *smith_describe(void) {",
+        "    return",
+        *indented(indented(pieces)),
+        "    ;",
+        "}",
+    ]

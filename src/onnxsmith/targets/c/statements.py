@@ -1,0 +1,302 @@
+"""Writes steps as C statements."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnxsmith.core.dtypes import FLOAT32, INT64
+from onnxsmith.core.graph import Requirement
+from onnxsmith.shapes import Dim, format_dim, product
+from onnxsmith.targets.c import scalars, steps, terms, text
+from onnxsmith.targets.c.loops import Address, Argument, Code, Context, write_loop
+from onnxsmith.targets.c.memory import MemoryPlan
+from onnxsmith.targets.c.options import THREADS, Options
+from onnxsmith.targets.c.terms import Buffer, View
+from onnxsmith.targets.c.text import indented
+
+#: C compilers take more than linear time in the length of a function.
+_STEPS_IN_A_FUNCTION = 40
+_MOST_ORIGINS_SHOWN = 12
+PARAMETERS = "smith_context *context, sizes *n, void **data"
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """What a profile says about a step."""
+
+    name: str
+    nodes: tuple[str, ...]
+
+
+class Statements:
+    """Collects, beside the statements that it returns, what they refer to."""
+
+    def __init__(
+        self, memory: MemoryPlan, options: Options, input_symbols: Mapping[str, str]
+    ) -> None:
+        self.memory, self.options = memory, options
+        #: For each symbol of the inputs, the name of the first input that has it.
+        self.input_symbols = input_symbols
+        #: Symbol -> its field in the `sizes` struct.
+        self.fields: dict[str, str] = {}
+        #: Body -> name, of each distinct generated loop.
+        self.loops: dict[tuple[str, ...], str] = {}
+        self.functions: list[list[str]] = []
+        self.sources: set[str] = set()
+        self.profile: list[StepInfo] = []
+
+    def variable(self, name: str) -> str:
+        if name in THREADS.symbols:
+            return "context->threads"
+        if name not in self.fields:
+            # The number keeps fields apart from each other, and from C's keywords and macros.
+            self.fields[name] = f"{text.identifier(name).lstrip('0123456789')}_{len(self.fields)}"
+        return f"n->{self.fields[name]}"
+
+    def size(self, dim: Dim) -> str:
+        return format_dim(dim, "c", self.variable)
+
+    def block(self, block: Sequence[steps.Step]) -> list[str]:
+        if len(block) <= _STEPS_IN_A_FUNCTION:
+            return [line for step in block for line in self.step(step)]
+        calls = []
+        for start in range(0, len(block), _STEPS_IN_A_FUNCTION):
+            body = self.block(block[start : start + _STEPS_IN_A_FUNCTION])
+            name = f"stage_{len(self.functions)}"
+            head = f"static __attribute__((noinline)) int {name}({PARAMETERS}) {{"
+            body = ["(void)n, (void)data;", *body, "return SMITH_OK;"]
+            self.functions.append([head, *indented(body), "}"])
+            calls.append(f"SMITH_TRY({name}(context, n, data));")
+        return calls
+
+    def step(self, step: steps.Step) -> list[str]:
+        lines = [line for buffer in step.allocates for line in self.allocate(buffer)]
+        match step:
+            case steps.Loop():
+                return self.described(step, lines + self.loop(step), step.kind, 0)
+            case steps.Call():
+                return self.described(step, lines + self.call(step), step.function, step.flops)
+            case steps.Copy():
+                return lines + self.copy(step)
+            case steps.Fill():
+                target = self.address(step.target)
+                return lines + [
+                    f"({target})[{i}] = {self.size(v)};" for i, v in enumerate(step.values)
+                ]
+            case steps.Assign():
+                return lines + self.assign(step.values)
+            case steps.Read():
+                value = f"*({self.pointer(step.source)})"
+                if step.limits:
+                    value = f"size_min(size_max({value}, {step.limits[0]}), {step.limits[1]})"
+                return [*lines, f"{self.variable(step.symbol)} = {value};"]
+            case steps.Draw():
+                seed = "context->random_seed" if step.seed is None else f"{step.seed % 2**64}u"
+                return [
+                    *lines,
+                    f"{self.variable(step.symbol)} = smith_random_key(context, {seed});",
+                ]
+            case steps.Check():
+                return lines + self.check(step.requirement)
+            case steps.Branch():
+                then, otherwise = (indented(self.block(side)) for side in step.blocks())
+                return [
+                    *lines,
+                    f"if ({self.size(step.condition)}) {{",
+                    *then,
+                    "} else {",
+                    *otherwise,
+                    "}",
+                ]
+        assert isinstance(step, steps.Repeat)
+        counter, goes_on = self.variable(step.counter), self.variable(step.proceed)
+        if step.trips is not None:
+            goes_on += f" && {counter} < {self.size(step.trips)}"
+        body = indented([*self.block(step.body), "SMITH_TRY(smith_poll(context));"])
+        return [*lines, f"for ({counter} = 0; {goes_on}; {counter}++) {{", *body, "}"]
+
+    def described(self, step: steps.Step, lines: list[str], name: str, flops: Dim) -> list[str]:
+        nodes = tuple(dict.fromkeys(o.name or f"{o.op_type}:{o.output}" for o in step.origins))
+        shown = ", ".join(nodes[:_MOST_ORIGINS_SHOWN]) + ", ..." * (
+            len(nodes) > _MOST_ORIGINS_SHOWN
+        )
+        lines = ["", *text.comment(shown or "A copy"), *lines]
+        epilogue = step.epilogue.rest if isinstance(step, steps.Call) and step.epilogue else step
+        if isinstance(epilogue, steps.Loop) and any(
+            term.op == "index" for term in terms.walk(epilogue.target, epilogue.value)
+        ):
+            lines.append("SMITH_TRY(context->status);")
+        if self.options.profiled:
+            traffic = self.size(_traffic(step))
+            lines.append(
+                f"SMITH_DONE(context, {len(self.profile)}, {self.size(flops)}, {traffic});"
+            )
+            self.profile.append(StepInfo(name, nodes[:_MOST_ORIGINS_SHOWN]))
+        return lines
+
+    def check(self, requirement: Requirement) -> list[str]:
+        relations = requirement.condition.alternatives
+        test = " || ".join(f"{self.size(r.left)} {r.op} {self.size(r.right)}" for r in relations)
+        names = sorted(name for name in requirement.condition.symbols if name[0] != "$")
+        found = [
+            f"{text.verbatim(name)} = #"
+            + text.verbatim(
+                f" in input {self.input_symbols[name]!r}" if name in self.input_symbols else ""
+            )
+            for name in names
+        ]
+        message = text.verbatim(str(requirement)) + (f"; here {', '.join(found)}" if found else "")
+        numbers = f"(int64_t[]){{{', '.join(map(self.variable, names))}}}" if names else "NULL"
+        failure = f"smith_fail(context, SMITH_REQUIREMENT, {text.string(message)}, {numbers})"
+        return [f"if (!({test or 0}))", f"    return {failure};"]
+
+    def assign(self, values: Mapping[str, Dim]) -> list[str]:
+        if len(values) < 2:
+            return [f"{self.variable(name)} = {self.size(dim)};" for name, dim in values.items()]
+        lines = [f"const int64_t next[] = {{{', '.join(map(self.size, values.values()))}}};"]
+        lines += [f"{self.variable(name)} = next[{index}];" for index, name in enumerate(values)]
+        return ["{", *indented(lines), "}"]
+
+    # Memory.
+
+    def address(self, buffer: Buffer, offset: Dim = 0) -> str:
+        if buffer.role in ("input", "output"):
+            place = f"data[{buffer.index}]"
+        elif buffer.role == "weight":
+            place = f"(context->weights + {buffer.index})"
+        elif buffer in self.memory.offsets:
+            place = f"(context->arena + {self.memory.offsets[buffer]})"
+        else:
+            place = f"context->slots[{self.memory.slots[buffer]}].data"
+        constant = "const " * (buffer.role in ("input", "weight"))
+        start = f"({constant}{scalars.memory_type(buffer.dtype)} *){place}"
+        if offset == 0:
+            return start
+        return (
+            f"{start} + {offset}" if isinstance(offset, int) else f"{start} + ({self.size(offset)})"
+        )
+
+    def pointer(self, view: View) -> str:
+        return self.address(view.buffer, view.layout.offset)
+
+    def reserve(self, buffer: Buffer, extents: Sequence[Dim], keep: Dim = 0) -> str:
+        known = buffer.dtype.itemsize * math.prod(n for n in extents if isinstance(n, int))
+        factors = [f"{known}.0", *(f"({self.size(n)})" for n in extents if not isinstance(n, int))]
+        slot, kept = self.memory.slots[buffer], self.size(keep * buffer.dtype.itemsize)
+        return f"SMITH_TRY(smith_reserve(context, {slot}, {' * '.join(factors)}, {kept}));"
+
+    def allocate(self, buffer: Buffer) -> list[str]:
+        if buffer in self.memory.offsets or not self.options.heap:
+            return []
+        lines = [self.reserve(buffer, buffer.extents)]
+        if buffer.role != "output":
+            return lines
+        lines.append(f"data[{buffer.index}] = context->slots[{self.memory.slots[buffer]}].data;")
+        return [f"if (!data[{buffer.index}]) {{", *indented(lines), "}"]
+
+    def copy(self, step: steps.Copy) -> list[str]:
+        target, shape = step.target, step.source.layout.shape
+        lines = []
+        if target in self.memory.slots:
+            extents = shape if step.at == 0 else [step.at + product(shape)]
+            lines.append(self.reserve(target, extents, step.at))
+        if (size := product(shape) * target.dtype.itemsize) != 0:
+            places = f"{self.address(target, step.at)}, {self.pointer(step.source)}"
+            lines.append(f"__builtin_memcpy({places}, (size_t)({self.size(size)}));")
+        return lines
+
+    # Kernels.
+
+    def function(self, code: Code, kind: str) -> str:
+        return self.loops.setdefault(code.body, f"smith_{kind}_{len(self.loops)}")
+
+    def values(self, arguments: Sequence[Argument]) -> str:
+        def value(argument: Argument) -> str:
+            if isinstance(argument, Address):
+                return f"{{{self.address(argument.buffer, argument.offset)}}}"
+            if isinstance(argument, str):
+                message = text.verbatim(argument) + "index # is out of range for a size of #"
+                return f"{{{text.string(message)}}}"
+            return (
+                "{context}"
+                if isinstance(argument, Context)
+                else f"{{.size = {self.size(argument)}}}"
+            )
+
+        return f"(smith_value[]){{{', '.join(map(value, arguments))}}}"
+
+    def loop(self, step: steps.Loop) -> list[str]:
+        code = write_loop(step)
+        name, values = self.function(code, step.kind), self.values(code.arguments)
+        # Two updates may meet, so a scatter stays on one thread: it claims to cost nothing.
+        cycles = "0" if step.kind == "scatter" else str(code.cycles)
+        if code.along != 1:
+            cycles += f" * ({self.size(code.along)})"
+        sizes = f"{self.size(code.rows)}, {self.size(code.columns)}, {cycles}"
+        return _wrapped(f"smith_run_loop(context, {name}, {values}, {sizes});")
+
+    def call(self, step: steps.Call) -> list[str]:
+        self.sources.add(step.source)
+        fields = step.fields | {"epilogue": step.epilogue and self.epilogue(step.epilogue)}
+        return [
+            f"smith_{step.function}(context, &(smith_{step.struct}_call){{",
+            *indented(line for item in self.designated(fields) for line in _wrapped(f"{item},")),
+            "});",
+        ]
+
+    def epilogue(self, epilogue: steps.Epilogue) -> dict[str, object] | None:
+        fields: dict[str, object] = {"bias": epilogue.bias, "residual": epilogue.residual}
+        if epilogue.residual:
+            fields["residual_stride"] = epilogue.residual.layout.strides[0]
+        if (epilogue.low, epilogue.high) != (None, None):
+            low = -math.inf if epilogue.low is None else float(epilogue.low)
+            high = math.inf if epilogue.high is None else float(epilogue.high)
+            fields |= {"clamps": True, "low": low, "high": high}
+        if epilogue.rest:
+            code = write_loop(epilogue.rest, as_epilogue=True)
+            fields |= {"rest": self.function(code, "map"), "values": self.values(code.arguments)}
+        return fields if any(value is not None for value in fields.values()) else None
+
+    def designated(self, fields: Mapping[str, object]) -> list[str]:
+        return [f".{name} = {self.field(v)}" for name, v in fields.items() if v is not None]
+
+    def field(self, value: object) -> str:
+        if isinstance(value, View):
+            return self.pointer(value)
+        if isinstance(value, dict):
+            return f"{{{', '.join(self.designated(value))}}}"
+        if isinstance(value, tuple | list):
+            return f"{{{', '.join(map(self.field, value))}}}"
+        if isinstance(value, bool | str):
+            return value if isinstance(value, str) else str(value).lower()
+        if isinstance(value, int | float):
+            return scalars.literal(value, FLOAT32 if isinstance(value, float) else INT64)
+        return self.size(value)  # type: ignore[arg-type]
+
+
+def _wrapped(statement: str) -> list[str]:
+    if '"' in statement:
+        return [statement]
+    return textwrap.wrap(
+        statement, 92, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _traffic(step: steps.Step) -> Dim:
+    """The bytes that the step reads and writes, each counted once."""
+    views: list[View] = []
+    if isinstance(step, steps.Call):
+        residual = step.epilogue and step.epilogue.residual
+        named = [value for name, value in step.fields.items() if name != "scratch"]
+        views = [value for value in (*named, residual) if isinstance(value, View)]
+    elif isinstance(step, steps.Loop):
+        loads = terms.walk(step.target, step.value)
+        views = [View(t.buffer, t.layout) for t in loads if t.buffer and t.layout]
+    return sum(
+        product(n for n, stride in zip(view.layout.shape, view.layout.strides) if stride != 0)
+        * view.buffer.dtype.itemsize
+        for view in dict.fromkeys(views)
+    )

@@ -1,0 +1,162 @@
+"""A model as a list of steps over buffers: what lowering makes and the writer prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from onnxsmith.core.graph import Origin, Requirement
+from onnxsmith.shapes import Dim, Shape
+from onnxsmith.targets.c.terms import Buffer, Term, View, walk
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    origins: tuple[Origin, ...] = ()
+    #: The buffers that come into being just before it.
+    allocates: list[Buffer] = field(default_factory=list)
+
+    def buffers(self) -> Iterator[Buffer]:
+        """All that the step itself reads or writes."""
+        return iter(())
+
+    def blocks(self) -> Sequence[list[Step]]:
+        return ()
+
+
+def _buffers(*terms: Term) -> Iterator[Buffer]:
+    return (term.buffer for term in walk(*terms) if term.buffer is not None)
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """Generated loops over `shape`, which compute `value` and write it to the load `target`."""
+
+    #: "map", "scatter", or along `axes`: "reduce", "argreduce", "cumulative".
+    kind: str
+    shape: Shape
+    target: Term
+    value: Term
+    combine: str | None = None
+    axes: tuple[int, ...] = ()
+
+    def buffers(self) -> Iterator[Buffer]:
+        return _buffers(self.target, self.value)
+
+
+@dataclass
+class Epilogue:
+    """See `epilogue.h`."""
+
+    bias: View | None = None
+    residual: View | None = None
+    low: float | None = None
+    high: float | None = None
+    rest: Loop | None = None
+
+
+@dataclass(eq=False)
+class Call(Step):
+    """A hand-written kernel: `smith_FUNCTION(context, &(smith_STRUCT_call){FIELDS})`."""
+
+    function: str
+    #: The kernel's file in `kernels/`, less its suffix.
+    source: str
+    struct: str
+    #: Views, dimensions, floats, booleans, names of constants, tuples and nested fields.
+    fields: dict[str, object]
+    flops: Dim = 0
+    #: For a kernel that takes one. Its field "out" is then a dense matrix of this many columns.
+    epilogue: Epilogue | None = None
+    columns: Dim = 0
+
+    def buffers(self) -> Iterator[Buffer]:
+        epilogue = self.epilogue or Epilogue()
+        for value in (*self.fields.values(), epilogue.bias, epilogue.residual):
+            if isinstance(value, View):
+                yield value.buffer
+        if epilogue.rest:
+            yield from epilogue.rest.buffers()
+
+
+@dataclass(eq=False)
+class Copy(Step):
+    """Make `target` hold its first `at` elements and then all of the dense `source`."""
+
+    target: Buffer
+    source: View
+    at: Dim = 0
+
+    def buffers(self) -> Iterator[Buffer]:
+        return iter((self.target, self.source.buffer))
+
+
+@dataclass(eq=False)
+class Fill(Step):
+    target: Buffer
+    values: Shape
+
+    def buffers(self) -> Iterator[Buffer]:
+        return iter([self.target])
+
+
+@dataclass(eq=False)
+class Assign(Step):
+    """Give symbols new values, all at once."""
+
+    values: Mapping[str, Dim]
+
+
+@dataclass(eq=False)
+class Read(Step):
+    """Give a symbol the value of a scalar, clamped."""
+
+    symbol: str
+    source: View
+    limits: tuple[int, int] | None = None
+
+    def buffers(self) -> Iterator[Buffer]:
+        return iter([self.source.buffer])
+
+
+@dataclass(eq=False)
+class Draw(Step):
+    """Give a symbol a new random key."""
+
+    symbol: str
+    seed: int | None
+
+
+@dataclass(eq=False)
+class Check(Step):
+    requirement: Requirement
+
+
+@dataclass(eq=False)
+class Branch(Step):
+    condition: Dim
+    then: list[Step]
+    otherwise: list[Step]
+
+    def blocks(self) -> Sequence[list[Step]]:
+        return self.then, self.otherwise
+
+
+@dataclass(eq=False)
+class Repeat(Step):
+    """Run the body while the symbol `proceed` is not 0, counting in the symbol `counter`."""
+
+    counter: str
+    trips: Dim | None
+    proceed: str
+    body: list[Step]
+
+    def blocks(self) -> Sequence[list[Step]]:
+        return (self.body,)
+
+
+def flatten(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for block in step.blocks():
+            yield from flatten(block)

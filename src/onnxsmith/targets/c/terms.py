@@ -1,0 +1,157 @@
+"""A tensor as a formula for one of its elements, which is what makes fusion simple.
+
+Each leaf has a layout over the tensor's shape. A view of the tensor changes those layouts, and an
+elementwise operation joins formulas. Nothing is computed until a loop stores a formula.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxsmith.core.dtypes import INT64, DType
+from onnxsmith.shapes import Dim, Layout, Shape, evaluate, product, symbols_of
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Flat storage. Where it lies is decided by `memory`, unless its role says."""
+
+    dtype: DType
+    #: The sizes whose product is the number of elements.
+    extents: Shape
+    #: "temporary", "input", "output", "weight", or "variable" for one that is written repeatedly.
+    role: str = "temporary"
+    #: The position of an input or an output; the byte offset of a weight.
+    index: int = 0
+
+    @property
+    def count(self) -> Dim:
+        return product(self.extents)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """`op` is an elementwise primitive, or one of these:
+
+    load        reads `buffer` through `layout`; `args` are further indices, with `detail` strides
+    position    the address that `layout` gives, as a number: iota, and sizes
+    literal     the number `detail`
+    index       `args[0]` counted from the front and checked; `detail` is (size, message)
+    sort_key, uniform, normal    the functions of those names in `scalar.h`
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Term, ...] = ()
+    layout: Layout | None = None
+    buffer: Buffer | None = None
+    detail: Any = None
+
+    @property
+    def view(self) -> View | None:
+        """Where the elements lie, if they already lie somewhere."""
+        if self.buffer is None or self.layout is None or self.args:
+            return None
+        return View(self.buffer, self.layout)
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    layout: Layout
+
+    def load(self, dtype: DType | None = None) -> Term:
+        """`dtype` is the value's type: a narrow float may be stored as float32."""
+        return Term("load", dtype or self.buffer.dtype, (), self.layout, self.buffer)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in row-major order."""
+        layout = self.layout
+        return layout.is_contiguous and (layout.offset, product(layout.shape)) == (
+            0,
+            self.buffer.count,
+        )
+
+
+def position(layout: Layout) -> Term:
+    return Term("position", INT64, layout=layout)
+
+
+def number(value: Dim, shape: Shape = ()) -> Term:
+    """An int64 tensor with this value everywhere."""
+    return position(Layout(shape, (0,) * len(shape), value))
+
+
+def walk(*roots: Term) -> list[Term]:
+    """Every distinct term, operands first."""
+    order: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        if term not in order:
+            for arg in term.args:
+                visit(arg)
+            order[term] = None
+
+    for root in roots:
+        visit(root)
+    return list(order)
+
+
+def layouts(*roots: Term) -> list[Layout]:
+    return [term.layout for term in walk(*roots) if term.layout is not None]
+
+
+def rebuild(root: Term, change: Callable[[Term], Term]) -> Term:
+    """Offer each term, its operands already rebuilt, to `change`."""
+    copies: dict[Term, Term] = {}
+    for term in walk(root):
+        args = tuple(copies[arg] for arg in term.args)
+        copies[term] = change(term if args == term.args else replace(term, args=args))
+    return copies[root]
+
+
+def viewed(root: Term, change: Callable[[Layout], Layout]) -> Term:
+    return rebuild(root, lambda t: t if t.layout is None else replace(t, layout=change(t.layout)))
+
+
+def reshaped(root: Term, shape: Shape) -> Term | None:
+    """None if some leaf would have to be copied."""
+    changed = {}
+    for old in layouts(root):
+        if (new := old.reshape(shape)) is None:
+            return None
+        changed[old] = new
+    return viewed(root, changed.__getitem__)
+
+
+def typical(dim: Dim) -> int:
+    """A guess at a size, for choices that affect only speed."""
+    return evaluate(dim, dict.fromkeys(symbols_of([dim]), 100))
+
+
+def storage_order(layout: Layout) -> list[int]:
+    """The axes from outermost to innermost. Those that do not move keep their places."""
+    moving = [axis for axis, size in enumerate(layout.shape) if size != 1]
+    ordered = iter(sorted(moving, key=lambda axis: -abs(typical(layout.strides[axis]))))
+    return [next(ordered) if axis in moving else axis for axis in range(len(layout.shape))]
+
+
+def preferred_order(roots: Iterable[Term], rank: int) -> list[int]:
+    """The order in which to walk a formula: that of an operand that is as large as the result.
+
+    This is all that keeps a convolutional network channels-last from end to end.
+    """
+    full = [
+        view
+        for term in walk(*roots)
+        if (view := term.view)
+        and all(n == 1 or s != 0 for n, s in zip(view.layout.shape, view.layout.strides))
+    ]
+
+    def merit(view: View) -> tuple[int, bool]:
+        return sum(size != 1 for size in view.layout.shape), view.buffer.role == "temporary"
+
+    return storage_order(max(full, key=merit).layout) if full else list(range(rank))
