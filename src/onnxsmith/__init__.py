@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onnxsmith.operators.registry import operator as operator
     from onnxsmith.tools.compile import compile as compile
     from onnxsmith.tools.compiled import CompiledModel as CompiledModel
+    from onnxsmith.tools.convert import convert as convert
     from onnxsmith.tools.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.tools.session import InferenceSession as InferenceSession
     from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from onnxsmith.tools.session_options import (
         set_default_logger_severity as set_default_logger_severity,
     )
+    from onnxsmith.tools.simplify import simplify as simplify
 
 #: Each public name -> the module that defines it, or that it is.
 _HOMES = {
@@ -38,12 +40,14 @@ _HOMES = {
     "Tensor": "core.tensor",
     "backend": "backend",
     "compile": "tools.compile",
+    "convert": "tools.convert",
     "get_available_providers": "tools.session_options",
     "get_device": "tools.session_options",
     "infer_shapes": "tools.infer_shapes",
     "operator": "operators.registry",
     "ops": "ops",
     "set_default_logger_severity": "tools.session_options",
+    "simplify": "tools.simplify",
 }
 
 __all__ = ["OnnxsmithError", "OnnxsmithWarning"]

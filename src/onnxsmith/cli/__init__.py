@@ -20,6 +20,7 @@ from onnxsmith.errors import OnnxsmithError
 
 COMMANDS = [
     "run",
+    "convert",
     "bench",
     "cache",
 ]

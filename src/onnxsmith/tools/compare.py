@@ -52,25 +52,27 @@ class Comparison:
             return f"not checked: {self.unchecked}"
         if self.problems:
             return "; ".join(f"output {item}" for item in self.problems[:3])
-        return f"the outputs agree to {self.error:.1e} on random inputs"
+        return f"the outputs agree to {self.error:.1e}"
 
 
 def compare_models(
     original: Model,
     rewritten: Model,
     *,
+    inputs: Mapping[str, Any] | None = None,
     scales: Iterable[Scale] = (Scale(2, 16),),
     seed: int = 0,
     **options: Any,
 ) -> Comparison:
     """Run both on the reference target, with the same inputs and the same random draws.
 
+    What `inputs` lacks is random.
     The options (`dims`, `shapes`, `values`, `outputs`) are those that made the one from the other.
     """
     with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
         try:
             first = prepare(original, "reference", seed=seed, **options)
-            trials = [run_on_samples(first, None, seed, scale) for scale in scales]
+            trials = [run_on_samples(first, inputs, seed, scale) for scale in scales]
         except (UnsupportedError, InputError) as error:
             return Comparison(unchecked=str(error))
         names = [port.name for port in first.first.outputs]

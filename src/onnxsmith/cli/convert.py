@@ -1,0 +1,67 @@
+"""`onnxsmith convert`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from onnxsmith.cli import options, rewriting
+from onnxsmith.cli.printing import console, print_json, print_table, progress
+
+Opset = Annotated[int, typer.Option("--opset", help="The opset to reach.", show_default=False)]
+Without = Annotated[
+    list[str] | None,
+    typer.Option("--without", metavar="OPERATORS", help="Decompose these too: Einsum,Erf."),
+]
+
+
+def convert(
+    model: options.Model,
+    opset: Opset,
+    inputs: options.Inputs = None,
+    output: options.Output = None,
+    without: Without = None,
+    dims: options.Dims = None,
+    shapes: options.Shapes = None,
+    values: options.Values = None,
+    no_check: rewriting.NoCheck = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Convert a model to another opset, and check that its outputs stay the same.
+
+    The result goes to MODEL.opsetN.onnx unless -o says otherwise.
+    """
+    from onnxsmith.tools.convert import converted_model
+    from onnxsmith.tools.rewriting import default_output, write_checked
+
+    keywords = options.keywords(dims, shapes, values)
+    output = output or default_output(model, f"opset{opset}")
+    with progress("converting") as status:
+        converted, report = converted_model(model, opset, ",".join(without or ()), **keywords)
+        status("writing" if no_check else "checking")
+        comparison = write_checked(
+            model, converted, output, check=not no_check, inputs=inputs, seed=seed, **keywords
+        )
+    rows = [(name, way, count) for (name, way), count in sorted(report.rewritten.items())]
+    if json:
+        print_json(
+            {
+                "output": output,
+                "from": report.source,
+                "to": report.target,
+                "ir_version": converted.ir_version,
+                "rewritten": [dict(zip(("operator", "how", "nodes"), row)) for row in rows],
+                "stepped_over": report.stepped_over,
+                "check": rewriting.check_as_json(comparison),
+            }
+        )
+        return
+    console.print(f"opset {report.source} -> {report.target}, IR version {converted.ir_version}")
+    rows += [(name, "stepped over", count) for name, count in sorted(report.stepped_over.items())]
+    if rows:
+        print_table(["operator", "how", "nodes"], rows, left=2)
+    else:
+        console.print("no node had to change")
+    rewriting.print_outcome(comparison, output)

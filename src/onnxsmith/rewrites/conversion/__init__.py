@@ -1,0 +1,107 @@
+"""Bring a model to another opset. The user's nodes and names survive wherever they can.
+
+`planning` decides what becomes of each node, and changes nothing, so a refusal can list every
+obstacle and try other opsets. `editing` then carries the plan out.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Integral
+
+import onnx
+import onnx_ir as ir
+
+from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.files import all_graphs
+from onnxsmith.operators.registry import DEFINITIONS
+from onnxsmith.opsets import newest_opset
+from onnxsmith.rewrites.conversion import editing, versions
+from onnxsmith.rewrites.conversion.facts import Facts
+from onnxsmith.rewrites.conversion.planning import Obstacle, Plan, make_plan
+
+__all__ = ["Obstacle", "Refusal", "Report", "change_opset", "find_obstacles"]
+
+
+@dataclass(frozen=True)
+class Report:
+    source: int
+    target: int
+    #: How many nodes of each operator were rewritten in each way.
+    rewritten: Counter[tuple[str, str]]
+    #: The operators that are not part of the standard, and were left as they are.
+    stepped_over: Counter[str]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    target: int
+    obstacles: list[Obstacle]
+    #: The opset nearest to the target that the model can reach, if there is one.
+    reachable: int | None
+
+    def __str__(self) -> str:
+        lines = [f"the model cannot be converted to opset {self.target}:"]
+        lines += [f"  {obstacle.place}: {obstacle.reason}" for obstacle in self.obstacles]
+        if self.reachable is None:
+            return "\n".join([*lines, "no other opset on the way can be reached either"])
+        end = "lowest" if self.reachable > self.target else "highest"
+        return "\n".join([*lines, f"the {end} opset that can be reached is {self.reachable}"])
+
+
+def change_opset(model: ir.Model, opset: int, without: Collection[str] = ()) -> Report:
+    """Convert the model in place, or leave it as it is and raise."""
+    plan, refusal = _plan(model, opset, without)
+    if refusal:
+        raise UnsupportedError(str(refusal))
+    source = model.opset_imports.get("", opset)
+    editing.carry_out(plan, model)
+    versions.settle(model, plan.opset)
+    return Report(source, plan.opset, plan.rewritten, plan.stepped_over)
+
+
+def find_obstacles(model: ir.Model, opset: int, without: Collection[str] = ()) -> Refusal | None:
+    """What stands in the way of an opset, if anything does."""
+    return _plan(model, opset, without)[1]
+
+
+def _plan(model: ir.Model, opset: int, without: Collection[str]) -> tuple[Plan, Refusal | None]:
+    if (
+        isinstance(opset, bool)
+        or not isinstance(opset, Integral)
+        or not 0 < opset <= newest_opset()
+    ):
+        raise InputError(f"the opset must be a number from 1 to {newest_opset()}, not {opset!r}")
+    opset = int(opset)
+    _check_names(model, without)
+    facts = Facts.of_model(model)
+    plan = make_plan(model, facts, opset, without)
+    if not plan.obstacles:
+        return plan, None
+    source = model.opset_imports.get("", opset)
+    step = 1 if opset <= source else -1
+    blocked = list(dict.fromkeys(obstacle.outermost for obstacle in plan.obstacles))
+
+    def reaches(other: int) -> bool:
+        # The nodes that failed before are the quickest way to rule an opset out.
+        parts = [*([node] for node in blocked if node.graph is model.graph), None]
+        return not any(make_plan(model, facts, other, without, part).obstacles for part in parts)
+
+    reachable = next(filter(reaches, range(opset + step, source + step, step)), None)
+    return plan, Refusal(opset, plan.obstacles, reachable)
+
+
+def _check_names(model: ir.Model, names: Collection[str]) -> None:
+    if not names:
+        return
+    known = {schema.name for schema in onnx.defs.get_all_schemas()}
+    known |= {name for _, name in DEFINITIONS}
+    known |= {node.op_type for graph in all_graphs(model) for node in graph}
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name).capitalize(), known, 1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            raise InputError(f"there is no operator {name!r} to leave out{hint}")

@@ -1,0 +1,270 @@
+"""The three ways to write one node at another opset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxsmith.core.tensor import NeedsValueError, Tensor
+from onnxsmith.errors import ModelError, OnnxsmithError, UnsupportedError
+from onnxsmith.files import subgraphs
+from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators import Opaque, trace_node
+from onnxsmith.operators.bodies import has_body
+from onnxsmith.operators.signatures import attribute_value, signature, usable_opset
+from onnxsmith.operators.survey import Functions, is_supported, opset_of
+from onnxsmith.opsets import Operation, Reference, find_schema
+from onnxsmith.rewrites.conversion.facts import Facts, isolated
+from onnxsmith.targets.onnx import Value, Writer, lower, needed_steps
+
+ADAPTED, EXPANDED, DECOMPOSED = "adapted", "expanded", "decomposed"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a node stands: the opsets in force there, and what is known of the values."""
+
+    imports: Mapping[str, int]
+    functions: Functions
+    facts: Facts
+    #: Inside a body that is being expanded, what each of its values has become.
+    written: dict[ir.Value, Value | None] | None = None
+
+    def value(self, value: ir.Value | None) -> Value | None:
+        if value is None:
+            return None
+        if self.written is None:
+            return self.facts.describe(value)
+        if value not in self.written and value.const_value is not None:
+            return replace(self.facts.describe(value), existing=None)
+        return self.written.get(value)
+
+    def opset(self, node: ir.Node) -> int:
+        return usable_opset(node.domain, node.op_type, opset_of(node, self.imports))
+
+
+@dataclass
+class NodeWriter:
+    write: Writer
+    #: Operators whose body has proved longer than their decomposition.
+    long_bodies: set[str] = field(default_factory=set)
+
+    def rewrite(self, node: ir.Node, site: Site) -> tuple[Sequence[Value], str]:
+        """The node's outputs, and the way that led to them."""
+        try:
+            return self.adapt(node, site), ADAPTED
+        except UnsupportedError as error:
+            reason = str(error)
+        return self.replace(node, site, reason)
+
+    def replace(self, node: ir.Node, site: Site, reason: str) -> tuple[Sequence[Value], str]:
+        """The shorter of the body and the decomposition. `reason` is why the node cannot stay."""
+        found: list[tuple[Sequence[Value], str]] = []
+        with self.write.helping():
+            try:
+                found.append((self.decompose(node, site), DECOMPOSED))
+            except UnsupportedError as error:
+                if str(error) not in ("", reason):
+                    reason += f", and it cannot be decomposed: {error}"
+            if not found or node.op_type not in self.long_bodies:
+                with suppress(OnnxsmithError):
+                    found.insert(0, (self.expand(node, site), EXPANDED))
+        if not found:
+            raise UnsupportedError(reason)
+        best = min(found, key=lambda option: len(needed_steps(option[0])))
+        if best[1] == DECOMPOSED:
+            self.long_bodies.add(node.op_type)
+        return best
+
+    def adapt(self, node: ir.Node, site: Site) -> Sequence[Value]:
+        """By the rows, and by wider types if its own are not allowed."""
+        operation, opset = self._operation(node, site), site.opset(node)
+        if (form := signature(node.domain, node.op_type, opset)) is None:
+            raise UnsupportedError(f"{node.op_type} is not part of the standard")
+        if not any(isinstance(value, Reference) for value in operation.attributes.values()):
+            form.check_form(operation)
+        expected = [site.facts.describe(value) for value in node.outputs[: operation.outputs]]
+        operation.shapes = [value.shape for value in expected]
+        results = self.write.convert(operation, opset)
+        for result, wanted in zip(results, expected):
+            self.write.declare(result, wanted)
+        return results
+
+    def expand(self, node: ir.Node, site: Site) -> Sequence[Value]:
+        """By the body of its function, which the standard or the model gives."""
+        inputs = [site.value(value) for value in node.inputs]
+        function = site.functions.get(node.op_identifier()) or _standard_body(node, site, inputs)
+        body, imports = instantiate(function, node), {**site.imports, **function.opset_imports}
+        facts = Facts.of_call(body, inputs, imports, site.functions)
+        inner = Site(imports, site.functions, facts, dict(zip(body.inputs, inputs)))
+        return self._write_graph(body, inner)[: _output_count(node)]
+
+    def decompose(self, node: ir.Node, site: Site) -> Sequence[Value]:
+        """By the core nodes of its definition."""
+        if not is_supported(node.domain, node.op_type, site.opset(node)):
+            raise UnsupportedError("")
+        try:
+            return self._decompose(node, site, every_constant=False)
+        except NeedsValueError:
+            return self._decompose(node, site, every_constant=True)
+
+    def _decompose(self, node: ir.Node, site: Site, every_constant: bool) -> Sequence[Value]:
+        outer = _outer_values(node)
+        described = {value: site.value(value) for value in (*node.inputs, *outer)}
+        self.write.reuse(value for value in described.values() if value is not None)
+        with isolated(list(described.values()), every_constant) as (builder, stand_ins, fed):
+            traced = dict(zip(described, stand_ins))
+            for value, found in traced.items():
+                if value is not None and isinstance(found, Opaque):
+                    raise UnsupportedError(f"{value.name!r} is no tensor of a known rank")
+            try:
+                results = trace_node(
+                    node,
+                    [traced[value] for value in node.inputs],
+                    site.imports,
+                    functions=site.functions,
+                    outer={value: found for value in outer if (found := traced[value]) is not None},
+                )
+            except NeedsValueError:
+                raise NeedsValueError("a rank or an axis depends on its inputs' values") from None
+            except (UnsupportedError, ModelError) as error:
+                raise UnsupportedError(str(error).splitlines()[0].partition("): ")[2]) from None
+            # An output without a name may have no value.
+            tensors = [x for x in results if isinstance(x, Tensor)]
+            if any(v.name and not isinstance(x, Tensor) for v, x in zip(node.outputs, results)):
+                raise UnsupportedError("its result is no tensor")
+        values = iter(lower(builder.finish([x.node for x in tensors]), fed, self.write))
+        return [next(values) if isinstance(x, Tensor) else Value() for x in results]
+
+    def _write_graph(self, graph: ir.Graph, site: Site) -> list[Value]:
+        assert site.written is not None
+        for node in graph:
+            known = [site.facts.describe(value) for value in node.outputs]
+            if all(value.array is not None for value in known):
+                results: Sequence[Value] = [self.write.constant(np.asarray(v.array)) for v in known]
+            elif (branch := _live_branch(node, site)) is not None:
+                results = self._write_graph(branch, site)
+            elif node.op_identifier() in site.functions:
+                results = self.expand(node, site)
+            else:
+                results = self.rewrite(node, site)[0]
+            for value, result, facts in zip(node.outputs, results, known):
+                site.written[value] = result.with_shape(facts.shape)
+        return [site.value(value) or Value() for value in graph.outputs]
+
+    def _operation(self, node: ir.Node, site: Site) -> Operation:
+        inputs = [site.value(value) for value in node.inputs]
+        while inputs and inputs[-1] is None and node.op_type != "Loop":
+            inputs.pop()
+        attributes = {
+            name: self._attribute(attribute, site)
+            for name, attribute in node.attributes.items()
+            if not name.startswith("__")
+        }
+        return Operation(node.domain, node.op_type, inputs, attributes, _output_count(node))
+
+    def _attribute(self, attribute: ir.Attr, site: Site) -> Any:
+        if attribute.ref_attr_name:
+            return Reference(attribute.ref_attr_name)
+        if attribute.type == ir.AttributeType.TYPE_PROTO:
+            return attribute
+        if attribute.type != ir.AttributeType.GRAPH:
+            return attribute_value(attribute)
+        if site.written is None:
+            return attribute  # Its nodes are converted where they stand.
+        graph = attribute.value
+        inputs = [replace(site.facts.describe(v), existing=None, array=None) for v in graph.inputs]
+        site.written.update(zip(graph.inputs, inputs))
+        with self.write.body(inputs) as body:
+            body.outputs = self._write_graph(graph, site)
+        return body
+
+
+def instantiate(function: ir.Function, call: ir.Node) -> ir.Graph:
+    """A copy of the body, with the call's attributes and without the inputs that it omits."""
+    given = {name: a for name, a in function.attributes.items() if a.value is not None}
+    given |= call.attributes
+    body = function.graph.clone()
+    omitted = {v for i, v in enumerate(body.inputs) if i >= len(call.inputs) or not call.inputs[i]}
+    for node in body.all_nodes():
+        for name, attribute in list(node.attributes.items()):
+            if attribute.ref_attr_name:
+                del node.attributes[name]
+                if (source := given.get(attribute.ref_attr_name)) is not None:
+                    value = source.value
+                    if isinstance(value, ir.Graph):
+                        value = value.clone(allow_outer_scope_values=True)
+                    node.attributes[name] = ir.Attr(name, source.type, value, source.ref_attr_name)
+        for index, value in enumerate(node.inputs):
+            if value in omitted:
+                node.replace_input_with(index, None)
+    return body
+
+
+def _standard_body(node: ir.Node, site: Site, inputs: Sequence[Value | None]) -> ir.Function:
+    schema: Any = find_schema(node.domain, node.op_type, site.opset(node))
+    if not has_body(schema):
+        raise UnsupportedError("it has no body")
+    if schema.has_function:
+        encoded = schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    else:
+        encoded = schema.get_context_dependent_function_with_opset_version(
+            max(schema.context_dependent_function_opset_versions),
+            ir.serde.serialize_node(node).SerializeToString(),
+            [
+                _type_proto(value, source).SerializeToString()
+                for value, source in zip(inputs, node.inputs)
+            ],
+        )
+    body = onnx.FunctionProto.FromString(encoded)
+    if not body.node:
+        raise UnsupportedError("the standard's body does not cover this case")
+    defaults = [a.default_value for a in schema.attributes.values() if a.default_value.type]
+    del body.attribute[:], body.output[_output_count(node) :]
+    written = {name for inner in body.node for name in inner.output}
+    for index in reversed(range(len(body.output))):  # It lacks the outputs that the node lacks.
+        if body.output[index] not in written:
+            body.output[index] = body.output[0]
+    body.attribute_proto.extend(defaults)
+    return ir.serde.deserialize_function(body)
+
+
+def _type_proto(value: Value | None, source: ir.Value | None) -> onnx.TypeProto:
+    if value is None or source is None:
+        return onnx.TypeProto()
+    if value.dtype is not None:
+        sizes = value.shape and [size if isinstance(size, int) else None for size in value.shape]
+        return onnx.helper.make_tensor_type_proto(dtype_to_onnx(value.dtype), sizes)
+    if value.container and value.container.startswith("seq(tensor("):
+        code = onnx.TensorProto.DataType.Value(value.container[11:-2].upper())
+        return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))
+    raise UnsupportedError(f"the type of {source.name!r} is not known")
+
+
+def _live_branch(node: ir.Node, site: Site) -> ir.Graph | None:
+    """The only branch of an If that can run. The other may be ill-typed."""
+    if (node.domain, node.op_type) != ("", "If") or node.inputs[0] is None:
+        return None
+    if (condition := site.facts.describe(node.inputs[0]).array) is None:
+        return None
+    return node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
+
+
+def _output_count(node: ir.Node) -> int:
+    return max((index + 1 for index, value in enumerate(node.outputs) if value.name), default=0)
+
+
+def _outer_values(node: ir.Node) -> list[ir.Value]:
+    """What the node's subgraphs read from around them."""
+    graphs = [inner for graph in subgraphs(node) for inner in (graph, *graph.subgraphs())]
+    read = [value for graph in graphs for inner in graph for value in inner.inputs]
+    read += [value for graph in graphs for value in graph.outputs]
+    own = {value for graph in graphs for value in (*graph.inputs, *graph.initializers.values())}
+    own |= {value for graph in graphs for inner in graph for value in inner.outputs}
+    return [value for value in dict.fromkeys(read) if value is not None and value not in own]

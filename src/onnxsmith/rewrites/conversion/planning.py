@@ -1,0 +1,241 @@
+"""Decide what becomes of each node of a model, without changing it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+import onnx_ir as ir
+
+from onnxsmith import opsets
+from onnxsmith.errors import ModelError, UnsupportedError
+from onnxsmith.files import subgraphs, to_array
+from onnxsmith.operators.registry import DEFINITIONS
+from onnxsmith.operators.survey import Survey, local_function, origin_of
+from onnxsmith.rewrites.conversion.facts import Facts
+from onnxsmith.rewrites.conversion.nodes import (
+    ADAPTED,
+    DECOMPOSED,
+    EXPANDED,
+    NodeWriter,
+    Site,
+    instantiate,
+)
+from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
+from onnxsmith.targets.onnx import Value, Writer, needed_steps
+
+#: Before it, a Constant held only floats, and a function has no other place for numbers.
+_FUNCTIONS_SINCE = 9
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    place: str
+    reason: str
+    #: The node, or the one in the main graph that holds or calls it.
+    outermost: ir.Node
+
+
+@dataclass(frozen=True)
+class Edit:
+    node: ir.Node
+    results: Sequence[Value]
+    way: str
+    #: The opset of the node's domain that the results are written in.
+    opset: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that needs a converted copy of its function's body."""
+
+    node: ir.Node
+    function: ir.Function
+    body: ir.Graph
+    plan: Plan
+
+
+@dataclass
+class Plan:
+    opset: int
+    #: In running order, a subgraph's before those of the node that holds it.
+    edits: list[Edit] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    stepped_over: Counter[str] = field(default_factory=Counter)
+    ml_opset: int | None = None
+    facts: Facts | None = None
+
+    @property
+    def rewritten(self) -> Counter[tuple[str, str]]:
+        own = Counter((edit.node.op_type, edit.way) for edit in self.edits)
+        return sum((call.plan.rewritten for call in self.calls), own)
+
+    def absorb(self, other: Plan) -> None:
+        self.edits += other.edits
+        self.calls += other.calls
+        self.obstacles += other.obstacles
+        self.stepped_over += other.stepped_over
+
+
+def make_plan(
+    model: ir.Model,
+    facts: Facts,
+    opset: int,
+    without: Collection[str],
+    nodes: Iterable[ir.Node] | None = None,
+) -> Plan:
+    """For the whole model, or for some nodes of its main graph."""
+    planner = _Planner(opset, without, lowering=opset <= model.opset_imports.get("", opset))
+    site = Site(model.opset_imports, model.functions, facts)
+    if model.functions:
+        Survey(model, model.graph)  # Refuses recursion.
+    plan = planner.plan(model.graph if nodes is None else nodes, site, ())
+    plan.facts = facts
+    if nodes is None and ML in model.opset_imports and not model.functions:
+        _lower_ml(plan, model, site)
+    return plan
+
+
+def _lower_ml(plan: Plan, model: ir.Model, site: Site) -> None:
+    """Follow with ai.onnx.ml as far as the rows lead, since a newer one needs a newer reader."""
+    edited = {edit.node for edit in plan.edits}
+    nodes = [node for node in model.graph.all_nodes() if node.domain == ML and node not in edited]
+    for opset in range(matching_ml_opset(plan.opset), model.opset_imports[ML]):
+        with suppress(UnsupportedError):
+            changed = [n for n in nodes if not _is_same(ML, n.op_type, site.opset(n), opset)]
+            writer = NodeWriter(Writer(opset))
+            edits = [Edit(node, writer.adapt(node, site), ADAPTED, opset) for node in changed]
+            if all(len(needed_steps(edit.results)) == 1 for edit in edits):
+                order = {node: index for index, node in enumerate(model.graph.all_nodes())}
+                plan.edits = sorted([*plan.edits, *edits], key=lambda edit: order[edit.node])
+                plan.ml_opset = opset
+                return
+
+
+@cache
+def _is_same(domain: str, op_type: str, opset: int, target: int) -> bool:
+    old, new = (opsets.find_schema(domain, op_type, version) for version in (opset, target))
+    if old is None or new is None or (new.deprecated and not domain):
+        return False
+    return old.since_version == new.since_version
+
+
+class _Planner:
+    def __init__(self, opset: int, without: Collection[str], lowering: bool) -> None:
+        self._opset, self._without, self._lowering = opset, without, lowering
+        self._long_bodies: set[str] = set()
+
+    def plan(self, nodes: Iterable[ir.Node], site: Site, around: tuple[ir.Node, ...]) -> Plan:
+        """`around` holds the nodes that contain or call these, outermost first."""
+        plan = Plan(self._opset)
+        for node in nodes:
+            try:
+                self._plan_node(node, site, around, plan)
+            except UnsupportedError as error:
+                path = (*around, node)
+                place = " in ".join(str(origin_of(item)) for item in reversed(path))
+                plan.obstacles.append(Obstacle(place, str(error), path[0]))
+            except ModelError as error:
+                if not site.facts.is_traced:
+                    raise
+                raise type(error)(f"{origin_of(node)}: {error}") from None
+        return plan
+
+    def _plan_node(
+        self, node: ir.Node, site: Site, around: tuple[ir.Node, ...], plan: Plan
+    ) -> None:
+        writer = NodeWriter(Writer(self._opset, self._without), self._long_bodies)
+        unwanted = node.op_type in self._without
+        if function := local_function(node, site.opset(node), site.functions):
+            if not unwanted and self._opset >= _FUNCTIONS_SINCE:
+                return self._plan_call(node, function, site, around, plan)
+            with writer.write.helping():
+                return self._edit(node, writer.expand(node, site), EXPANDED, writer, plan)
+        inner = Plan(self._opset)
+        for graph in subgraphs(node):
+            inner.absorb(self.plan(graph, site, (*around, node)))
+        if inner.obstacles:
+            # Tracing the whole node drops a branch that cannot run, and may unroll a loop.
+            with suppress(UnsupportedError), writer.write.helping():
+                return self._edit(node, writer.decompose(node, site), DECOMPOSED, writer, plan)
+        if (rewritten := self._rewrite(node, site, writer, inner)) is None:
+            return plan.absorb(inner)
+        if rewritten[1] == ADAPTED:
+            plan.absorb(inner)
+        return self._edit(node, *rewritten, writer, plan)
+
+    def _rewrite(
+        self, node: ir.Node, site: Site, writer: NodeWriter, plan: Plan
+    ) -> tuple[Sequence[Value], str] | None:
+        """None if the node can stay as it is."""
+        domain, op_type, opset = node.domain, node.op_type, site.opset(node)
+        if op_type in self._without:
+            return writer.replace(node, site, f"{op_type} is to be left out")
+        standard = opsets.find_schema(domain, op_type, opset) is not None
+        if domain or not standard:
+            fused = domain in ("", "com.microsoft") and (domain, op_type) in DEFINITIONS
+            if fused and self._lowering:
+                return writer.replace(node, site, f"{op_type} is not part of the standard")
+            if not standard:
+                plan.stepped_over[f"{domain}.{op_type}" if domain else op_type] += 1
+            return None
+        if _is_same("", op_type, opset, self._opset):
+            return None
+        tensor = node.attributes.get("value") if op_type == "Constant" else None
+        if tensor is not None and tensor.value is not None:
+            if self._opset >= 9 or tensor.value.dtype.name in ("FLOAT", "FLOAT16", "DOUBLE"):
+                return None
+            return [writer.write.constant(to_array(tensor.value))], ADAPTED
+        results, way = writer.rewrite(node, site)
+        return None if way == ADAPTED and _is_intact(node, results) else (results, way)
+
+    def _edit(
+        self, node: ir.Node, results: Sequence[Value], way: str, writer: NodeWriter, plan: Plan
+    ) -> None:
+        """Each output with a name needs a step of its own to carry that name."""
+        owned: list[Value] = []
+        for output, result in zip(node.outputs, results):
+            shared = result.step is None or any(result.is_same(other) for other in owned)
+            owned.append(writer.write.copy(result) if output.name and shared else result)
+        plan.edits.append(Edit(node, owned, way, self._opset))
+
+    def _plan_call(
+        self,
+        node: ir.Node,
+        function: ir.Function,
+        site: Site,
+        around: tuple[ir.Node, ...],
+        plan: Plan,
+    ) -> None:
+        body, imports = instantiate(function, node), {**site.imports, **function.opset_imports}
+        inputs = [site.value(value) for value in node.inputs]
+        facts = Facts.of_call(body, inputs, imports, site.functions)
+        inner = self.plan(body, Site(imports, site.functions, facts), (*around, node))
+        plan.obstacles += inner.obstacles
+        plan.stepped_over += inner.stepped_over
+        if inner.edits or inner.calls:
+            plan.calls.append(Call(node, function, body, inner))
+
+
+def _is_intact(node: ir.Node, results: Sequence[Value]) -> bool:
+    """Whether these are the results of the very same node."""
+    steps = needed_steps(results)
+    if len(steps) != 1 or not steps[0].principal or len(results) != len(steps[0].results):
+        return False
+    operation = steps[0].operation
+    inputs = [value and (value.existing or value) for value in operation.inputs]
+    return (
+        operation.op_type == node.op_type
+        and inputs == list(node.inputs)
+        and operation.attributes.keys() == node.attributes.keys()
+        and all(
+            not isinstance(value, str | int | float | tuple)
+            or value == (tuple(old) if isinstance(value, tuple) else old)
+            for name, value in operation.attributes.items()
+            for old in [node.attributes[name].value]
+        )
+    )

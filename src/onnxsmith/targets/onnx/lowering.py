@@ -1,0 +1,112 @@
+"""Walks a core graph, and finds for each node a form that the opset has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from onnxsmith.core.builder import Builder
+from onnxsmith.core.composite import Composite
+from onnxsmith.core.contents import is_literal
+from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.graph import Graph, Node, TensorType
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import UnsupportedError
+from onnxsmith.shapes import symbol_name
+from onnxsmith.targets.onnx import composites, control, primitives
+from onnxsmith.targets.onnx.frame import Frame, Result
+from onnxsmith.targets.onnx.sizes import Sizes
+from onnxsmith.targets.onnx.steps import Value
+from onnxsmith.targets.onnx.substitutes import SUBSTITUTES
+from onnxsmith.targets.onnx.writer import Writer
+
+_FORMS = primitives.FORMS | composites.FORMS | control.FORMS
+#: A constant result of up to this many elements is stored rather than computed.
+_STORED = 4096
+
+
+def lower(graph: Graph, inputs: Sequence[Value], write: Writer) -> list[Value]:
+    """The outputs of a graph, for inputs of any size. Its requirements are left to the caller."""
+    frame = _Lowering(write, Sizes(write), frozenset())
+    for value in reversed(inputs):
+        for axis, dim in enumerate(value.shape or ()):
+            if name := symbol_name(dim):
+                frame.sizes.bind(name, value, axis)
+    frame.run(graph, inputs)
+    return [frame.stored(node) for node in graph.outputs]
+
+
+class _Lowering(Frame):
+    def __init__(self, write: Writer, sizes: Sizes, substituting: frozenset[object]) -> None:
+        super().__init__(write, sizes)
+        self._substituting = substituting
+
+    def nested(self, graph: Graph, inputs: Sequence[Value], key: object = None) -> Frame:
+        inner = _Lowering(self.write, Sizes(self.write, self.sizes), self._substituting | {key})
+        inner.run(graph, inputs)
+        return inner
+
+    def run(self, graph: Graph, inputs: Sequence[Value]) -> None:
+        given = dict(zip(graph.inputs, inputs))
+        for node in graph.nodes:
+            try:
+                self.results[node] = given[node] if node in given else self._lower(node)
+            except UnsupportedError:
+                if not node.static or not isinstance(node.type, TensorType):
+                    raise
+                self.results[node] = self.write.constant(static_value(node))
+            for name, (index, axis) in node.binding_sites().items():
+                result = self.results[node]
+                value = self.whole(node) if isinstance(result, Value) else result[index]
+                self.sizes.bind(name, value, axis)
+
+    def _lower(self, node: Node) -> Result:
+        if self._is_worth_storing(node):
+            return self.write.constant(static_value(node))
+        failure = UnsupportedError("it calls for Python code, which ONNX cannot hold")
+        if node.op in _FORMS:
+            try:
+                return self._typed(node, _FORMS[node.op](self, node))
+            except UnsupportedError as error:
+                failure = error
+        key = node.op, *(source.type for source in node.inputs), node.type
+        if node.op in SUBSTITUTES and key not in self._substituting:
+            with suppress(UnsupportedError):
+                return self._inline(node, self._substitute(node), key)
+        if isinstance(node.primitive, Composite):
+            return self._inline(node, node.primitive.body, key)
+        raise failure
+
+    def _is_worth_storing(self, node: Node) -> bool:
+        if not node.static or not isinstance(node.type, TensorType):
+            return False
+        size = node.type.size
+        small = isinstance(size, int) and size <= _STORED and node.op != "broadcast"
+        return small or node.op in ("constant", "weight")
+
+    def _typed(self, node: Node, result: Result) -> Result:
+        values = [result] if isinstance(result, Value) else result
+        for value, type in zip(values, node.result_types):
+            if value.shape is None:
+                value.shape = type.shape
+        return result
+
+    def _substitute(self, node: Node) -> Graph:
+        names = {name for source in (node, *node.inputs) for name in source.symbols}
+        with Builder(names=self.sizes.names | names) as outer:
+            for source in node.inputs:  # Binds the symbols, which the substitute must not do again.
+                outer.input(source.tensor_type)
+        with Builder(outer) as builder:
+            inputs = [builder.input(source.tensor_type) for source in node.inputs]
+            known = [
+                builder.constant(static_value(source)) if is_literal(source) else stand_in
+                for source, stand_in in zip(node.inputs, inputs)
+            ]
+            result = SUBSTITUTES[node.op](node, *map(Tensor, known))
+        return builder.finish([result.node])
+
+    def _inline(self, node: Node, graph: Graph, key: object) -> Result:
+        inner = self.nested(graph, [self.compact(source) for source in node.inputs], key)
+        if isinstance(node.type, TensorType):
+            return inner.compact(graph.outputs[0])
+        return [inner.whole(output) for output in graph.outputs]

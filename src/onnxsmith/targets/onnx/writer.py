@@ -1,0 +1,173 @@
+"""Writes operations at one opset, whatever version they are given in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxsmith import opsets
+from onnxsmith.core.dtypes import INT64, Array, DType, convert
+from onnxsmith.core.graph import Literal
+from onnxsmith.errors import UnsupportedError
+from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.opsets import Operation
+from onnxsmith.shapes import Shape
+from onnxsmith.targets.onnx import signatures
+from onnxsmith.targets.onnx.inference import infer_shapes
+from onnxsmith.targets.onnx.steps import Body, Step, Value
+
+#: Larger constants are not compared with others.
+_SMALL = 4096
+_UNSHARED = ("Bernoulli", "Dropout", "Identity", "Multinomial")
+
+
+class Writer:
+    """The `opsets.Context` whose operations become steps. What it cannot write, it refuses."""
+
+    def __init__(self, opset: int, without: Collection[str] = ()) -> None:
+        self.opset, self.without = opset, without
+        self._scopes: list[Body | None] = [None]
+        self._known: dict[object, Sequence[Value]] = {}
+        self._helping = 0
+
+    def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:
+        """One result of an operator, given in its newest version.
+
+        An input may be an array; a list, for int64; or a number, of the last value's type.
+        """
+        like = next((x.dtype for x in reversed(inputs) if isinstance(x, Value)), None)
+        values = [
+            x
+            if x is None or isinstance(x, Value)
+            else self.constant(np.asarray(x, INT64 if isinstance(x, list) else None))
+            if isinstance(x, list | np.ndarray)
+            else self.constant(np.array(x, like))
+            for x in inputs
+        ]
+        return self.write(Operation("", op_type, values, attributes))[0]
+
+    def write(self, operation: Operation) -> Sequence[Value]:
+        """A helper, given in its newest version."""
+        if operation.op_type == "Identity":
+            return operation.inputs
+        with self.helping():
+            return self.convert(operation, opsets.newest_opset())
+
+    @contextmanager
+    def helping(self) -> Iterator[None]:
+        """Steps made inside are helpers: equal ones are shared, and engines' habits are heeded."""
+        self._helping += 1
+        try:
+            yield
+        finally:
+            self._helping -= 1
+
+    def copy(self, value: Value) -> Value:
+        """A value of its own, which can take a name."""
+        with self.helping():
+            return self.apply(Operation("", "Identity", [value]))[0]
+
+    def reuse(self, values: Iterable[Value]) -> None:
+        """Let these constants serve wherever their numbers are needed."""
+        for value in values:
+            if value.array is not None and value.existing is not None:
+                self._known.setdefault(Literal(value.array), [value])
+
+    def declare(self, result: Value, expected: Value) -> None:
+        """Give a result the type that it is known to have, if its step allows that."""
+        if result.dtype is None:
+            result.dtype, result.container = expected.dtype, expected.container
+        if result.step is not None:
+            schema = signatures.schema_at(result.step.operation, self.opset)
+            signatures.check_results(schema, result.step.results, self.opset)
+
+    def convert(self, operation: Operation, opset: int) -> Sequence[Value]:
+        """An operation of any opset."""
+        return opsets.translate(operation, opset, self, self.opset, self.write)
+
+    def has(self, op_type: str) -> bool:
+        return op_type not in self.without and bool(opsets.find_schema("", op_type, self.opset))
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        if value.dtype == dtype:
+            return value
+        if value.array is not None and value.is_foldable:
+            return self.constant(convert(value.array, dtype))
+        result = self("Cast", value, to=dtype_to_onnx(dtype))
+        result.dtype, result.shape = dtype, value.shape
+        return result
+
+    @contextmanager
+    def body(self, inputs: Sequence[Value] = ()) -> Iterator[Body]:
+        """Steps made inside run in a subgraph. The caller sets its outputs."""
+        known = dict(self._known)
+        self._scopes.append(body := Body(inputs))
+        try:
+            yield body
+        finally:
+            self._scopes.pop()
+            self._known = known
+
+    # The context of `opsets`.
+
+    def dtype(self, value: Value) -> DType | None:
+        return value.dtype
+
+    def shape(self, value: Value) -> Shape | None:
+        if value.shape is None and value.step is not None:
+            infer_shapes(value.step, self.opset)
+            value.shape = value.root.shape
+        return value.shape
+
+    def contents(self, value: Value) -> Array | None:
+        return value.array
+
+    def constant(self, array: Array) -> Value:
+        value = Value(array.dtype, array.shape, array)
+        if array.size > _SMALL:
+            return value
+        return self._known.setdefault(Literal(array), [value])[0]
+
+    def apply(self, operation: Operation) -> Sequence[Value]:
+        if operation.op_type in self.without:
+            raise UnsupportedError(f"{operation.op_type} is to be left out")
+        opset = self.opset
+        schema = signatures.schema_at(operation, opset)
+        casts, casts_back = signatures.widenings(schema, operation, opset, bool(self._helping))
+        inputs = [
+            self.cast(x, casts[i]) if i in casts else x for i, x in enumerate(operation.inputs)
+        ]
+        operation = replace(operation, inputs=inputs)
+        key = _identity(operation) if self._helping else None
+        results = self._known.get(key)
+        if results is None:
+            step = Step(operation, self._scopes[-1], principal=not self._helping)
+            dtypes = signatures.result_dtypes(schema, operation)
+            results = step.results = [Value(dtype, step=step) for dtype in dtypes]
+            signatures.check_results(schema, results, opset)
+            if key is not None:
+                self._known[key] = results
+        else:
+            # Callers note shapes on their results, each in the symbols that it knows.
+            results = [replace(y, shape=None, original=y) for y in results]
+        for value, shape in zip(results, operation.shapes):
+            value.shape = shape
+        return [
+            self.cast(y, casts_back[i]) if i in casts_back else y for i, y in enumerate(results)
+        ]
+
+
+def _identity(operation: Operation) -> object:
+    """What two steps share if one can stand for the other; None if none can."""
+    if operation.op_type.startswith("Random") or operation.op_type in _UNSHARED:
+        return None
+    inputs = [value and value.root for value in operation.inputs]
+    attributes = [
+        (name, Literal(value) if isinstance(value, np.ndarray) else value)
+        for name, value in sorted(operation.attributes.items())
+    ]
+    return operation.op_type, operation.outputs, *inputs, *attributes
