@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         set_default_logger_severity as set_default_logger_severity,
     )
     from onnxsmith.tools.simplify import simplify as simplify
+    from onnxsmith.tools.verify import verify as verify
 
 #: Each public name -> the module that defines it, or that it is.
 _HOMES = {
@@ -47,6 +48,7 @@ _HOMES = {
     "operator": "operators.registry",
     "ops": "ops",
     "set_default_logger_severity": "tools.session_options",
+    "verify": "tools.verify",
     "simplify": "tools.simplify",
 }
 

@@ -21,6 +21,8 @@ from onnxsmith.errors import OnnxsmithError
 COMMANDS = [
     "run",
     "convert",
+    "simplify",
+    "verify",
     "bench",
     "cache",
 ]

@@ -1,0 +1,59 @@
+"""`onnxsmith simplify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from onnxsmith.cli import options, rewriting
+from onnxsmith.cli.printing import format_bytes, print_json, print_table, progress
+
+CutInputs = Annotated[
+    str | None,
+    typer.Option("--inputs", metavar="NAMES", help="Make these values the inputs: a,b."),
+]
+
+
+def simplify(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    output: options.Output = None,
+    dims: options.Dims = None,
+    shapes: options.Shapes = None,
+    values: options.Values = None,
+    cut_inputs: CutInputs = None,
+    outputs: options.Outputs = None,
+    no_check: rewriting.NoCheck = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Make a model smaller at the same opset, and check that its outputs stay the same.
+
+    The result goes to MODEL.simplified.onnx unless -o says otherwise.
+    """
+    from onnxsmith.tools.rewriting import default_output
+    from onnxsmith.tools.simplify import simplify_file
+
+    keywords = options.keywords(dims, shapes, values, outputs)
+    starts = [name.strip() for name in (cut_inputs or "").split(",") if name.strip()]
+    output = output or default_output(model, "simplified")
+    with progress("simplifying"):
+        before, after, comparison = simplify_file(
+            model, output, starts, check=not no_check, feeds=inputs, seed=seed, **keywords
+        )
+    if json:
+        counts = {"before": asdict(before), "after": asdict(after)}
+        print_json({"output": output, **counts, "check": rewriting.check_as_json(comparison)})
+        return
+    sides = before, after
+    rows: list[list[object]] = [
+        [name, *(side.operators.get(name, 0) for side in sides)]
+        for name in {**before.operators, **after.operators}
+    ]
+    rows.append(["all nodes", *(sum(side.operators.values()) for side in sides)])
+    rows.append(["weights", *(format_bytes(side.weight_bytes) for side in sides)])
+    rows.append(["on disk", *(format_bytes(side.file_bytes) for side in sides)])
+    print_table(["", "before", "after"], rows)
+    rewriting.print_outcome(comparison, output)

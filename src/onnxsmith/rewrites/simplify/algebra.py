@@ -1,0 +1,138 @@
+"""Identities that hold for every value, NaN and infinities included."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from onnxsmith.core.dtypes import BOOL, STRING, Array, DType, is_float, is_integer, limits
+from onnxsmith.rewrites.simplify.editor import Editor, array_of, stored, writer
+
+#: Operator -> the operand that changes nothing, and the positions where it may stand.
+NEUTRAL = {
+    "Add": (0, [1, 0]),
+    "Sub": (0, [1]),
+    "Mul": (1, [1, 0]),
+    "Div": (1, [1]),
+    "Pow": (1, [1]),
+    "And": (1, [1, 0]),
+    "Or": (0, [1, 0]),
+    "Xor": (0, [1, 0]),
+}
+INVOLUTIONS = "Not", "Neg", "BitwiseNot"
+IDEMPOTENT = "Relu", "Abs", "Floor", "Ceil", "Round", "Sign"
+
+#: The results of these are the same for 0.0 and -0.0.
+_BLIND_TO_ZEROS = frozenset(
+    [
+        *("Abs", "Cos", "Equal", "Exp", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+        *("LogSoftmax", "Shape", "Sigmoid", "Size", "Softmax", "Softplus"),
+    ]
+)
+
+
+def drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
+    neutral, positions = NEUTRAL[node.op_type]
+    result = node.outputs[0]
+    for position in positions:
+        x, operand = node.inputs[1 - position], node.inputs[position]
+        if x is None or not _is_like(editor, x, result) or not _is_all(operand, neutral):
+            continue
+        # -0.0 + 0.0 is 0.0, and dividing by one or by the other gives opposite infinities.
+        if neutral == 0 and _changes_a_zero(node, array_of(operand)) and _shows_zero_signs(result):
+            continue
+        editor.bypass(result, x)
+        return
+
+
+def _is_like(editor: Editor, value: ir.Value | None, result: ir.Value) -> bool:
+    """Whether no broadcasting lies between the two."""
+    return editor.shape(result) is not None and editor.shape(value) == editor.shape(result)
+
+
+def _is_all(value: ir.Value | None, number: int) -> bool:
+    array = array_of(value)
+    return array is not None and all((part == number).all() for part in (array.flat[:1], array))
+
+
+def _changes_a_zero(node: ir.Node, zeros: Array | None) -> bool:
+    if zeros is None or not is_float(zeros.dtype):
+        return False
+    return bool((np.signbit(zeros.astype(np.float32)) == (node.op_type == "Sub")).any())
+
+
+def _shows_zero_signs(start: ir.Value) -> bool:
+    """Whether the sign of a zero in this value could change more than the sign of another zero."""
+    seen, pending = {start}, [start]
+    while pending:
+        value = pending.pop()
+        if value.is_graph_output() and value.graph is not start.graph:
+            return True
+        for reader, position in value.uses():
+            others = [array_of(x) for x in reader.inputs if x is not value and _is_small(x)]
+            if reader.domain or reader.op_type in ("Reciprocal", "BitCast", "Loop", "Scan"):
+                return True
+            if (reader.op_type, position) == ("Div", 1):
+                return True
+            if (reader.op_type, position) == ("Pow", 0) and not (others and np.all(others[0] >= 0)):  # type: ignore[operator]
+                return True
+            shifts = reader.op_type in ("Add", "Sub") and others and np.all(others[0] != 0)
+            if not shifts and reader.op_type not in _BLIND_TO_ZEROS:
+                pending += [output for output in reader.outputs if output not in seen]
+                seen.update(reader.outputs)
+    return False
+
+
+def _is_small(value: ir.Value | None) -> bool:
+    return (tensor := stored(value)) is not None and tensor.size <= 2**16
+
+
+def drop_identity(editor: Editor, node: ir.Node) -> None:
+    """Also those of which the trace knows nothing."""
+    assert node.inputs[0] is not None
+    editor.bypass(node.outputs[0], node.inputs[0])
+
+
+def drop_repetition(editor: Editor, node: ir.Node) -> None:
+    if (first := writer(node.inputs[0], node.op_type)) is not None:
+        same = first.inputs[0] if node.op_type in INVOLUTIONS else first.outputs[0]
+        assert same is not None
+        editor.bypass(node.outputs[0], same)
+
+
+def simplify_where(editor: Editor, node: ir.Node) -> None:
+    condition, a, b = node.inputs
+    if (negation := writer(condition, "Not")) is not None:
+        editor.set_inputs(node, [negation.inputs[0], b, a])
+        return
+    chosen = a if a is b or _is_all(condition, 1) else b if _is_all(condition, 0) else None
+    if chosen is not None and _is_like(editor, chosen, node.outputs[0]):
+        editor.bypass(node.outputs[0], chosen)
+
+
+def skip_lossless_cast(editor: Editor, node: ir.Node) -> None:
+    first = writer(node.inputs[0], "Cast")
+    if first is None or (source := first.inputs[0]) is None:
+        return
+    start, middle, end = map(editor.dtype, (source, first.outputs[0], node.outputs[0]))
+    if start is None or middle is None or end is None or end == STRING:
+        return
+    if start == end and _holds(middle, start):
+        editor.bypass(node.outputs[0], source)
+    # Out of range, an integer wraps and a float does as it likes.
+    elif _holds(middle, start) and (is_float(start) == is_float(middle) or not is_integer(end)):
+        editor.set_inputs(node, [source])
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    """Whether every value of `narrow` is one of `wide`."""
+    if STRING in (wide, narrow) or wide == BOOL or (is_float(wide) and wide.itemsize == 1):
+        return False
+    (low, high), (least, greatest) = limits(narrow), limits(wide)
+    if not is_float(wide):
+        return not is_float(narrow) and least <= low and high <= greatest
+    digits = ml_dtypes.finfo(wide).nmant  # type: ignore[no-untyped-call]
+    if not is_float(narrow):
+        return bool(max(-low, high) <= 2 ** (digits + 1))
+    return wide.itemsize > narrow.itemsize and high <= greatest and wide.itemsize >= 4

@@ -1,0 +1,194 @@
+"""Join chains of operators that only move elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from onnxsmith import shapes
+from onnxsmith.rewrites.simplify.editor import (
+    Editor,
+    array_of,
+    attribute,
+    input_of,
+    private_writer,
+    stored,
+    writer,
+)
+from onnxsmith.shapes import Dim, Layout, Shape
+
+RESHAPES = "Reshape", "Flatten", "Squeeze", "Unsqueeze"
+VIEWS = (*RESHAPES, "Transpose")
+_LONGEST_CHAIN = 8
+
+
+def permutation(editor: Editor, transpose: ir.Node) -> list[int] | None:
+    if (order := attribute(transpose, "perm")) is not None:
+        return [axis % len(order) for axis in order]
+    shape = editor.shape(transpose.inputs[0])
+    return None if shape is None else list(range(len(shape)))[::-1]
+
+
+def join_views(editor: Editor, node: ir.Node) -> None:
+    """Write the longest chain that ends here as one reshaping or one Transpose, or as nothing."""
+    chain = list(_chain(editor, node))
+    for length in range(len(chain), 1, -1):
+        source = chain[length - 1].inputs[0]
+        shape = editor.shape(source)
+        assert source is not None and shape is not None
+        layout = _follow(editor, Layout.dense(shape), chain[length - 1 :: -1])
+        if layout is not None and _spell(editor, node, source, shape, layout):
+            return
+
+
+def _chain(editor: Editor, last: ir.Node) -> Iterator[ir.Node]:
+    node: ir.Node | None = last
+    for _ in range(_LONGEST_CHAIN):
+        if node is None or None in map(editor.shape, (node.inputs[0], node.outputs[0])):
+            return
+        yield node
+        node = writer(node.inputs[0], *VIEWS)
+
+
+def _follow(editor: Editor, start: Layout, nodes: Sequence[ir.Node]) -> Layout | None:
+    """Where the elements of the last output lie in the first input."""
+    layout: Layout | None = start
+    for node in nodes:
+        if layout is None:
+            break
+        if node.op_type == "Transpose":
+            layout = layout.transpose(permutation(editor, node) or ())
+        else:
+            layout = layout.reshape(editor.shape(node.outputs[0]) or ())
+    return layout
+
+
+def _spell(editor: Editor, node: ir.Node, source: ir.Value, old: Shape, layout: Layout) -> bool:
+    new = layout.shape
+    if layout.is_contiguous and new == old:
+        editor.bypass(node.outputs[0], source)
+    elif (order := _as_permutation(Layout.dense(old), layout)) is not None:
+        editor.become(node, "Transpose", [source], perm=order)
+    elif not layout.is_contiguous:
+        return False
+    elif (axes := _added_axes(old, new)) is not None:
+        _become_with_axes(editor, node, "Unsqueeze", source, axes)
+    elif (axes := _added_axes(new, old)) is not None:
+        _become_with_axes(editor, node, "Squeeze", source, axes)
+    else:
+        return _become_reshape(editor, node, source, old, new)
+    return True
+
+
+def _as_permutation(dense: Layout, layout: Layout) -> list[int] | None:
+    def axes(of: Layout) -> list[tuple[Dim, Dim]]:
+        return [(size, 0 if size == 1 else stride) for size, stride in zip(of.shape, of.strides)]
+
+    left, order = dict(enumerate(axes(dense))), []
+    for wanted in axes(layout):
+        if (axis := next((axis for axis in left if left[axis] == wanted), None)) is None:
+            return None
+        order.append(axis)
+        del left[axis]
+    return None if left else order
+
+
+def _added_axes(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of size 1 that make the one shape into the other."""
+    added: list[int] = []
+    for axis, size in enumerate(long):
+        if short[axis - len(added) :][:1] != (size,):
+            if size != 1:
+                return None
+            added.append(axis)
+    return added if added and len(long) - len(added) == len(short) else None
+
+
+def _become_with_axes(
+    editor: Editor, node: ir.Node, op_type: str, source: ir.Value, axes: list[int]
+) -> None:
+    if editor.opset < 13:
+        editor.become(node, op_type, [source], axes=axes)
+    else:
+        editor.become(node, op_type, [source, editor.integers(node, "axes", axes)])
+
+
+def _become_reshape(
+    editor: Editor, node: ir.Node, source: ir.Value, old: Shape, new: Shape
+) -> bool:
+    asked = editor.dims(node.inputs[1]) if node.op_type == "Reshape" else None
+    if (target := _constant_target(old, new, asked)) is not None:
+        editor.become(node, "Reshape", [source, editor.integers(node, "shape", target)])
+    elif asked == list(new) and editor.opset >= 14:
+        editor.become(node, "Reshape", [source, node.inputs[1]], allowzero=1)
+    else:
+        return False
+    return True
+
+
+def _constant_target(old: Shape, new: Shape, asked: Sequence[Dim] | None) -> list[int] | None:
+    """Numbers that mean `new` at every size: 0 copies a size, and -1 takes what is left."""
+    target = [
+        size if isinstance(size, int) and size > 0 else 0 if old[axis : axis + 1] == (size,) else -1
+        for axis, size in enumerate(new)
+    ]
+    if -1 not in target:
+        return target
+    rest = target.index(-1)
+    # Beside a size of 0, a -1 could be anything. That is no loss only if it was there before.
+    safe = shapes.ge(shapes.product(new[:rest] + new[rest + 1 :]), 1).holds
+    was_there = asked is not None and asked[rest] == -1
+    return target if target.count(-1) == 1 and (safe or was_there) else None
+
+
+def fix_target_shape(editor: Editor, node: ir.Node) -> None:
+    """Give a Reshape a constant shape, which makes the arithmetic that computed it dead."""
+    old, new = editor.shape(node.inputs[0]), editor.shape(node.outputs[0])
+    if old is None or new is None or stored(node.inputs[1]) is not None:
+        return
+    asked = editor.dims(node.inputs[1])
+    if asked is not None and (target := _constant_target(old, new, asked)) is not None:
+        editor.become(node, "Reshape", [node.inputs[0], editor.integers(node, "shape", target)])
+
+
+def join_slices(editor: Editor, node: ir.Node) -> None:
+    """Two Slices along different axes are one."""
+    first = private_writer(node, node.inputs[0], "Slice")
+    if first is None or editor.opset < 10 or (shape := editor.shape(node.outputs[0])) is None:
+        return
+    a, b = _slice_rows(first, len(shape)), _slice_rows(node, len(shape))
+    if a and b and a.keys().isdisjoint(b):
+        columns = zip(("starts", "ends", "axes", "steps"), zip(*a.values(), *b.values()))
+        bounds = [editor.integers(node, *column) for column in columns]
+        editor.set_inputs(node, [first.inputs[0], *bounds])
+
+
+def _slice_rows(node: ir.Node, rank: int) -> dict[int, tuple[int, int, int, int]] | None:
+    """For each axis, its start, end, number and step."""
+    if any(value is not None and stored(value) is None for value in node.inputs[1:]):
+        return None
+    starts, ends, axes, steps = (
+        [] if (array := array_of(input_of(node, position))) is None else array.ravel().tolist()
+        for position in range(1, 5)
+    )
+    axes = [axis % rank for axis in axes or range(len(starts))]
+    return {row[2]: row for row in zip(starts, ends, axes, steps or [1] * len(starts))}
+
+
+def join_concats(editor: Editor, node: ir.Node) -> None:
+    """Take in the parts of a Concat along the same axis, and leave out those that are empty."""
+    if (shape := editor.shape(node.outputs[0])) is None:
+        return
+    axis = attribute(node, "axis") % len(shape)
+    parts: list[ir.Value | None] = []
+    for part in node.inputs:
+        inner, sizes = private_writer(node, part, "Concat"), editor.shape(part)
+        if sizes is None or len(sizes) != len(shape):
+            return
+        if inner is not None and attribute(inner, "axis") % len(shape) == axis:
+            parts += inner.inputs
+        elif sizes[axis] != 0:
+            parts.append(part)
+    if parts and parts != list(node.inputs):
+        editor.set_inputs(node, parts)
