@@ -32,7 +32,7 @@ class Prepared(base.BackendRep):
             if len(given) > len(names):
                 raise InputError(f"{len(given)} inputs are given, and the model takes {len(names)}")
             inputs = dict(zip(names, given))
-        return self._results(*self.compiled.run(inputs))  # type: ignore[arg-type]
+        return self._results(*self.compiled.run(inputs))
 
 
 def supports_device(device: str) -> bool:

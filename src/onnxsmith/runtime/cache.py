@@ -130,7 +130,7 @@ def size_limit() -> int:
 
 def location() -> Path:
     """The folder that new entries go to. It is made if need be."""
-    refused = []
+    refused: list[str] = []
     for store in map(Path, _stores()):
         with suppress(OSError):
             store.mkdir(0o700, parents=True, exist_ok=True)

@@ -55,7 +55,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
         raise InputError(f"{path} can hold one array, and there are {len(arrays)}: use .npz")
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:  # `np.savez` would mistake some names.
             for name, array in arrays.items():
@@ -65,9 +65,10 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
 
 def describe_value(value: Any) -> dict[str, Any]:
     """The type and the shape of an input or an output, and the range of its elements."""
-    if not isinstance(value, np.ndarray):
-        kind = {list: "sequence", dict: "map"}.get(type(value))
-        return {"type": kind, "shape": [len(value)]} if kind else {"type": "none"}
+    if value is None:
+        return {"type": "none"}
+    if isinstance(value, list | dict):
+        return {"type": "map" if isinstance(value, dict) else "sequence", "shape": [len(value)]}
     is_text = value.dtype.kind in "OSU"
     facts: dict[str, Any] = {"type": "string" if is_text else value.dtype.name}
     facts["shape"] = list(value.shape)

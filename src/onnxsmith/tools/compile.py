@@ -40,7 +40,7 @@ def compile(
         threads: How many work on one call; by default, the physical cores available.
         exact: Use no method that can spread a NaN or an infinity further than the standard does.
     """
-    options = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
+    options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
     return CompiledModel(prepare(model, target, threads=threads, exact=exact, **options))
 
 

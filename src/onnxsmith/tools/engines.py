@@ -135,7 +135,9 @@ class Native:
             return stage
         if self._is_data(choices):
             return Reference().stage(source, choices)
-        if foreign := [node for node in graph.nodes if not c.has_native_form(node)]:
+        # A constant needs no native form of its own, unless it is handed out.
+        computed = [node for node in graph.nodes if not node.static] + list(graph.outputs)
+        if foreign := [node for node in computed if not c.has_native_form(node)]:
             pieces = segments.cut(graph, c.has_native_form)
             runners = [
                 self._library(self._build(piece.graph, source, parts)).run

@@ -76,12 +76,13 @@ def candidates(
             return np.asarray(generator.choice(_WORDS, tuple(shape)), object)
         if re.search("mask", port.name, re.IGNORECASE) and not is_float(dtype):
             return np.ones(shape, dtype)
+        values: Array
         if is_float(dtype):
             # A few floats that decide a size are scales, or the ends of a range.
             is_scale = port.name in deciders and np.prod(shape) <= 8
             values = np.ones(shape) if is_scale else generator.standard_normal(shape)
         elif port.name in ranges:
-            values = generator.integers(0, min(ranges[port.name], limits(dtype)[1] + 1), shape)
+            values = generator.integers(0, min(ranges[port.name], int(limits(dtype)[1]) + 1), shape)
         elif dtype == BOOL or dtype.itemsize == 1:
             low, high = map(int, limits(dtype))
             values = generator.integers(low, high + 1, shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -15,9 +16,9 @@ from onnxsmith.tools.session_options import (
     PROVIDER,
     SessionOptions,
     check_providers,
-    compile_keywords,
+    read_options,
 )
-from onnxsmith.tools.source import Model
+from onnxsmith.tools.source import Model, Source
 
 _HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
@@ -56,8 +57,12 @@ class InferenceSession:
             raise InputError(f"InferenceSession takes no option {min(unknown)!r}")
         check_providers(providers)
         self._options = SessionOptions() if sess_options is None else sess_options
-        self._variants = prepare(path_or_bytes, **compile_keywords(self._options))
-        self._compiled = CompiledModel(self._variants)
+        threads, overrides = read_options(self._options)
+        source = Source(path_or_bytes)
+        self._summary = source.summary
+        self._dimensions = set(self._summary.dimensions)
+        dims = {name: size for name, size in overrides.items() if name in self._dimensions}
+        self._compiled = CompiledModel(prepare(source, threads=threads, dims=dims))
         self._positions = {port.name: index for index, port in enumerate(self._compiled.outputs)}
 
     def run(
@@ -79,18 +84,17 @@ class InferenceSession:
         return [outputs[position] for position in positions]
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_argument, self._compiled.inputs))
+        return list(map(self._argument, self._compiled.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_argument, self._compiled.outputs))
+        return list(map(self._argument, self._compiled.outputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default in the file. `run` takes them too."""
-        defaults = self._variants.summary.defaults
-        return [NodeArg(name, type, list(shape)) for name, type, shape in defaults]
+        return [NodeArg(name, type, list(shape)) for name, type, shape in self._summary.defaults]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(**self._variants.summary.metadata)
+        return ModelMetadata(**copy.deepcopy(self._summary.metadata))
 
     def get_session_options(self) -> Any:
         return self._options
@@ -115,8 +119,14 @@ class InferenceSession:
     def io_binding(self) -> NoReturn:
         raise UnsupportedError("IO binding is not supported: `run` reads its inputs in place")
 
-
-def _argument(port: Port) -> NodeArg:
-    """As in onnxruntime, a size that has neither a number nor a name is None."""
-    shape = port.shape if (port.content or port.kind) == "tensor" else None
-    return NodeArg(port.name, port.type, list(shape or ()))
+    def _argument(self, port: Port) -> NodeArg:
+        """As in onnxruntime, a free size has the file's name for it, or is None."""
+        shape = (port.shape if (port.content or port.kind) == "tensor" else None) or ()
+        declared = self._summary.shapes.get(port.name, [])
+        if len(declared) != len(shape):
+            declared = [None] * len(shape)
+        sizes = [
+            size if isinstance(size, int) else name or (size if size in self._dimensions else None)
+            for size, name in zip(shape, declared)
+        ]
+        return NodeArg(port.name, port.type, sizes)

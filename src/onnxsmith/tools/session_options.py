@@ -100,14 +100,14 @@ class RunOptions:
         """Ignored: the entries tune onnxruntime's allocators and devices."""
 
 
-def compile_keywords(options: Any) -> dict[str, Any]:
-    """What `compile` takes for these options, which may also be onnxruntime's own."""
+def read_options(options: Any) -> tuple[int | None, dict[str, int]]:
+    """The threads and the fixed dimensions. The options may also be onnxruntime's own."""
     if not hasattr(options, "intra_op_num_threads"):
         raise InputError(f"sess_options must be SessionOptions, not {type(options).__name__}")
     for name, advice in _REFUSED_OPTIONS.items():
         if getattr(options, name):
             raise UnsupportedError(f"the session option {name} is not supported: {advice}")
-    return {"threads": options.intra_op_num_threads or None, "dims": getattr(options, "_dims", {})}
+    return options.intra_op_num_threads or None, getattr(options, "_dims", {})
 
 
 def check_providers(providers: Sequence[Any] | None) -> None:

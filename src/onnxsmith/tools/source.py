@@ -29,6 +29,10 @@ class Summary(NamedTuple):
     #: The files of external data, as the model names them.
     locations: list[str]
     domains: list[str]
+    #: The names that the inputs have for their sizes.
+    dimensions: list[str]
+    #: The declared shape of each input and output that has one.
+    shapes: dict[str, list[int | str | None]]
     #: The name, ONNX type and shape of each initializer that is also an input.
     defaults: list[tuple[str, str, list[int]]]
     #: The fields of onnxruntime's `ModelMetadata`.
@@ -149,6 +153,7 @@ class Source:
 
 def summarise(model: ir.Model) -> Summary:
     from onnxsmith import files
+    from onnxsmith.operators.interface import declared_shape
 
     graph = model.graph
     # Before IR version 4, every initializer had to be listed as an input.
@@ -168,14 +173,19 @@ def summarise(model: ir.Model) -> Summary:
         "custom_metadata_map": dict(model.metadata_props),
     }
     domains = {node.domain for part in files.all_graphs(model) for node in part}
-    return Summary(list(files.external_locations(model)), sorted(domains), defaults, metadata)
+    declared = ((value, declared_shape(value)) for value in (*graph.outputs, *graph.inputs))
+    shapes = {value.name or "": list(shape) for value, shape in declared if shape is not None}
+    sizes = (size for value in graph.inputs for size in declared_shape(value) or ())
+    dimensions = sorted({size for size in sizes if isinstance(size, str)})
+    locations = list(files.external_locations(model))
+    return Summary(locations, sorted(domains), dimensions, shapes, defaults, metadata)
 
 
 def _snapshot(proto: onnx.ModelProto) -> bytes | onnx.ModelProto:
     from google.protobuf.message import EncodeError
 
     try:
-        return proto.SerializeToString()
+        return bytes(proto.SerializeToString())
     except (EncodeError, ValueError):  # It is past protobuf's 2 GB.
         copy = type(proto)()
         copy.CopyFrom(proto)

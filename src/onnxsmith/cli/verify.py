@@ -1,0 +1,59 @@
+"""`onnxsmith verify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from onnxsmith.cli import options
+from onnxsmith.cli.printing import console, print_json, progress
+
+
+def verify(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    against: Annotated[
+        str, typer.Option(metavar="JUDGE", help="reference, onnxruntime, or another model's file.")
+    ] = "reference",
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="As a share of an output's largest value.", show_default="by type"),
+    ] = None,
+    output: options.Output = None,
+    target: options.Target = options.TargetName.cpu,
+    dims: options.Dims = None,
+    shapes: options.Shapes = None,
+    values: options.Values = None,
+    outputs: options.Outputs = None,
+    threads: options.Threads = None,
+    exact: options.Exact = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Check the outputs against a judge. -o saves the first node that diverges, in a folder."""
+    from onnxsmith.tools.arrays import read_inputs
+    from onnxsmith.tools.compile import prepare
+    from onnxsmith.tools.verify import verify
+
+    keywords = options.keywords(dims, shapes, values, outputs)
+    with progress(f"Verifying {model.name}"):
+        ports = prepare(model, "reference", **keywords).first.inputs if inputs else ()
+        result = verify(
+            model,
+            against,
+            target=target.value,
+            inputs=read_inputs(inputs or (), [port.name for port in ports]),
+            tolerance=tolerance,
+            seed=seed,
+            output=output,
+            threads=threads,
+            exact=exact,
+            **keywords,
+        )
+    if json:
+        print_json({"ok": result.ok, **asdict(result)})
+    else:
+        console.print(str(result))
+    raise typer.Exit(0 if result.ok else 1)

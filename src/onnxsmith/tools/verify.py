@@ -1,0 +1,152 @@
+"""`onnxsmith.verify`: check a target or a model against another, and find where they part."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsmith.errors import InputError, OnnxsmithWarning
+from onnxsmith.tools import divergence
+from onnxsmith.tools.compare import Difference
+from onnxsmith.tools.contest import Contest
+from onnxsmith.tools.samples import Scale, run_on_samples
+from onnxsmith.tools.source import Model, Source
+
+#: Sizes that fill a vector, that leave a remainder, and that are larger than a tile.
+_SCALES = Scale(1, 16), Scale(2, 7), Scale(3, 37)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of inputs."""
+
+    shapes: dict[str, list[int]]
+    #: One for each output, but for those that depend on random draws.
+    differences: list[Difference]
+
+    @property
+    def ok(self) -> bool:
+        return not any(item.problem for item in self.differences)
+
+    def __str__(self) -> str:
+        shapes = [f"{name} {shape}" for name, shape in self.shapes.items()]
+        inputs = ", ".join(shapes[:3] + ["..."] * (len(shapes) > 3)) or "no inputs"
+        if problems := [f"output {item}" for item in self.differences if item.problem]:
+            return f"{inputs}: {'; '.join(problems[:3])}"
+        error = max((item.error for item in self.differences), default=0)
+        return f"{inputs}: the outputs agree to {error:.1e}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if the outputs agree in every trial."""
+
+    trials: list[Trial]
+    #: The outputs that were not compared, since they depend on random draws.
+    random: list[str]
+    #: The first node whose result differs.
+    divergence: str | None
+    #: Where a NaN in the outputs first appears.
+    first_nan: str | None
+    #: The folder that holds the diverging node as a model, with its inputs.
+    saved: Path | None
+
+    @property
+    def ok(self) -> bool:
+        return all(trial.ok for trial in self.trials)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        notes = {
+            "Not compared, being random": ", ".join(self.random),
+            "First to diverge": self.divergence,
+            "First NaN": self.first_nan,
+            "Saved for a bug report in": self.saved,
+        }
+        lines = [*self.trials, *(f"{title}: {text}" for title, text in notes.items() if text)]
+        return "\n".join(map(str, lines))
+
+
+def verify(
+    model: Model,
+    against: Model = "reference",
+    *,
+    target: str = "cpu",
+    inputs: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    output: str | os.PathLike[str] | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    exact: bool = False,
+) -> Verification:
+    """Compare a model's outputs on a target with those of a judge.
+
+    Args:
+        model: A path, bytes or a `ModelProto`.
+        against: "reference", "onnxruntime", or another model, which runs on the reference target.
+        target: What runs `model`.
+        inputs: Inputs by name. Any others are random, at several sizes.
+        tolerance: For floats, as a share of an output's largest magnitude; 1e-3 for float32.
+        seed: Of the random inputs.
+        output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
+
+    The other keywords are those of `compile`.
+    """
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"the tolerance must be 0 or more, not {tolerance!r}")
+    options = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
+    judge = against if against in ("reference", "onnxruntime") else Source(against)
+    if judge == "reference" and target == "reference":
+        raise InputError("the reference target cannot be its own judge: name another")
+    settings = {"target": target, "threads": threads, "exact": exact}
+    contest = Contest(Source(model), judge, settings, options, tolerance)  # type: ignore[arg-type]
+    trials, random = [], dict[str, None]()
+    first_nan = None
+    for feeds, results in _samples(contest, inputs or {}, seed):
+        found = contest.compare(feeds, results)
+        random |= dict.fromkeys(name for name in results if name not in found)
+        arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
+        trials.append(Trial({name: list(x.shape) for name, x in arrays.items()}, [*found.values()]))
+        with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
+            if first_nan is None and any(map(divergence.has_nan, results.values())):
+                first_nan = divergence.first_nan(contest, feeds)
+            if not trials[-1].ok:
+                culprit = divergence.locate(contest, feeds)
+                saved = Path(output) if culprit and output else None
+                if culprit and saved:
+                    divergence.save(contest, culprit, saved)
+                where = str(culprit) if culprit else None
+                return Verification(trials, list(random), where, first_nan, saved)
+    return Verification(trials, list(random), None, first_nan, None)
+
+
+def _samples(
+    contest: Contest, given: Mapping[str, Any], seed: int
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Inputs of distinct shapes, each with the target's outputs."""
+    seen, refusals = [], []
+    subject = contest.subject()
+    names = [port.name for port in subject.first.outputs]
+    for scale in _SCALES:
+        try:
+            feeds, results = run_on_samples(subject, given, seed, scale)
+        except InputError as error:
+            refusals.append(error)
+            continue
+        if (shapes := [getattr(value, "shape", None) for value in feeds.values()]) not in seen:
+            seen.append(shapes)
+            yield feeds, dict(zip(names, results))
+    if not seen:
+        raise refusals[0]
