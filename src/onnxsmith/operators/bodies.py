@@ -15,7 +15,6 @@ from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.values import Maybe, Opaque, Value
 from onnxsmith.opsets import Operation
 
-
 # A schema is `Any` in this file because onnx's stubs lack what it has about bodies.
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import DType
+from onnxsmith.core.dtypes import INT64, DType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.packing import pack
@@ -50,7 +50,10 @@ class Form:
         assert isinstance(value, Listed | Packed) and self.dtype is not None
         if isinstance(value, Listed) and self.kind == "listed":
             return [*flags, *value.items]
-        packed = pack(Listed(self.dtype) if value.length == 0 else value)
+        if value.length == 0:
+            width = len(self.pattern or ())
+            return [*flags, placeholder([0], self.dtype), placeholder([0, width], INT64)]
+        packed = pack(value)
         return [*flags, packed.data, packed.table]
 
     def rebuild(self, tensors: Iterator[Tensor]) -> Value:
@@ -67,6 +70,12 @@ class Form:
         else:
             content = next(tensors)
         return content if present is None else Maybe(present, content)
+
+    def widened(self, other: Form) -> Form:
+        """`other`, less what it claims of a sequence's elements and this form does not."""
+        if self.kind == other.kind == "packed":
+            return replace(other, pattern=common_pattern([self.pattern, other.pattern]))
+        return other
 
     def _placeholder(self) -> Tensor | Listed:
         assert self.dtype is not None

@@ -189,7 +189,8 @@ def _rolled(
         after = step(index, list(before))
         if len(after.carried) != len(before):
             raise ModelError(f"the body gives back fewer than its {len(before)} carried values")
-        wider = [common_form(*pair, current().binders) for pair in zip(before, after.carried)]
+        needed = [common_form(*pair, current().binders) for pair in zip(before, after.carried)]
+        wider = list(map(Form.widened, forms, needed))
         if any(form.kind == "opaque" for form in wider) and not lenient:
             raise NeedsValueError("a carried value changes its rank")
         if wider != forms:
