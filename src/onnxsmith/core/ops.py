@@ -12,7 +12,16 @@ import numpy as np
 from onnxsmith import shapes
 from onnxsmith.core.builder import current
 from onnxsmith.core.contents import MAX_COMPLEXITY
-from onnxsmith.core.dtypes import BOOL, INT64, Array, DType, dtype_name, is_integer
+from onnxsmith.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    dtype_name,
+    is_integer,
+    is_narrow_float,
+)
 from onnxsmith.core.graph import TensorType, TupleType, Weight
 from onnxsmith.core.tensor import (
     SIZE_LIMIT,
@@ -242,6 +251,8 @@ sum, prod, max, min = (partial(reduce, combine) for combine in ("add", "mul", "m
 
 
 def mean(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
+    if is_narrow_float(x.dtype):  # The count may be more than the type can hold.
+        return mean(x.cast(FLOAT32), axes, keepdims).cast(x.dtype)
     return sum(x, axes, keepdims) / shapes.product(x.shape[axis] for axis in _axes(x, axes))
 
 

@@ -96,7 +96,7 @@ class Block:
         """Compute the node into a new buffer; by default in the order that suits its operands."""
         outer, self.origins = self.origins, ()
         value = self.term(node)
-        self.origins = self.origins or outer
+        self.origins = self.origins or outer or node.origins
         if order is None:
             order = terms.preferred_order([value], len(node.shape))
         target = self.new(dtype or storage_type(node.dtype), node.shape, order)

@@ -10,6 +10,7 @@ from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import INT64, UINT64, is_float, is_signed
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, Requirement
+from onnxsmith.core.primitives import VIEWS
 from onnxsmith.shapes import Dim, Layout, Shape, product
 from onnxsmith.targets.c import control, terms
 from onnxsmith.targets.c.block import Block, Kernel, Shared, storage_type
@@ -45,7 +46,8 @@ def _lower_subgraph(shared: Shared, graph: Graph, inputs: Sequence[Term]) -> Blo
 def _lower_nodes(block: Block) -> None:
     outputs = set(block.graph.outputs)
     for node in block.plan.computed:
-        block.origins = node.origins
+        # Views and constants are shared by many nodes, and are no work of any of them.
+        block.origins = () if node.static or node.op in VIEWS else node.origins
         result = _lower(block, node)
         if isinstance(result, tuple):
             block.results[node] = result

@@ -34,7 +34,7 @@ def write_sources(
     run = _run(graph, writer, writer.block(steps))
     fields = [f"int64_t {field};" for field in writer.fields.values()] or ["char none;"]
     loops, files = _loops(writer)
-    includes = ["library", *([] if files else ["narrow"]), *sorted(writer.sources)]
+    includes = ["library", "narrow", *sorted(writer.sources)]
     sections = [
         [f'#include "{name}.h"' for name in includes],
         ["/* The sizes of one call. */", "typedef struct {", *indented(fields), "} sizes;"],
