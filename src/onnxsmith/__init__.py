@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from onnxsmith.tools.compile import compile as compile
     from onnxsmith.tools.compiled import CompiledModel as CompiledModel
     from onnxsmith.tools.convert import convert as convert
+    from onnxsmith.tools.export import export as export
     from onnxsmith.tools.infer_shapes import infer_shapes as infer_shapes
+    from onnxsmith.tools.inspect import inspect as inspect
     from onnxsmith.tools.session import InferenceSession as InferenceSession
     from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
     from onnxsmith.tools.session_options import GraphOptimizationLevel as GraphOptimizationLevel
@@ -42,9 +44,11 @@ _HOMES = {
     "backend": "backend",
     "compile": "tools.compile",
     "convert": "tools.convert",
+    "export": "tools.export",
     "get_available_providers": "tools.session_options",
     "get_device": "tools.session_options",
     "infer_shapes": "tools.infer_shapes",
+    "inspect": "tools.inspect",
     "operator": "operators.registry",
     "ops": "ops",
     "set_default_logger_severity": "tools.session_options",

@@ -20,8 +20,10 @@ from onnxsmith.errors import OnnxsmithError
 
 COMMANDS = [
     "run",
+    "export",
     "convert",
     "simplify",
+    "inspect",
     "verify",
     "bench",
     "cache",

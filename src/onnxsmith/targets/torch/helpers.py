@@ -1,0 +1,65 @@
+"""The few definitions that a generated file carries along, each only if it calls it."""
+
+HELPERS = {
+    "check_shape": """
+def check_shape(x, name, *shape):
+    if x.shape != shape:
+        raise ValueError(f"{name} has shape {tuple(x.shape)}, not {shape}")
+""",
+    "broadcast_size": '''
+def broadcast_size(*sizes):
+    """A size of 1 gives way, even to 0."""
+    return max(sizes) * min(*sizes, 1)
+''',
+    "divide_size": '''
+def divide_size(a, b):
+    """An empty tensor can make a divisor 0."""
+    return a // b if b else 0
+''',
+    "sign": '''
+def sign(x):
+    """Unlike torch.sign, this keeps NaN."""
+    return torch.where(x.isnan(), x, x.sign())
+''',
+    "extreme": '''
+def extreme(reduce, x, dims, start, keepdim=False):
+    """torch.amax or torch.amin, with `start` as the result for no elements."""
+    if any(x.shape[dim] == 0 for dim in dims):
+        x = torch.full_like(x.sum(dims, keepdim=True, dtype=x.dtype), start)
+    return reduce(x, dims, keepdim)
+''',
+    "pad_with": '''
+def pad_with(x, counts, fill):
+    """F.pad with a tensor as the value."""
+    inside = F.pad(torch.ones_like(x, dtype=torch.bool), counts)
+    return torch.where(inside, F.pad(x, counts), fill)
+''',
+    "scatter_reduce": '''
+def scatter_reduce(x, indices, updates, reduce):
+    """Combine `updates` with `x[indices]`, once for each time that a place is named."""
+    places = torch.arange(x.numel(), device=x.device).reshape(x.shape)[indices]
+    flat = x.flatten().scatter_reduce(0, places.flatten(), updates.flatten(), reduce)
+    return flat.reshape(x.shape)
+''',
+    "stack_steps": '''
+def stack_steps(steps, shape, **options):
+    """torch.stack, also for a loop that never ran."""
+    return torch.stack(steps) if steps else torch.zeros(0, *shape, **options)
+''',
+    "Embedding": '''
+class Embedding(nn.Embedding):
+    """A negative index counts from the end."""
+
+    def forward(self, index):
+        wrapped = torch.where(index < 0, index + self.num_embeddings, index)
+        return super().forward(wrapped)
+''',
+}
+
+LOAD = '''
+def load(weights=None):
+    """The model with its weights, on the CPU and in evaluation mode."""
+    model = Model()
+    load_model(model, weights or Path(__file__).with_name("model.safetensors"))
+    return model.eval()
+'''
