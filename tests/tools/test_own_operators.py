@@ -45,6 +45,12 @@ def test_the_cache_notices_any_change_of_a_definition(builds):
         onnxsmith.compile(SCALE)
 
 
+def test_one_of_onnxsmiths_own_functions_counts_as_a_definition(builds):
+    for function, expected in (onnxsmith.ops.sin, np.sin), (onnxsmith.ops.cos, np.cos):
+        onnxsmith.operator("Scale", domain="my")(function)
+        assert_same(onnxsmith.compile(SCALE).run({"x": X}), [expected(X)])
+
+
 def test_a_replaced_standard_operator_does_not_meet_the_old_build(builds):
     proto = model("(float[n] x) => (float[n] y) {y = Relu(x)}")
     onnxsmith.compile(proto)

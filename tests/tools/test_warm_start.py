@@ -109,11 +109,10 @@ def test_variants_are_cached_and_outlive_the_file(tmp_path, builds):
 
 
 def test_a_variant_is_never_built_from_a_file_that_has_changed(tmp_path, builds):
-    proto = model("(float[n] x, float[n] z) => (float[n] y) {y = Add(x, z)}")
-    onnx.save(proto, path := tmp_path / "model.onnx")
+    proto = model("(float[n] x, float[n] z) => (float[n] y) {y = Sum(x, z, w)}", w=W)
+    onnx.save(proto, path := tmp_path / "model.onnx", save_as_external_data=True, location="data")
     compiled = onnxsmith.compile(path)
-    proto.graph.node[0].op_type = "PRelu"
-    onnx.save(proto, path)
+    path.with_name("data").write_bytes((-W).tobytes() + b"more")
     with pytest.raises(ModelError, match="has changed"):
         compiled.run({"x": W, "z": W[:1]})
 

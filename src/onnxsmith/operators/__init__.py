@@ -5,6 +5,7 @@ import pkgutil
 import warnings
 
 from onnxsmith.operators.interface import NeedsShapeError
+from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.operators.tracing import TracedModel, trace_model, trace_node
 from onnxsmith.operators.values import Listed, Maybe, Opaque, Packed, Value
 
@@ -32,3 +33,5 @@ def _register_families() -> None:
 
 
 _register_families()
+#: The definitions as they were before any user added to them.
+BUILT_IN = dict(DEFINITIONS)

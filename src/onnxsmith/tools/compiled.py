@@ -15,6 +15,7 @@ class CompiledModel:
     def __init__(self, variants: Variants) -> None:
         self._variants = variants
         first = variants.first
+        variants.engine.settle(variants.source, first)
         self._names = [port.name for port in first.inputs]
         self._direct = None
         if first.library and all(port.kind == "tensor" for port in first.inputs + first.outputs):

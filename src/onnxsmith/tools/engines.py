@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -28,6 +29,8 @@ Builds: TypeAlias = dict[str, tuple[str, dict[str, bytes]]]
 
 #: A value of more elements is data, which is not worth a build for each call.
 _MAX_SPECIALISED = 1024
+#: A larger model is not kept in memory for variants that it is unlikely to need.
+_MAX_HELD_BYTES = 4_000_000
 
 
 class Engine(Protocol):
@@ -39,8 +42,8 @@ class Engine(Protocol):
 
     def summary(self, source: Source) -> Summary: ...
 
-    def keep(self, source: Source) -> None:
-        """More stages will be asked for, perhaps after the user has deleted the file."""
+    def settle(self, source: Source, first: Stage) -> None:
+        """Keep as much of the model as later stages deserve: the user may delete its file."""
 
 
 class Reference:
@@ -64,8 +67,8 @@ class Reference:
     def summary(self, source: Source) -> Summary:
         return summarise(source.load())
 
-    def keep(self, source: Source) -> None:
-        """The parsed model is kept anyway."""
+    def settle(self, source: Source, first: Stage) -> None:
+        """The graph needs the parsed model anyway."""
 
 
 class Native:
@@ -99,16 +102,15 @@ class Native:
                 return stage if stage.needs else self._with_library(stage, found)
             except BuildError:  # It was built against other system libraries.
                 cache.discard(found.name)
-        stage = self._trace_and_build(source, choices, parts)
-        if choices is self._first and not stage.needs:
-            source.release()
-        return stage
+        return self._trace_and_build(source, choices, parts)
 
     def summary(self, source: Source) -> Summary:
         return source.summary
 
-    def keep(self, source: Source) -> None:
-        source.hold()
+    def settle(self, source: Source, first: Stage) -> None:
+        source.hold(math.inf if first.needs else _MAX_HELD_BYTES)
+        if not first.needs:
+            source.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What is built travels along, and serves wherever the processor is the same."""
@@ -209,19 +211,13 @@ def _has_own_operators(source: Source) -> bool:
     No digest of a Python function covers all that it calls and reads, so such a model is traced
     on every start, and found in the cache by what the trace gives.
     """
-    registry = sys.modules.get("onnxsmith.operators.registry")
-    domains = {
-        definition.domain
-        for definition in (list(registry.DEFINITIONS.values()) if registry else ())
-        if not _is_built_in(definition.function)
-    }
+    if "onnxsmith.operators" not in sys.modules:
+        return False
+    from onnxsmith.operators import BUILT_IN
+    from onnxsmith.operators.registry import DEFINITIONS
+
+    domains = {new.domain for key, new in list(DEFINITIONS.items()) if new is not BUILT_IN.get(key)}
     return bool(domains) and not domains.isdisjoint(["", *source.summary.domains])
-
-
-def _is_built_in(function: Any) -> bool:
-    while hasattr(function, "func"):  # A partial.
-        function = function.func
-    return (getattr(function, "__module__", None) or "").startswith("onnxsmith.")
 
 
 def _restore(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -69,12 +70,13 @@ class Source:
             self._loaded = self._parse()
         return self._loaded
 
-    def hold(self) -> None:
-        """Read a model of one file into memory, so that the file may go."""
-        if self.path is not None and not self.summary.locations:
-            self._content = self.path.read_bytes()
-            self._check_unchanged()
-            self.path, self._identities = None, {}
+    def hold(self, limit: float) -> None:
+        """Read a model of one file into memory, up to this size, so that the file may go."""
+        with suppress(OSError, ModelError):  # If it has gone already, its build still runs.
+            if self.path and not self.summary.locations and self.path.stat().st_size <= limit:
+                content = self.path.read_bytes()
+                self._check_unchanged()
+                self._content, self.path, self._identities = content, None, {}
 
     def release(self) -> None:
         self._loaded = None

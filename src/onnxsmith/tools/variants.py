@@ -26,8 +26,6 @@ class Variants:
     def __init__(self, source: Source, engine: Engine, choices: Choices) -> None:
         self.source, self.engine = source, engine
         self.first = engine.stage(source, choices)
-        if self.first.needs:
-            engine.keep(source)
 
     @cached_property
     def summary(self) -> Summary:
