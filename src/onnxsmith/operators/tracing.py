@@ -65,6 +65,7 @@ def trace_model(
     overridden: Collection[str] = (),
     apart: bool = False,
     lenient: bool = False,
+    keep_named: Collection[str] = (),
 ) -> TracedModel:
     """The model in the core language.
 
@@ -72,6 +73,7 @@ def trace_model(
     shapes of inputs, `values` turns inputs into constants, and `outputs` cuts the graph. An input
     that has an initializer is a constant unless it is `overridden`. With `apart`, axes that share
     a name get a symbol each. A `lenient` trace steps over what it cannot follow, and may not run.
+    The initializers in `keep_named` are weights, however small.
     """
     graph, shapes, values = model.graph, shapes or {}, values or {}
     dims = {name: check_size(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
@@ -95,7 +97,8 @@ def trace_model(
     # A size that only a fixed input has is no unknown name.
     spent = {n for name in values for n in declared_shape(named[name]) or ()}
     spent -= {n for shape in declared.values() for n in shape or ()}
-    walk, frame = Walk(model.functions, lenient=lenient), Frame(model.opset_imports)
+    walk = Walk(model.functions, lenient=lenient, named=keep_named)
+    frame = Frame(model.opset_imports)
     with Builder() as builder:
         inputs = Inputs(declared, {k: n for k, n in dims.items() if k not in spent}, apart, lenient)
         frame.values |= inputs.values

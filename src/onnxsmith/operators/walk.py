@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -77,8 +77,10 @@ class Subgraph:
 class Walk:
     """Sends the nodes that it traces to the current builder."""
 
-    def __init__(self, functions: Functions, *, lenient: bool = False) -> None:
-        self.functions, self.lenient = functions, lenient
+    def __init__(
+        self, functions: Functions, *, lenient: bool = False, named: Collection[str] = ()
+    ) -> None:
+        self.functions, self.lenient, self._named = functions, lenient, named
         #: The nodes that a lenient walk could not follow, and why.
         self.skipped: dict[ir.Node, str] = {}
         self._stored: dict[int, tuple[ir.TensorProtocol, Tensor]] = {}
@@ -125,7 +127,7 @@ class Walk:
             dtype = dtype_from_onnx(tensor.dtype.value)
             if dtype.kind == "c":
                 raise UnsupportedError(f"{name!r} holds complex numbers, which are not supported")
-            if tensor.size > (1 if is_float(dtype) else SMALL):
+            if tensor.size > (1 if is_float(dtype) else SMALL) or name in self._named:
                 while name in self._weight_names:
                     name += "_"
                 self._weight_names.add(name)

@@ -12,9 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import BOOL, is_float
-from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node
 
 Bindings: TypeAlias = dict["Pattern", Node]
@@ -28,13 +26,11 @@ def unbroadcast(node: Node) -> Node:
 
 
 def number(node: Node) -> float | None:
-    """The value of every element, if the node is one number. Longer weights never count as one."""
+    """The value of every element, if the node is one number. A weight never counts as one."""
     node = unbroadcast(node)
-    if not node.static or not is_small(node, 1024 if node.op == "constant" else 1):
+    if node.op != "constant" or node.dtype.hasobject or 0 in node.shape:
         return None
-    if node.dtype.hasobject or 0 in node.shape:
-        return None
-    values = static_value(node).ravel()
+    values = node.params["value"].array.ravel()
     if values.size > 1 and values.tobytes() != values[:1].tobytes() * values.size:
         return None
     first = values[0]

@@ -23,8 +23,10 @@ def merge_views(node: Node, uses: Uses) -> Replacement:
     (x,) = node.inputs
     if node.op in ("reshape", "broadcast") and x.shape == node.shape:
         return Tensor(x)
-    if x.op == "broadcast" and (node.op == "broadcast" or not unbroadcast(x).shape):
+    if x.op == node.op == "broadcast":
         return emit("broadcast", unbroadcast(x), shape=node.shape)
+    if x.op == "broadcast" and unbroadcast(x).tensor_type.size == 1:
+        return reshaped(unbroadcast(x), ()).broadcast_to(node.shape)
     if node.op == "reshape":
         return reshaped(x, node.shape)
     if node.op == "transpose":
@@ -62,7 +64,10 @@ def merged_axes(fine: Shape, coarse: Shape) -> list[list[int]] | None:
         if covered != size:
             return None
         groups.append(list(range(start, axis)))
-    return groups if axis == len(fine) else None
+    if not groups or any(size != 1 for size in fine[axis:]):
+        return None
+    groups[-1] += range(axis, len(fine))
+    return groups
 
 
 @on("reshape")
@@ -71,12 +76,24 @@ def multiply_unflattened(node: Node, uses: Uses) -> Replacement:
     linear = as_linear(node.inputs[0], uses)
     if linear is None or linear.x.node.op != "reshape" or uses.count(node.inputs[0]) > 1:
         return None
-    rows = Tensor(linear.x.node.inputs[0])
-    if not rows.rank or rows.shape[-1] != linear.x.shape[-1]:
+    if linear.x.rank != 2 or len(node.shape) < 3 or node.shape[-1] != linear.weight.shape[1]:
         return None
-    if (*rows.shape[:-1], linear.weight.shape[1]) != node.shape:
+    return linear._replace(x=reshaped(linear.x.node, (*node.shape[:-1], linear.x.shape[1]))).trace()
+
+
+@on("slice")
+def slice_one_part(node: Node, uses: Uses) -> Replacement:
+    """A slice that is exactly one part of a concatenation."""
+    (joined,) = node.inputs
+    if joined.op != "concat" or set(node.params["steps"]) != {1}:
         return None
-    return linear._replace(x=rows).trace()
+    axis = joined.params["axis"]
+    starts: list[Dim] = [0] * len(node.shape)
+    for part in joined.inputs:
+        if part.shape == node.shape and tuple(starts) == node.params["starts"]:
+            return Tensor(part)
+        starts[axis] += part.shape[axis]
+    return None
 
 
 @on("conv")
@@ -96,4 +113,4 @@ def fold_pad(node: Node, uses: Uses) -> Replacement:
     return result if result.shape == node.shape else None
 
 
-RULES = [merge_views, transpose_unmerged, multiply_unflattened, fold_pad]
+RULES = [merge_views, transpose_unmerged, multiply_unflattened, slice_one_part, fold_pad]

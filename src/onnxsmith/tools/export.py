@@ -16,8 +16,9 @@ from onnxsmith.operators import TracedModel, trace_model
 from onnxsmith.targets.torch import write_torch
 from onnxsmith.tools.folders import filling
 
-#: Each value of `to` -> what writes its files into an empty folder.
-_WRITERS: dict[str, Callable[[ir.Model, TracedModel, Path], None]] = {
+#: Each value of `to` -> what writes its files into an empty folder, from the model and a
+#: function that traces it with the user's options.
+_WRITERS: dict[str, Callable[[ir.Model, Callable[..., TracedModel], Path], None]] = {
     "torch": write_torch,
 }
 
@@ -41,13 +42,18 @@ def export(
     if to not in _WRITERS:
         raise InputError(f"cannot export to {to!r}: choose from {', '.join(map(repr, _WRITERS))}")
     loaded = files.load(model)
-    try:
-        traced = trace_model(loaded, dims=dims, shapes=shapes, values=values, outputs=outputs)
-    except NeedsValueError as error:
-        options = [f"--value {name}=VALUE" for name in error.inputs]
-        options += [f"--dim {name}=SIZE" for name in error.symbols]
-        advice = f"; an export needs that fixed: {' '.join(options)}" if options else ""
-        raise UnsupportedError(f"{error}{advice}") from None
+
+    def trace(**more: Any) -> TracedModel:
+        try:
+            return trace_model(
+                loaded, dims=dims, shapes=shapes, values=values, outputs=outputs, **more
+            )
+        except NeedsValueError as error:
+            options = [f"--value {name}=VALUE" for name in error.inputs]
+            options += [f"--dim {name}=SIZE" for name in error.symbols]
+            advice = f"; an export needs that fixed: {' '.join(options)}" if options else ""
+            raise UnsupportedError(f"{error}{advice}") from None
+
     with filling(Path(folder)) as staging:
-        _WRITERS[to](loaded, traced, staging)
+        _WRITERS[to](loaded, trace, staging)
         return [Path(folder, name) for name in sorted(os.listdir(staging))]

@@ -5,14 +5,15 @@ program     turns nodes into statements, by the rules in layers, arithmetic and 
 scopes      decides in which module each statement stands
 modules     makes the tree of modules
 classes     finds the modules that one class can serve
-functions   chooses the lines and the local names
+condensing  joins short statements
+functions   chooses the local names, and breaks long lines
 """
 
 from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -38,15 +39,16 @@ _SUMMARY = "A model exported from ONNX by onnxsmith. Call `load()` to get it wit
 _DESCRIPTION_LINES = 20
 
 
-def write_torch(model: ir.Model, traced: TracedModel, folder: Path) -> None:
+def write_torch(model: ir.Model, trace: Callable[..., TracedModel], folder: Path) -> None:
     """Write `model.py` and `model.safetensors` into a folder that exists."""
+    notes = Notes(model)
+    traced = trace(keep_named=notes.small_weights)
     for side, ports in ("input", traced.inputs), ("output", traced.outputs):
         for port in ports:
             if port.kind != "tensor":
                 message = f"{side} {port.name!r} is a {port.type}"
                 raise UnsupportedError(f"{message}; a torch export takes and gives only tensors")
-    graph, notes = lower(traced.graph), Notes(model)
-    outputs = [port.name for port in traced.outputs]
+    graph, outputs = lower(traced.graph), [port.name for port in traced.outputs]
     program = translate(graph, outputs, notes.label)
     place(program, notes.scope)
     root = build_tree(program, notes.classes)

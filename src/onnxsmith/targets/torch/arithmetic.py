@@ -27,7 +27,7 @@ _FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "isnan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "shl": "<<", "shr": ">>"}
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "mod": "%", "shl": "<<", "shr": ">>"}
 _OPERATORS |= {"and": "&", "or": "|", "xor": "^", "eq": "==", "lt": "<", "le": "<="}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">="}
 
@@ -113,15 +113,13 @@ def cast(t: Translator, node: Node) -> Operand:
     return method(x, "to", t.dtype(node.dtype))
 
 
-@idiom("div")
-def division(t: Translator, node: Node) -> Operand | None:
-    if (mean := _mean(t, node)) is not None:
-        return mean
+@translates("div")
+def division(t: Translator, node: Node) -> Operand:
     if not is_float(node.dtype):
         return call("torch.div", *_operands(t, node)[0], rounding_mode="trunc")
     if t.scalar(node.inputs[0]) is not None and number(node.inputs[0]) != 1:
         return call("torch.div", *_operands(t, node)[0])  # `2 / x` would round twice.
-    return None
+    return _binary(t, node, "/")
 
 
 @translates(*_OPERATORS)
@@ -193,11 +191,21 @@ def _as_reduction(t: Translator, node: Node) -> tuple[Node, bool] | None:
     if node.op != "reshape" or (inner := node.inputs[0]).op not in ("reduce", "argreduce"):
         return None
     axes = inner.params["axes"] if inner.op == "reduce" else [inner.params["axis"]]
-    left = tuple(size for axis, size in enumerate(inner.shape) if axis not in axes)
-    return (inner, False) if left == node.shape and t.is_private(inner) else None
+    is_squeeze = _without(inner.shape, axes) == node.shape
+    return (inner, False) if is_squeeze and t.is_private(inner) else None
 
 
-def _mean(t: Translator, node: Node) -> Operand | None:
+def _without(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+@idiom("div", "reshape")
+def mean(t: Translator, node: Node) -> Operand | None:
+    shape = node.shape
+    if node.op == "reshape" and t.is_private(node.inputs[0]):
+        (node,) = node.inputs
+    if node.op != "div":
+        return None
     total, count = node.inputs[0], unbroadcast(node.inputs[1])
     found = _as_reduction(t, total) if is_float(node.dtype) and t.is_private(total) else None
     if found is None or found[0].params["combine"] != "add":
@@ -208,9 +216,10 @@ def _mean(t: Translator, node: Node) -> Operand | None:
         is_mean = count.inputs[0].params["values"] == (size,)
     else:
         is_mean = number(count) == size
-    if not is_mean:
+    if not is_mean or shape not in (node.shape, _without(x.shape, axes)):
         return None
-    return method(t.tensor(x), "mean", _axes(axes, len(x.shape)), keepdim=found[1] or None)
+    keepdim = len(shape) == len(x.shape) or None
+    return method(t.tensor(x), "mean", _axes(axes, len(x.shape)), keepdim=keepdim)
 
 
 @idiom("reduce", "argreduce", "reshape")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ from onnxsmith.targets.torch.functions import RESERVED, Function
 from onnxsmith.targets.torch.modules import Module, ModuleList
 from onnxsmith.targets.torch.names import Namespace, class_name, identifier, singular
 from onnxsmith.targets.torch.syntax import (
+    Code,
     Member,
     Operand,
     Statement,
@@ -22,6 +24,7 @@ from onnxsmith.targets.torch.syntax import (
     call,
     flatten,
     literal,
+    operands,
     raw,
     render,
 )
@@ -91,15 +94,16 @@ class Classes:
 
     def _name(self) -> None:
         names = Namespace(RESERVED)
+        outers: dict[str, str] = {}
         for item in self.all[:-1]:
             first = item.instances[0]
             own, outer = _word(first), _word(self._parents[first])
-            wish = class_name(first.kind or own)
-            longer = wish + class_name(own) if first.kind else class_name(outer) + wish
-            wishes = (
-                [wish] if own in outer or class_name(own) in first.kind else [wish, longer, wish]
-            )
-            name = names.claim(*wishes, joint="")
+            if len(set(map(_word, item.instances))) > 1:
+                own = _contents(first) or own
+            wish = class_name(first.kind or (f"self_{outer}" if own == "self" else own))
+            # The module around it tells apart two classes of one name, unless it holds both.
+            is_elsewhere = outers.setdefault(wish, outer) != outer and not first.kind
+            name = names.claim(class_name(outer) * is_elsewhere + wish, joint="")
             for instance in item.instances:
                 instance.kind = name
 
@@ -121,14 +125,14 @@ class Classes:
             if len(set(map(repr, column))) > 1:
                 columns.setdefault(repr(column), []).append((cells[0][0], cells[0][2]))
                 values[repr(column)] = column
-        names = Namespace(RESERVED)
-        chosen = {}
-        # The last layer's outputs are those of the module.
-        order = {hole: at for at, (hole, _, _) in enumerate(self._holes(item.instances[0]))}
-        for key in sorted(columns, key=lambda key: _priority(columns[key], order)):
-            place, word = columns[key][0][0]
-            wishes = word, word.replace("out_", "mid_"), f"{place.split()[0]}_{word}"
-            chosen[key] = names.claim(*map(identifier, wishes))
+        names, chosen = Namespace(RESERVED), {}
+        lasts = {hole[1]: hole for hole, _, _ in self._holes(item.instances[0])}
+        for key, holes in columns.items():
+            place, word = holes[0][0]
+            # Only the last layer's outputs are those of the module.
+            if word.startswith("out_") and all(hole != lasts[word] for hole, _ in holes):
+                word = word.replace("out_", "mid_")
+            chosen[key] = names.claim(identifier(word), identifier(f"{place.split()[0]}_{word}"))
         for key in sorted(columns, key=lambda key: columns[key][0][1] is not ...):
             item.arguments |= {hole: chosen[key] for hole, _ in columns[key]}
             for instance, value in zip(item.instances, values[key]):
@@ -148,7 +152,7 @@ class Classes:
             lines.append(2 * INDENT + "super().__init__()")
             lines += [line for holder in module.attributes for line in self._create(item, holder)]
             lines += [*ties, ""]
-        function = Function(module.parameters, module.body, labelled=len(item.instances) == 1)
+        function = Function(module.parameters, module.body, _labels(item, module is self.root))
         return lines + function.lines(_comments(item.variables), docstring)
 
     def _create(self, item: Class, holder: Member) -> list[str]:
@@ -178,8 +182,15 @@ def _word(module: Module) -> str:
     return singular(base) if bracket else base
 
 
-def _priority(holes: list[tuple[Hole, Any]], order: Mapping[Hole, int]) -> int:
-    return -order[holes[-1][0]] if holes[0][0][1].startswith("out_") else order[holes[0][0]]
+def _contents(module: Module) -> str:
+    """A name such as "conv_relu" for a short chain of torch's own layers and functions."""
+    if any(isinstance(member, Module) for member in module.members()):
+        return ""
+    heads = [
+        x.parts[0] if isinstance(x, Code) else getattr(x, "kind", "") for x in operands(module.body)
+    ]
+    words = [found[1] for x in heads if (found := re.match(r"(?:nn|F)\.(\w+?)(\dd)?$", str(x)))]
+    return "_".join(words) if len(words) <= 3 else ""
 
 
 def _value(value: Any) -> Operand:
@@ -199,6 +210,18 @@ def _constructor(member: Member, given: Mapping[str, str]) -> Operand:
         return call(member.kind, *plain, **named)
     sizes = plain if "shape" in given else member.arguments["shape"] or plain
     return call(member.kind, call("torch.zeros", *sizes, **named))
+
+
+def _labels(item: Class, is_root: bool) -> dict[Variable, str]:
+    """Inner modules take only the names of inputs. Past_0 and past_1 are both called past."""
+    if is_root:
+        return {x: identifier(x.label) for x in item.variables[0] if x.label}
+    labels = {}
+    for column in zip(*item.variables):
+        names = {re.sub(r"\d+", "", x.label) if x.is_input else "" for x in column}
+        if len(names) == 1 and (name := names.pop()):
+            labels[column[0]] = identifier(name)
+    return labels
 
 
 def _comments(variables: Sequence[Sequence[Variable]]) -> dict[Variable, str]:

@@ -67,9 +67,9 @@ def _floors(old: Dim, new: Dim) -> bool:
 
 def _smooth(node: Node, pairs: list[tuple[Dim, Dim]]) -> dict[str, Any] | None:
     params = node.params
-    if params["mode"] == "cubic":
-        if len(pairs) != 2 or params["cubic_a"] != -0.75 or params["exclude_outside"]:
-            return None
+    is_like_torch = len(pairs) == 2 and params["cubic_a"] == -0.75 and not params["exclude_outside"]
+    if params["mode"] == "cubic" and not is_like_torch:
+        return None
     mode = "bicubic" if params["mode"] == "cubic" else _LINEAR[len(pairs)]
     if params["coordinates"] == "align_corners":
         return {"mode": mode, "align_corners": True}

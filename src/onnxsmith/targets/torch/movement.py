@@ -71,6 +71,11 @@ def reshape(t: Translator, node: Node) -> Operand:
         return method(
             x, "flatten", *([run[0]] if run[-1] == len(source.shape) - 1 else run[:: len(run) - 1])
         )
+    groups = merged_axes(shape, source.shape) or [[]]
+    splits = [axis for axis, run in enumerate(groups) if len(run) != 1]
+    if len(splits) == 1 and len(shape) > 2 and (run := groups[splits[0]]):
+        axis = -1 if splits[0] == len(groups) - 1 else splits[0]
+        return method(x, "unflatten", axis, tuple(t.sizes(shape[at] for at in run)))
     return method(x, "reshape", *(t.sizes(shape) or [()]))
 
 
@@ -122,7 +127,6 @@ def _position(t: Translator, index: Dim, whole: Dim) -> Operand:
 def _range(t: Translator, whole: Dim, start: Dim, step: int, count: Dim) -> slice:
     stop = start + count * step
     beyond = stop - whole
-    # Counting from the end would wrap around where the axis is shorter than it looks.
     return slice(
         None if start == 0 else t.size(start),
         None if isinstance(beyond, int) and beyond >= 0 else t.size(stop),
@@ -152,7 +156,7 @@ def pad(t: Translator, node: Node) -> Operand:
     while pairs[-1] == (0, 0) and len(pairs) > 1:
         pairs.pop()
     counts = tuple(t.sizes(count for pair in pairs for count in pair))
-    value = number(fill) if fill.op == "constant" else None
+    value = number(fill)
     if value is None or (not is_float(x.dtype) and abs(value) > 2**53):  # F.pad takes a float.
         return call("pad_with", t.tensor(x), counts, t.tensor(fill))
     is_zero = value == 0 and math.copysign(1, value) > 0

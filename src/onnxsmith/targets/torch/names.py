@@ -71,6 +71,14 @@ def is_generated(name: str) -> bool:
     return not name or _GENERATED.search(name) is not None
 
 
+def is_table(name: str) -> bool:
+    """Whether a weight's name shows that it is not trained."""
+    return (
+        re.search(r"Constant|running_|mask$|(?<!logit)(?<!layer)_scale$|zero_point$", name)
+        is not None
+    )
+
+
 def module_path(words: Iterable[str]) -> Path:
     """Each number joins the word before it, as the index of a list."""
     path: list[str] = []

@@ -9,17 +9,24 @@ import onnx_ir as ir
 
 from onnxsmith.core.graph import Origin
 from onnxsmith.operators.survey import origin_of
-from onnxsmith.targets.torch.names import is_generated, module_path, node_scope
+from onnxsmith.targets.torch.names import is_generated, is_table, module_path, node_scope
 from onnxsmith.targets.torch.syntax import Path
 
 #: What `torch.onnx.export` writes on each node: its modules from the outermost in, then itself.
 _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
 _MAX_METADATA = 10_000
+_LEARNT = re.compile("weight|bias|slope|gamma|logit_scale|temperature")
+#: Integer vectors up to this length are axes or shapes.
+_MAX_RANK = 16
 
 
 class Notes:
     def __init__(self, model: ir.Model) -> None:
         self.description = model.doc_string or model.graph.doc_string or ""
+        #: Initializers that would be taken for plain numbers, though they belong to a module.
+        self.small_weights = {
+            name for name, value in model.graph.initializers.items() if _is_state(name, value)
+        }
         self.classes: dict[Path, str] = {}
         self._scopes: dict[Origin, Path] = {}
         self._several: set[Origin] = set()
@@ -46,6 +53,15 @@ class Notes:
             return ""
         is_mechanical = origin.op_type.lower() in name.lower() and re.search(r"\d$|_fwd$", name)
         return "" if is_mechanical or len(name) > 24 else name
+
+
+def _is_state(name: str, value: ir.Value) -> bool:
+    tensor = value.const_value
+    if tensor is None or is_generated(name) or is_table(name):
+        return False
+    if not tensor.dtype.is_floating_point():
+        return "." in name and tensor.size > _MAX_RANK
+    return tensor.size == 1 and ("." in name or _LEARNT.search(name) is not None)
 
 
 def _strings(text: str | None) -> list[str]:

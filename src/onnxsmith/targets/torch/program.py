@@ -17,7 +17,6 @@ from onnxsmith.targets.torch.dtypes import can_compute, can_store
 from onnxsmith.targets.torch.lowering import TYPE_BLIND
 from onnxsmith.targets.torch.syntax import (
     Member,
-    Operand,
     Path,
     Statement,
     Variable,
@@ -71,8 +70,9 @@ class Program:
 def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin], str]) -> Program:
     """`label` gives the name that the model has for the result of a node, if it is a good one."""
     t = Translator(graph, Shared(main_dtype(graph)))
-    results = [_result(t, node) for node in graph.outputs]
-    steps = _steps(t)
+    results = [Variable() if node.static else t.variable(node) for node in graph.outputs]
+    copies = [_copy(t, node, result) for node, result in zip(graph.outputs, results) if node.static]
+    steps = _steps(t) + copies
     written: set[Origin] = set()
     for node in reversed(graph.nodes):
         if node.origins and node.origins[0] not in written and node.op != "broadcast":
@@ -80,8 +80,7 @@ def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin
             if node in t.variables:
                 t.variables[node].label = label(node.origins[0])
     for result, name in zip(results, output_names):
-        if isinstance(result, Variable):
-            result.label = name
+        result.label = name
     inputs = [t.variable(node) for node in graph.inputs]
     for variable, node in zip(inputs, graph.inputs):
         _check_types(node)
@@ -91,10 +90,10 @@ def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin
     return Program(inputs, checks + steps, returned, t.shared)
 
 
-def _result(t: Translator, node: Node) -> Operand:
-    """The caller may change a result, so it must not be the module's own tensor."""
+def _copy(t: Translator, node: Node, result: Variable) -> Step:
+    """The caller may change a constant result, so it must not be the module's own tensor."""
     _check_types(node)
-    return method(t.tensor(node), "clone") if node.static else t.tensor(node)
+    return Step([assign(result, method(t.tensor(node), "clone"))])
 
 
 def _check_input(t: Translator, node: Node) -> Statement | None:
@@ -123,10 +122,10 @@ def _steps(t: Translator) -> list[Step]:
 def _is_needed(t: Translator, node: Node) -> bool:
     if node.op == "item":
         return False
-    if not isinstance(node.type, TensorType):
-        if any(item in t.variables for item in t.graph.readers[node]):
-            return True
-    return node in t.variables or any(name in t.shared.sizes for name in node.binds)
+    results = [node] if isinstance(node.type, TensorType) else t.graph.readers[node]
+    return any(x in t.variables for x in results) or any(
+        name in t.shared.sizes for name in node.binds
+    )
 
 
 def _check_types(node: Node) -> None:

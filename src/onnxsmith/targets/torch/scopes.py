@@ -40,10 +40,17 @@ def place(program: Program, scope_of: Callable[[Origin], Path | None]) -> None:
     _hoist(steps, flow)
     _share_members(steps)
     _name_members(steps)
-    modules = {s.scope[:depth] for s in steps if s.members for depth in range(len(s.scope) + 1)}
+    owners = [step.scope for step in steps if _weighted(step)]
+    modules = {scope[:depth] for scope in owners for depth in range(len(scope) + 1)}
     for step in steps:
         while step.scope and step.scope not in modules:
             step.scope = step.scope[:-1]
+    _share_members(steps)
+
+
+def _weighted(step: Step) -> list[Member]:
+    """A buffer alone is no reason for a module."""
+    return [member for member in step.members if member.kind != "nn.Buffer"]
 
 
 def _shared_depth(first: Path, others: Iterable[Path]) -> int:
@@ -75,8 +82,7 @@ def _hoist(steps: Sequence[Step], flow: _Flow) -> None:
     anchors: dict[Step, int] = {}
     for step in steps:
         depths = (min(anchors[x], _shared_depth(step.scope, [x.scope])) for x in flow.sources[step])
-        is_weighted = any(member.kind != "nn.Buffer" for member in step.members)
-        anchors[step] = len(step.scope) if is_weighted else max(depths, default=0)
+        anchors[step] = len(step.scope) if _weighted(step) else max(depths, default=0)
     for step in reversed(steps):
         readers = [reader.scope for reader in flow.readers[step]] + [()] * (step in flow.results)
         step.scope = step.scope[: max(anchors[step], _shared_depth(step.scope, readers))]
@@ -94,11 +100,14 @@ def _share_members(steps: Sequence[Step]) -> None:
 
 def _name_members(steps: Sequence[Step]) -> None:
     """A layer that has a scope to itself is that module."""
-    scopes = {member: step.scope for step in steps for member in step.members}
+    scopes = {member: step.scope for step in steps for member in _weighted(step)}
     below = Counter(scope[:n] for scope in scopes.values() for n in range(1, len(scope) + 1))
     for step in steps:
-        for member in step.members:
+        for member in _weighted(step):
             scope = scopes[member]
             is_inside = member.home[-len(scope) - 1 : -1] == scope
             if below[scope] == 1 and not member.is_tensor and not is_inside:
-                step.scope, member.name = scope[:-1], scope[-1]
+                step.scope = scope[:-1]
+                # A convolution that took in its batch norm keeps its name, but not its scope.
+                if member.home[:-1] != step.scope or not member.home:
+                    member.name = scope[-1]

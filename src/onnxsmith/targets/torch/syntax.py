@@ -38,6 +38,7 @@ class Variable:
     kind: Kind = Kind.VALUE
     #: The symbol of a size.
     symbol: str = ""
+    #: Whether it is an input of the model.
     is_input: bool = False
 
 
@@ -108,6 +109,10 @@ class Slot:
 
     operand: Operand
     level: Level = Level.ANY
+
+    @property
+    def is_operation(self) -> bool:
+        return isinstance(self.operand, Code) and self.operand.is_operation
 
 
 @dataclass(eq=False)

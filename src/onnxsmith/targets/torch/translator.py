@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.shapes import Dim
 from onnxsmith.shapes.dims import Atom
 from onnxsmith.targets.torch.dtypes import can_compute, can_store, torch_dtype
-from onnxsmith.targets.torch.names import identifier, weight_path
+from onnxsmith.targets.torch.names import identifier, is_table, weight_path
 from onnxsmith.targets.torch.syntax import (
     Kind,
     Member,
@@ -163,7 +162,7 @@ class Translator:
             return self.size(node.params["values"][0])
         if node.op == "cast" and is_float(node.dtype) and node.inputs[0].op == "sizes":
             return self.scalar(node.inputs[0])
-        if node.op != "constant" or (value := number(node)) is None or not can_compute(node.dtype):
+        if (value := number(node)) is None or not can_compute(node.dtype):
             return None
         if isinstance(value, float) and abs(value) == limits(node.dtype)[1]:
             return attribute(
@@ -223,8 +222,8 @@ def weight_name(node: Node) -> str:
 
 def _is_table(weight: Node) -> bool:
     """Whether a float weight shows by its name or its values that it was never trained."""
-    if re.search(r"Constant|running_|mask|_(scale|zero_point)$", weight.params["source"].name):
+    if is_table(weight.params["source"].name):
         return True
-    if not is_small(weight, 1 << 22):
+    if not is_small(weight, 1 << 20):
         return False
     return bool((np.abs(static_value(weight).astype(FLOAT32)) >= _MASK_MAGNITUDE).any())
