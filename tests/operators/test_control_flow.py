@@ -180,7 +180,8 @@ def test_scan(settings):
 
 @pytest.mark.parametrize("direction", [0, 1])
 def test_scan_8_stops_each_item_at_its_length(direction):
-    graph = f"""(int64[b] lengths, float[b,2] start, float[b,t,2] x) => (float[] end, float[] all) {{
+    graph = f"""(int64[b] lengths, float[b,2] start, float[b,t,2] x)
+            => (float[] end, float[] all) {{
         end, all = Scan(lengths, start, x) <num_scan_inputs = 1, directions = [{direction}],
             body = g (float[2] s, float[2] p) => (float[2] u, float[2] each) {{
                 u = Add(s, p) each = Neg(u) }}>

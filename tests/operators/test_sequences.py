@@ -65,7 +65,8 @@ def test_a_position_out_of_range_is_an_error():
 @pytest.mark.parametrize("operands", ["(x)", ", keepdims = 0>(x)", "(x, two)", "(x, size)"])
 def test_split_and_join(shape, axis, operands):
     call = operands if ">" in operands else f">{operands}"
-    proto = model(f"""(float[{shape}] x, int64 size) => (seq(float[]) s, float[] y) <int64 two = {{2}}> {{
+    proto = model(f"""(float[{shape}] x, int64 size)
+            => (seq(float[]) s, float[] y) <int64 two = {{2}}> {{
         s = SplitToSequence<axis = {axis}{call}
         y = ConcatFromSequence<axis = {axis}, new_axis = {int(">" in operands)}>(s)
     }}""")
@@ -95,8 +96,10 @@ def test_joining_needs_elements_that_fit(new_axis):
 
 
 def test_sequence_map():
-    proto = model("""(seq(float[?,3]) s, float[3] bias) => (seq(float[]) sums, seq(int64[]) shapes) {
-        sums, shapes = SequenceMap(s, bias) <body = b (float[] x, float[] k) => (float[] y, int64[] z) {
+    proto = model("""(seq(float[?,3]) s, float[3] bias)
+            => (seq(float[]) sums, seq(int64[]) shapes) {
+        sums, shapes = SequenceMap(s, bias) <body = b (float[] x, float[] k)
+                => (float[] y, int64[] z) {
             y = Add(x, k) z = Shape(x) }>
     }""")
     check(proto, *({"s": items, "bias": normal(3)} for items in (RAGGED, RAGGED[:1], [])))

@@ -9,7 +9,7 @@ from onnxsmith.files.read import (
     subgraphs,
 )
 from onnxsmith.files.tensors import to_array
-from onnxsmith.files.write import save, stored_bytes, to_proto
+from onnxsmith.files.write import save, stored_bytes, stored_tensors, to_proto
 
 __all__ = [
     "Source",
@@ -19,6 +19,7 @@ __all__ = [
     "load",
     "save",
     "stored_bytes",
+    "stored_tensors",
     "subgraphs",
     "to_array",
     "to_proto",

@@ -38,6 +38,7 @@ def repair(model: onnx.ModelProto, payloads: Payloads) -> None:
         if model.ir_version >= 3:
             raise ModelError("the model names no opset; the file may be truncated")
         model.opset_import.add(domain="", version=1)
+    _repair_text(model)
     _repair_imports(model.opset_import)
     _refuse_undefined(_repair_graph(model.graph, 0, payloads))
     for function in model.functions:
@@ -48,6 +49,22 @@ def repair(model: onnx.ModelProto, payloads: Payloads) -> None:
             _repair_attribute(attribute, f"function {function.name!r}", 1)
         sources = dict.fromkeys(function.input, f"an input of function {function.name!r}")
         _refuse_undefined(_repair_nodes(function.node, sources, function.output, 1))
+
+
+def _repair_text(model: onnx.ModelProto) -> None:
+    """Names in another encoding than UTF-8 reach Python as bytes. Spell their odd bytes out."""
+    pending: list[Any] = [model]
+    while pending:
+        for field, value in (message := pending.pop()).ListFields():
+            if field.type == field.TYPE_MESSAGE:
+                pending += value if field.is_repeated else [value]
+            elif field.type != field.TYPE_STRING:
+                continue
+            elif isinstance(value, bytes):
+                setattr(message, field.name, value.decode(errors="backslashreplace"))
+            elif field.is_repeated and bytes in map(type, value):
+                encoded = (x if isinstance(x, bytes) else x.encode() for x in value)
+                value[:] = [x.decode(errors="backslashreplace") for x in encoded]
 
 
 def _repair_imports(imports: Any) -> None:

@@ -60,8 +60,12 @@ def save(model: ir.Model, path: str | os.PathLike[str], *, external: bool | None
 
 
 def stored_bytes(model: ir.Model) -> int:
-    """The size of all numeric initializers and tensor attributes."""
-    return sum(tensor.nbytes for _, _, tensor in _tensors(model))
+    return sum(tensor.nbytes for tensor in stored_tensors(model))
+
+
+def stored_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    """All numeric initializers and tensor attributes."""
+    return [tensor for _, _, tensor in _tensors(model)]
 
 
 def _serialise(model: ir.Model) -> onnx.ModelProto:

@@ -35,6 +35,7 @@ def standard_body(schema: Any, operation: Operation) -> ir.Function:
     body = onnx.FunctionProto.FromString(encoded)
     if not body.node:
         raise UnsupportedError("the standard's body for it does not cover this case")
+    del body.output[operation.outputs :]  # The body may not write those that nobody wants.
     return ir.serde.deserialize_function(body)
 
 

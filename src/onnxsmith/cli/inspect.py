@@ -1,0 +1,89 @@
+"""`onnxsmith inspect`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from onnxsmith.cli import options
+from onnxsmith.cli.printing import console, format_bytes, print_json, print_table, progress
+
+Nodes = Annotated[bool, typer.Option("--nodes", help="List each node with its shapes.")]
+Opset = Annotated[
+    int | None, typer.Option("--opset", help="Also say what stands in the way of this opset.")
+]
+
+#: Of each target's notes, this many are printed. JSON has them all.
+_SHOWN_NOTES = 8
+
+
+def inspect(
+    model: options.Model,
+    nodes: Nodes = False,
+    opset: Opset = None,
+    dims: options.Dims = None,
+    shapes: options.Shapes = None,
+    values: options.Values = None,
+    outputs: options.Outputs = None,
+    json: options.Json = False,
+) -> None:
+    """Show what a model takes, gives, holds and costs, and which targets take it."""
+    from onnxsmith.tools.inspect import inspect
+
+    with progress("tracing"):
+        report = inspect(model, opset=opset, **options.keywords(dims, shapes, values, outputs))
+    if json:
+        print_json(report)
+        return
+    opsets = ", ".join(f"{domain} {version}" for domain, version in report["opsets"].items())
+    maker = f", from {report['producer']}" if report["producer"] else ""
+    console.print(f"{model}: IR version {report['ir_version']}, opset {opsets}{maker}")
+    for side in "input", "output":
+        _table([side, "type"], [(port["name"], port["type"]) for port in report[f"{side}s"]], 2)
+    _table(["operator", "nodes"], list(report["operators"].items()), 1)
+    _print_costs(report)
+    conditions = [(item["condition"], item["node"]) for item in report["requirements"]]
+    _table(["requirement", "from"], conditions, 2)
+    _print_targets(report)
+    if nodes:
+        rows = [
+            (n["name"], n["operator"], _types(n["inputs"]), _types(n["outputs"]), n["flops"] or "")
+            for n in report["nodes"]
+        ]
+        _table(["node", "operator", "inputs", "outputs", "FLOPs"], rows, 4)
+
+
+def _table(headings: list[str], rows: list[Any], left: int) -> None:
+    if rows:
+        console.print()
+        print_table(headings, rows, left)
+
+
+def _types(values: list[dict[str, str]]) -> str:
+    return ", ".join(value["type"] for value in values)
+
+
+def _print_costs(report: dict[str, Any]) -> None:
+    parameters, flops, memory = report["parameters"], report["flops"], report["activation_bytes"]
+    least = "" if report["flops_complete"] else "at least "
+    console.print(f"\nparameters   {parameters['count']:,} ({format_bytes(parameters['bytes'])})")
+    console.print(f"FLOPs        {least}{flops if isinstance(flops, str) else f'{flops:,}'}")
+    shown = f"{memory} bytes" if isinstance(memory, str) else format_bytes(memory)
+    console.print(f"activations  {shown}")
+
+
+def _print_targets(report: dict[str, Any]) -> None:
+    entries = dict(report["targets"])
+    if conversion := report.get("opset"):
+        nearest = (
+            [] if conversion["possible"] else [f"the nearest opset is {conversion['nearest']}"]
+        )
+        notes = nearest * (conversion["nearest"] is not None) + conversion["notes"]
+        entries[f"opset {conversion['version']}"] = conversion | {"notes": notes}
+    rows = []
+    for name, entry in entries.items():
+        shown, rest = entry["notes"][:_SHOWN_NOTES], len(entry["notes"]) - _SHOWN_NOTES
+        notes = "\n".join(shown + [f"and {rest} more"] * (rest > 0))
+        rows.append((name, "yes" if entry["possible"] else "no", notes))
+    _table(["target", "possible", "notes" * any(row[2] for row in rows)], rows, 3)
