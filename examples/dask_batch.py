@@ -9,24 +9,39 @@ import sys
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from distributed import Client
+from distributed import Client, WorkerPlugin, get_worker
 
 import onnxsmith
 
 
-def score_partition(rows: pd.DataFrame, model: onnxsmith.CompiledModel) -> pd.DataFrame:
+class ModelPlugin(WorkerPlugin):
+    """Gives each worker one copy, built code included, which all its threads share.
+
+    Unlike scattered data, a plugin also reaches workers that join later, and is never evicted.
+    """
+
+    name = "model"
+
+    def __init__(self, model: onnxsmith.CompiledModel) -> None:
+        self.model = model
+
+
+def score(model: onnxsmith.CompiledModel, rows: pd.DataFrame) -> pd.DataFrame:
     scores = model.run({model.inputs[0].name: rows.to_numpy(np.float32)})[0]
     return rows.assign(**{f"score_{index}": column for index, column in enumerate(scores.T)})
+
+
+def score_on_worker(rows: pd.DataFrame) -> pd.DataFrame:
+    return score(get_worker().plugins[ModelPlugin.name].model, rows)
 
 
 def score_parquet(client: Client, model_path: str, source: str, destination: str) -> None:
     # Dask already runs a task on each core, so each call keeps to the thread that makes it.
     model = onnxsmith.compile(model_path, threads=1)
-    # Each worker gets one copy, built code included, which all its threads share.
-    [shared] = client.scatter([model], broadcast=True, hash=False)
+    client.register_plugin(ModelPlugin(model))
     rows = dd.read_parquet(source)
-    columns = score_partition(dd.utils.make_meta(rows), model)
-    rows.map_partitions(score_partition, shared, meta=columns).to_parquet(destination)
+    columns = score(model, dd.utils.make_meta(rows))
+    rows.map_partitions(score_on_worker, meta=columns).to_parquet(destination)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,11 @@ def test_a_parquet_data_set_is_scored_with_one_model_on_each_worker(tmp_path):
 
     # The workers share no cache with the client and have no compiler, like other machines.
     elsewhere = {"ONNXSMITH_CACHE": str(tmp_path / "workers"), "CC": "no-compiler"}
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "local_directory": tmp_path,
+    }
     with (
         LocalCluster(n_workers=2, threads_per_worker=2, env=elsewhere, **settings) as cluster,
         Client(cluster) as client,
