@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -44,6 +45,7 @@ def is_signed(dtype: DType) -> bool:
     return limits(dtype)[0] < 0
 
 
+@cache
 def limits(dtype: DType) -> tuple[int | float, int | float]:
     """The least and the greatest finite value."""
     if dtype == BOOL:

@@ -5,11 +5,19 @@ from __future__ import annotations
 import mmap
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx_ir as ir
 
 from onnxsmith.errors import ModelError
-from onnxsmith.files.tensors import from_buffer
+from onnxsmith.files.tensors import StoredTensor
+
+
+def mapped(file: BinaryIO) -> memoryview:
+    try:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except (OSError, ValueError):  # It is empty, or a pipe.
+        return memoryview(file.read())
 
 
 class DataFile:
@@ -20,8 +28,7 @@ class DataFile:
         with path.open("rb") as file:
             self._stat = os.fstat(file.fileno())
             self.size = self._stat.st_size
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
-        self._data = memoryview(mapped)
+            self._data = mapped(file)
 
     def read(self, offset: int, length: int) -> memoryview:
         # A file that was deleted or replaced lives on in the mapping. One that was written over
@@ -54,7 +61,7 @@ class ExternalData:
         if not 0 <= offset <= file.size - length:
             sizes = f"it has {file.size:,} bytes, and {offset + length:,} are needed"
             raise ModelError(f"{what} is truncated: {sizes}")
-        return from_buffer(tensor, lambda: file.read(offset, length))
+        return StoredTensor(tensor, lambda: file.read(offset, length))
 
     def _locate(self, location: str, what: str) -> Path:
         if self._path is None:

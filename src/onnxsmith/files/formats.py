@@ -38,17 +38,17 @@ def format_for(suffix: str) -> str:
     return found or "protobuf"
 
 
-def decode(data: bytes) -> tuple[onnx.ModelProto, wire.Payloads]:
+def decode(data: memoryview) -> tuple[onnx.ModelProto, wire.Payloads]:
     """The content decides the format: a wrong suffix is common, and bytes have none."""
     if not data:
         raise ModelError("the file is empty")
-    head = data[:4096]
+    head = bytes(data[:4096])
     for pattern, what in _LOOKALIKES.items():
         if re.match(pattern, head):
             raise ModelError(f"this is no ONNX model: it is {what}")
     for name, pattern in _TEXT_FORMATS.items():
         if re.match(pattern, head):
-            return _decode_text(data, name), {}
+            return _decode_text(bytes(data), name), {}
     try:
         return wire.parse(data)
     except DecodeError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,22 +13,25 @@ import onnx_ir as ir
 
 from onnxsmith.errors import InputError, ModelError, UnsupportedError
 from onnxsmith.files import wire
-from onnxsmith.files.external import ExternalData
+from onnxsmith.files.collector import collector_paused
+from onnxsmith.files.external import ExternalData, mapped
 from onnxsmith.files.formats import decode
 from onnxsmith.files.repair import repair
-from onnxsmith.files.tensors import from_buffer
+from onnxsmith.files.tensors import StoredTensor
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
+_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 _FILES = "onnxsmith.external_files"
 
 
+@collector_paused()
 def load(source: Source) -> ir.Model:
     """The model, checked and repaired. It shares nothing that can change with `source`."""
     if isinstance(source, onnx.ModelProto):
         return _build(*wire.copy(source), None)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _build(*decode(bytes(source)), None)
+        return _build(*decode(memoryview(bytes(source))), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(source)
@@ -57,17 +61,16 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.value is not None and attribute.type == ir.AttributeType.GRAPH:
-            found.append(attribute.value)
-        elif attribute.value is not None and attribute.type == ir.AttributeType.GRAPHS:
-            found += attribute.value
+    for attribute in node.attributes.data.values():
+        if attribute.type in _GRAPH_TYPES and (value := attribute.value) is not None:
+            found += [value] if isinstance(value, ir.Graph) else value
     return found
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> memoryview:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return mapped(file)
     except FileNotFoundError:
         raise ModelError("the file does not exist") from None
     except IsADirectoryError:
@@ -91,7 +94,7 @@ def _build(proto: onnx.ModelProto, payloads: wire.Payloads, path: Path | None) -
     for name, value in model.graph.initializers.items():
         tensor, payload = value.const_value, stored[name]
         if payload is not None and isinstance(tensor, ir.serde.TensorProtoTensor):
-            value.const_value = from_buffer(tensor, payload.toreadonly)
+            value.const_value = StoredTensor(tensor, partial(bytes, payload))
     data = ExternalData(path)
     for graph in all_graphs(model):
         _attach(graph, data)
@@ -101,7 +104,7 @@ def _build(proto: onnx.ModelProto, payloads: wire.Payloads, path: Path | None) -
 
 def _attach(graph: ir.Graph, data: ExternalData) -> None:
     def attached(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        return data.attach(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor
+        return data.attach(tensor) if type(tensor) is ir.ExternalTensor else tensor
 
     for value in graph.initializers.values():
         assert value.const_value is not None
@@ -109,8 +112,8 @@ def _attach(graph: ir.Graph, data: ExternalData) -> None:
         if not value.is_graph_input():  # A stale value_info may have said otherwise.
             value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     for node in graph:
-        for name, old in list(node.attributes.items()):
-            if isinstance(old.value, ir.ExternalTensor):
+        for name, old in list(node.attributes.data.items()):
+            if type(old.value) is ir.ExternalTensor:
                 node.attributes[name] = ir.AttrTensor(name, attached(old.value), old.doc_string)
             elif old.type == ir.AttributeType.TENSORS and old.value is not None:
                 tensors = list(map(attached, old.value))

@@ -27,27 +27,33 @@ def to_array(tensor: ir.TensorProtocol) -> Array:
         raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from None
 
 
-def from_buffer(like: ir.TensorProtocol, read: Callable[[], memoryview]) -> ir.TensorProtocol:
-    """A tensor described by `like`, whose bytes come from `read`."""
-    dtype, shape = like.dtype, like.shape.numpy()
+class StoredTensor(ir.LazyTensor):
+    """A tensor described by `like`, whose bytes come from `read`. Its arrays are views of them."""
 
-    def decode() -> ir.TensorProtocol:
-        if dtype.bitwidth < 8:
-            proto = onnx.TensorProto(data_type=dtype.value, dims=shape, raw_data=bytes(read()))
-            return ir.serde.deserialize_tensor(proto)
-        return ir.Tensor(np.frombuffer(read(), dtype.numpy()).reshape(shape), dtype)
+    def __init__(self, like: ir.TensorProtocol, read: Callable[[], bytes | memoryview]) -> None:
+        dtype, shape = like.dtype, like.shape.numpy()
 
-    return ir.LazyTensor(
-        decode,
-        dtype,
-        ir.Shape(shape, frozen=True),
-        name=like.name,
-        doc_string=like.doc_string or None,
-        metadata_props=dict(like.metadata_props),
-    )
+        def decode() -> ir.TensorProtocol:
+            if dtype.bitwidth < 8:
+                proto = onnx.TensorProto(data_type=dtype.value, dims=shape, raw_data=bytes(read()))
+                return ir.serde.deserialize_tensor(proto)
+            return ir.Tensor(np.frombuffer(read(), dtype.numpy()).reshape(shape), dtype)
+
+        super().__init__(
+            decode,
+            dtype,
+            ir.Shape(shape, frozen=True),
+            name=like.name,
+            doc_string=like.doc_string or None,
+            metadata_props=dict(like.metadata_props),
+        )
+        self._read = read
+
+    def tobytes(self) -> bytes:
+        return bytes(self._read())
 
 
-def check_tensor(tensor: onnx.TensorProto, what: str, payload: memoryview | None = None) -> None:
+def check_tensor(tensor: onnx.TensorProto, what: str, payload: bytes | None = None) -> None:
     """Refuse a tensor whose data does not fit its type and shape."""
     dims = list(tensor.dims)
     try:

@@ -1,7 +1,7 @@
-"""Parse a model while its weights stay where they are.
+"""Parse a model with one copy of its weights.
 
 protobuf copies each tensor as it parses, and again whenever the tensor is read. So the bytes of
-large initializers are cut out of the message first, and kept as views.
+large initializers are cut out of the message first, and kept apart.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 #: The bytes that were cut out, by position among the main graph's initializers.
-Payloads: TypeAlias = dict[int, memoryview]
+Payloads: TypeAlias = dict[int, bytes]
 
 _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
@@ -25,9 +25,9 @@ class TruncatedError(DecodeError):  # type: ignore[misc]
     """A field runs past the end of the data."""
 
 
-def parse(data: bytes) -> tuple[onnx.ModelProto, Payloads]:
+def parse(data: memoryview) -> tuple[onnx.ModelProto, Payloads]:
     model, payloads = onnx.ModelProto(), Payloads()
-    rest, graphs = _split(memoryview(data), _GRAPH)
+    rest, graphs = _split(data, _GRAPH)
     model.MergeFromString(rest)
     for graph in graphs:
         rest, tensors = _split(graph, _INITIALIZER)
@@ -36,7 +36,7 @@ def parse(data: bytes) -> tuple[onnx.ModelProto, Payloads]:
         for tensor in tensors:
             rest, raw = _split(tensor, _RAW_DATA) if len(tensor) > _LARGE else (bytes(tensor), [])
             if raw:
-                payloads[len(model.graph.initializer)] = raw[-1]
+                payloads[len(model.graph.initializer)] = bytes(raw[-1])
             model.graph.initializer.add().MergeFromString(rest)
     return model, payloads
 
@@ -51,7 +51,7 @@ def copy(source: onnx.ModelProto) -> tuple[onnx.ModelProto, Payloads]:
     for index, tensor in enumerate(source.graph.initializer):
         raw = _copy_fields(tensor, model.graph.initializer.add(), but="raw_data")
         if raw is not None:
-            payloads[index] = memoryview(raw)
+            payloads[index] = raw
     return model, payloads
 
 

@@ -86,7 +86,7 @@ def _tensors(model: ir.Model) -> Iterator[tuple[ir.Value | ir.Node, str, ir.Tens
             if value.const_value is not None and value.const_value.dtype != ir.DataType.STRING:
                 yield value, "", value.const_value
         for node in graph:
-            for name, attribute in list(node.attributes.items()):
+            for name, attribute in list(node.attributes.data.items()):
                 tensor = attribute.value if attribute.type == ir.AttributeType.TENSOR else None
                 if tensor is not None and tensor.dtype != ir.DataType.STRING:
                     yield node, name, tensor

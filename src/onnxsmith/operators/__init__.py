@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import warnings
 
 from onnxsmith.operators.interface import NeedsShapeError
 from onnxsmith.operators.registry import DEFINITIONS
@@ -26,10 +25,7 @@ def _register_families() -> None:
     for family in "standard", "ml", "microsoft":
         package = importlib.import_module(f"{__name__}.{family}")
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            try:
-                importlib.import_module(module.name)
-            except Exception as error:
-                warnings.warn(f"{module.name} cannot be imported: {error!r}", stacklevel=1)
+            importlib.import_module(module.name)
 
 
 _register_families()

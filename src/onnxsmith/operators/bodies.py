@@ -55,14 +55,14 @@ def node_proto(schema: Any, operation: Operation) -> onnx.NodeProto:
     return node
 
 
-def type_proto(value: Value | None, *, sizes: bool = True) -> onnx.TypeProto:
+def type_proto(value: Value | None) -> onnx.TypeProto:
     if value is None or value.dtype is None:
         return onnx.TypeProto()
     if isinstance(value, Maybe):
-        return onnx.helper.make_optional_type_proto(type_proto(value.content, sizes=sizes))
+        return onnx.helper.make_optional_type_proto(type_proto(value.content))
     shape = None
     if isinstance(value, Tensor):
-        shape = [size if sizes and isinstance(size, int) else None for size in value.shape]
+        shape = [size if isinstance(size, int) else None for size in value.shape]
     tensor = onnx.helper.make_tensor_type_proto(dtype_to_onnx(value.dtype), shape)
     if isinstance(value, Tensor | Opaque):
         return tensor

@@ -32,6 +32,7 @@ def operator(*names: str, domain: str = "") -> Callable[[Function], Function]:
     parameters are its attributes by name: numbers, `str`, tuples of those, and NumPy arrays for
     tensors. An absent attribute takes the schema's default, or else the parameter's. A keyword
     called `outputs` gets the number of the node's outputs, up to the last that has a name.
+    A graph attribute is a `walk.Subgraph`; sequences and optionals are described in `values`.
 
     The function returns a value or a sequence of them; those that the node lacks are dropped.
     """

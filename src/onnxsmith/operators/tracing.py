@@ -16,6 +16,7 @@ from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import InputError, OnnxsmithWarning
 from onnxsmith.files import subgraphs
+from onnxsmith.files.collector import collector_paused
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.interface import (
     DeclaredShape,
@@ -55,6 +56,7 @@ class TracedModel:
         return narrowed(symbols, (item.condition for item in self.graph.requirements))
 
 
+@collector_paused()
 def trace_model(
     model: ir.Model,
     *,

@@ -127,7 +127,8 @@ class Walk:
             dtype = dtype_from_onnx(tensor.dtype.value)
             if dtype.kind == "c":
                 raise UnsupportedError(f"{name!r} holds complex numbers, which are not supported")
-            if tensor.size > (1 if is_float(dtype) else SMALL) or name in self._named:
+            quantised = dtype.itemsize == 1 and dtype.kind in "iu" and len(tensor.shape) > 1
+            if tensor.size > (1 if is_float(dtype) or quantised else SMALL) or name in self._named:
                 while name in self._weight_names:
                     name += "_"
                 self._weight_names.add(name)
@@ -180,7 +181,7 @@ class Walk:
 
     def _operation(self, node: ir.Node, inputs: list[Value | None], frame: Frame) -> Operation:
         attributes = {}
-        for name, attribute in node.attributes.items():
+        for name, attribute in node.attributes.data.items():
             if attribute.ref_attr_name:
                 if attribute.ref_attr_name in frame.attributes:
                     attributes[name] = frame.attributes[attribute.ref_attr_name]

@@ -6,6 +6,7 @@ from collections import Counter
 
 import onnx_ir as ir
 
+from onnxsmith.core.dtypes import STRING
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators import Maybe, Opaque, TracedModel, Value
@@ -22,7 +23,7 @@ def annotate(model: ir.Model, traced: TracedModel) -> None:
     """Replace the declarations of all traced values. Those of the inputs keep their names."""
     speller = _Speller(traced)
     for value, found in traced.values.items():
-        if value.const_value is not None or holds_maps(value):
+        if value.const_value is not None or (found.dtype == STRING and holds_maps(value)):
             continue
         if value.is_graph_input() and value.graph is model.graph:
             _fix_input(value, found, speller)

@@ -9,6 +9,7 @@ from typing import overload
 import onnx
 
 from onnxsmith import files
+from onnxsmith.files.collector import collector_paused
 from onnxsmith.operators import trace_model
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.annotate import annotate
@@ -47,9 +48,10 @@ def infer_shapes(
     `(h + 1)//2`. `dims` and `shapes` change the inputs first. With `output`, the model is written
     there instead of being returned.
     """
-    loaded = files.load(model)
-    annotate(loaded, trace_model(loaded, dims=dims, shapes=shapes, lenient=True))
-    if output is None:
-        return files.to_proto(loaded)
+    with collector_paused():
+        loaded = files.load(model)
+        annotate(loaded, trace_model(loaded, dims=dims, shapes=shapes, lenient=True))
+        if output is None:
+            return files.to_proto(loaded)
     files.save(loaded, output)
     return None

@@ -36,6 +36,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
 
 def _entries(vector: Tensor) -> list[Tensor]:
     """The elements as scalars. What is known of one does not suffer from its neighbours."""
+    if vector.is_constant:
+        return [ops.constant(size) for size in vector.value()]
     if vector.node.op != "concat":
         return list(vector)
     return [entry for part in vector.node.inputs for entry in _entries(Tensor(part))]
