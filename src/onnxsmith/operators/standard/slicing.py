@@ -91,7 +91,7 @@ def pad(
     before, after = _spread(x, along, counts), _spread(x, along, counts[len(along) :])
     if (border := pick("mode", mode, **_BORDERS)) is None:
         return ops.pad(x, before, after, zero_of(x) if fill is None or fill.size == 0 else fill)
-    x = ops.pad(x, *([shapes.minimum(count, 0) for count in side] for side in (before, after)))
+    x = ops.pad(x, [shapes.minimum(n, 0) for n in before], [shapes.minimum(n, 0) for n in after])
     for axis, size in enumerate(x.shape):
         left, right = shapes.maximum(before[axis], 0), shapes.maximum(after[axis], 0)
         if left + right != 0:

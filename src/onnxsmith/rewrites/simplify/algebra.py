@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxsmith.core.dtypes import BOOL, STRING, Array, DType, is_float, is_integer, limits
-from onnxsmith.rewrites.simplify.editor import Editor, array_of, stored, writer
+from onnxsmith.rewrites.simplify.editor import Editor, array_of, writer
 
 #: Operator -> the operand that changes nothing, and the positions where it may stand.
 NEUTRAL = {
@@ -23,14 +23,6 @@ NEUTRAL = {
 INVOLUTIONS = "Not", "Neg", "BitwiseNot"
 IDEMPOTENT = "Relu", "Abs", "Floor", "Ceil", "Round", "Sign"
 
-#: The results of these are the same for 0.0 and -0.0.
-_BLIND_TO_ZEROS = frozenset(
-    [
-        *("Abs", "Cos", "Equal", "Exp", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-        *("LogSoftmax", "Shape", "Sigmoid", "Size", "Softmax", "Softplus"),
-    ]
-)
-
 
 def drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
     neutral, positions = NEUTRAL[node.op_type]
@@ -39,11 +31,10 @@ def drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
         x, operand = node.inputs[1 - position], node.inputs[position]
         if x is None or not _is_like(editor, x, result) or not _is_all(operand, neutral):
             continue
-        # -0.0 + 0.0 is 0.0, and dividing by one or by the other gives opposite infinities.
-        if neutral == 0 and _changes_a_zero(node, array_of(operand)) and _shows_zero_signs(result):
-            continue
-        editor.bypass(result, x)
-        return
+        adds_zero = neutral == 0 and _changes_a_zero(node, array_of(operand))
+        if not (adds_zero and editor.shows_zero_signs(result)):
+            editor.bypass(result, x)
+            return
 
 
 def _is_like(editor: Editor, value: ir.Value | None, result: ir.Value) -> bool:
@@ -60,32 +51,6 @@ def _changes_a_zero(node: ir.Node, zeros: Array | None) -> bool:
     if zeros is None or not is_float(zeros.dtype):
         return False
     return bool((np.signbit(zeros.astype(np.float32)) == (node.op_type == "Sub")).any())
-
-
-def _shows_zero_signs(start: ir.Value) -> bool:
-    """Whether the sign of a zero in this value could change more than the sign of another zero."""
-    seen, pending = {start}, [start]
-    while pending:
-        value = pending.pop()
-        if value.is_graph_output() and value.graph is not start.graph:
-            return True
-        for reader, position in value.uses():
-            others = [array_of(x) for x in reader.inputs if x is not value and _is_small(x)]
-            if reader.domain or reader.op_type in ("Reciprocal", "BitCast", "Loop", "Scan"):
-                return True
-            if (reader.op_type, position) == ("Div", 1):
-                return True
-            if (reader.op_type, position) == ("Pow", 0) and not (others and np.all(others[0] >= 0)):  # type: ignore[operator]
-                return True
-            shifts = reader.op_type in ("Add", "Sub") and others and np.all(others[0] != 0)
-            if not shifts and reader.op_type not in _BLIND_TO_ZEROS:
-                pending += [output for output in reader.outputs if output not in seen]
-                seen.update(reader.outputs)
-    return False
-
-
-def _is_small(value: ir.Value | None) -> bool:
-    return (tensor := stored(value)) is not None and tensor.size <= 2**16
 
 
 def drop_identity(editor: Editor, node: ir.Node) -> None:

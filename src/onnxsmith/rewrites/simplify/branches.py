@@ -23,9 +23,8 @@ def inline_branch(editor: Editor, node: ir.Node) -> None:
     branch.remove(nodes)
     for weight in weights:
         graph.register_initializer(weight)
-    taken = {other.name for other in graph}
     for inner in nodes:
-        if inner.name and inner.name in taken:
+        if inner.name and editor.node_names[inner.name] > 1:
             inner.name = editor.fresh_name(f"{node.name or 'If'}/{inner.name}")
     graph.insert_before(node, nodes)
     for old, result in zip(node.outputs, results):

@@ -19,9 +19,10 @@ from onnxsmith.operators.tracing import contradicts
 from onnxsmith.rewrites.annotate import annotate
 from onnxsmith.rewrites.simplify import algebra, layers, transposes, views
 from onnxsmith.rewrites.simplify.branches import inline_branch
-from onnxsmith.rewrites.simplify.constants import fold_constants, lift_constants, merge_initializers
+from onnxsmith.rewrites.simplify.constants import lift_constants, merge_initializers
 from onnxsmith.rewrites.simplify.duplicates import merge_duplicates
 from onnxsmith.rewrites.simplify.editor import Editor, Rule, editable_graphs, own_values
+from onnxsmith.rewrites.simplify.folding import Folder
 from onnxsmith.rewrites.simplify.sizes import shorten_sizes
 
 _TABLE: list[tuple[Iterable[str], Rule]] = [
@@ -62,8 +63,8 @@ def simplify_model(model: ir.Model) -> None:
     editor.prune(main)
     _learn(editor)
     for _ in range(_MOST_ROUNDS):
-        editor.changed = False
-        fold_constants(editor, main)
+        editor.start_round()
+        Folder(editor).fold(main)
         for graph in editable_graphs(main):
             merge_initializers(editor, graph)
         shorten_sizes(editor, main)
@@ -78,7 +79,7 @@ def simplify_model(model: ir.Model) -> None:
     for graph in editable_graphs(main):
         _undeclare_initializers(graph)
     if model.functions:
-        RemoveUnusedFunctionsPass()(model)
+        RemoveUnusedFunctionsPass()(model)  # type: ignore[no-untyped-call]
 
 
 def _unlist_weights(model: ir.Model) -> None:

@@ -17,6 +17,7 @@ from onnxsmith.files import subgraphs, to_array
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.signatures import attribute_value
 from onnxsmith.rewrites.removal import detach_subgraphs, is_used, remove_node
+from onnxsmith.rewrites.simplify.zeros import sign_sensitive_values
 from onnxsmith.shapes import Dim, Shape
 from onnxsmith.targets.onnx import to_tensor
 
@@ -32,16 +33,28 @@ class Editor:
         self.opset = model.opset_imports.get("", 0)
         #: The traced tensors. A rule does not fire where one that it needs is missing.
         self.facts: dict[ir.Value, Tensor] = {}
+        #: The folded tensors that are not computed until they are read.
+        self.deferred: set[ir.TensorProtocol] = set()
         self.changed = False
+        self._sign_sensitive: set[ir.Value | None] | None = None
         graphs = model.graph, *model.graph.subgraphs()
         self.names = Counter(value.name for graph in graphs for value in own_values(graph))
+        self.node_names = Counter(node.name for graph in graphs for node in graph)
+
+    def start_round(self) -> None:
+        self.changed, self._sign_sensitive = False, None
 
     # Questions.
+
+    def shows_zero_signs(self, value: ir.Value) -> bool:
+        if self._sign_sensitive is None:
+            self._sign_sensitive = sign_sensitive_values(self.model.graph)
+        return value in self._sign_sensitive
 
     def shape(self, value: ir.Value | None) -> Shape | None:
         if value in self.facts:
             return self.facts[value].shape
-        return None if (tensor := stored(value)) is None else tensor.shape.numpy()
+        return None if (tensor := stored(value)) is None else tuple(tensor.shape.numpy())
 
     def dtype(self, value: ir.Value | None) -> DType | None:
         if value in self.facts:
@@ -67,19 +80,30 @@ class Editor:
 
     def constant(self, near: ir.Node, hint: str | None, array: Array) -> ir.Value:
         """A new initializer in the graph of this node."""
-        return self.initializer(near, self.fresh_name(hint), to_tensor(array))
+        return self._initializer(near, self.fresh_name(hint), to_tensor(array))
 
     def integers(self, near: ir.Node, role: str, numbers: Iterable[Dim]) -> ir.Value:
         array = np.array(list(numbers), np.int64)
         return self.constant(near, f"{near.outputs[0].name}_{role}", array)
 
-    def initializer(self, near: ir.Node, name: str, tensor: ir.TensorProtocol) -> ir.Value:
+    def _initializer(self, near: ir.Node, name: str, tensor: ir.TensorProtocol) -> ir.Value:
         assert near.graph is not None
         shape = ir.Shape(tensor.shape.numpy())
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape)
         value.const_value = tensor
         near.graph.register_initializer(value)
         return value
+
+    def make_initializer(self, old: ir.Value, tensor: ir.TensorProtocol) -> None:
+        """Let an initializer of the same name stand for a node's output."""
+        node = old.producer()
+        assert node is not None
+        new = self._initializer(node, old.name or "", tensor)
+        new.doc_string = old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        old.replace_all_uses_with(new)
+        if old in self.facts:
+            self.facts[new] = self.facts.pop(old)
 
     def set_weight(self, node: ir.Node, position: int, role: str, array: Array) -> None:
         """Give an input new numbers. An initializer that nothing else reads keeps its name."""
