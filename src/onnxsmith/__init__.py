@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from onnxsmith.tools.export import export as export
     from onnxsmith.tools.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.tools.inspect import inspect as inspect
+    from onnxsmith.tools.load import load as load
     from onnxsmith.tools.session import InferenceSession as InferenceSession
     from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
     from onnxsmith.tools.session_options import GraphOptimizationLevel as GraphOptimizationLevel
@@ -49,6 +50,7 @@ _HOMES = {
     "get_device": "tools.session_options",
     "infer_shapes": "tools.infer_shapes",
     "inspect": "tools.inspect",
+    "load": "tools.load",
     "operator": "operators.registry",
     "ops": "ops",
     "set_default_logger_severity": "tools.session_options",

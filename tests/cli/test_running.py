@@ -125,7 +125,8 @@ def test_verify_fails_on_a_difference(command):
 def test_cache_lists_and_clears(command, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSMITH_CACHE", str(tmp_path / "cache"))
     command("run m.onnx")
-    assert str(tmp_path / "m.onnx") in command("cache")
+    _, row, _ = command("cache").splitlines()
+    assert row.startswith(str(tmp_path / "m.onnx"))
     assert command("cache path").startswith(str(tmp_path / "cache"))
     assert "Removed" in command("cache clear")
     assert command("cache --json")["entries"] == []

@@ -55,6 +55,13 @@ def test_the_key_is_the_content_not_the_name_or_the_time(tmp_path, builds):
     assert_same(result(path), X * -W)
 
 
+def test_a_message_too_large_to_serialise_has_a_key_too(tmp_path, builds, monkeypatch):
+    monkeypatch.setattr("onnxsmith.tools.source._snapshot", lambda proto: proto)
+    for w in W, -W, W:
+        assert_same(result(onnx.load(save(tmp_path / "model.onnx", w))), X * w)
+    assert len(builds) == 2
+
+
 def test_the_key_covers_external_data(tmp_path, builds):
     first = save(tmp_path / "a" / "model.onnx", W, external=True)
     second = save(tmp_path / "b" / "model.onnx", -W, external=True)

@@ -34,7 +34,7 @@ def cache(
     elif action is Action.clear:
         console.print(f"Removed {len(entries)} entries, {format_bytes(size)}, from {path}")
     else:
-        if rows := [_row(entry) for entry in entries if entry.label]:
+        if rows := [_row(entry) for entry in entries if _is_model(entry)]:
             print_table(["model", "size", "last used"], rows)
         limit = format_bytes(store.size_limit())
         console.print(f"{len(entries)} entries, {format_bytes(size)} of {limit}, in {path}")
@@ -42,6 +42,13 @@ def cache(
 
 def _entries(action: Action) -> list[store.Entry]:
     return store.clear() if action is Action.clear else store.entries()
+
+
+def _is_model(entry: store.Entry) -> bool:
+    """The other entries are object files and digests, which are many and small."""
+    from onnxsmith.runtime.library import WEIGHTS
+
+    return (entry.path / WEIGHTS).exists()
 
 
 def _row(entry: store.Entry) -> list[str]:

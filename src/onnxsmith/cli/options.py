@@ -22,7 +22,7 @@ Model = Annotated[Path, typer.Argument(help="The ONNX file.", show_default=False
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[INPUT]...",
+        metavar="INPUT",
         help="NAME=FILE.npy, a FILE.npy for each input in order, or a FILE.npz of named arrays."
         " Inputs that are left out are random.",
         show_default=False,

@@ -25,6 +25,7 @@ def compile(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
     threads: int | None = None,
     exact: bool = False,
 ) -> CompiledModel:
@@ -37,10 +38,13 @@ def compile(
         shapes: Shapes that replace those of inputs. A name or None leaves a size free.
         values: Inputs to make constants. They are then left out of calls.
         outputs: The names of the values to compute, in place of the model's outputs.
+        state: Outputs that become inputs of the next call in a `stream`, such as
+            `{"present.*": "past.*"}`. Both are then left out of calls.
         threads: How many work on one call; by default, the physical cores available.
         exact: Use no method that can spread a NaN or an infinity further than the standard does.
     """
     options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
+    options["state"] = state
     return CompiledModel(prepare(model, target, threads=threads, exact=exact, **options))
 
 
@@ -55,8 +59,7 @@ def prepare(
     **options: Any,
 ) -> Variants:
     """`compile` for the other tools. With one `seed`, equal reference graphs draw equal numbers."""
-    if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= _MAX_THREADS):
-        raise InputError(f"threads must be a number from 1 to {_MAX_THREADS}, not {threads!r}")
+    check_threads(threads)
     if target not in ("cpu", "reference"):
         raise InputError(f'the target is "cpu" or "reference", not {target!r}')
     engine: Engine = Reference(seed)
@@ -66,8 +69,21 @@ def prepare(
     return Variants(source, engine, _choices(**options))
 
 
+def check_threads(threads: object) -> None:
+    is_count = isinstance(threads, Integral) and 1 <= int(threads) <= _MAX_THREADS
+    if threads is not None and not is_count:
+        raise InputError(f"threads must be a number from 1 to {_MAX_THREADS}, not {threads!r}")
+
+
+def check_state(state: Any) -> dict[str, str]:
+    names = [*state, *state.values()] if isinstance(state, Mapping) else [None]
+    if state is not None and not all(isinstance(name, str) for name in names):
+        raise InputError(f"state must be a dict from outputs' names to inputs', not {state!r}")
+    return dict(state or {})
+
+
 def _choices(
-    dims: Any = None, shapes: Any = None, values: Any = None, outputs: Any = None
+    dims: Any = None, shapes: Any = None, values: Any = None, outputs: Any = None, state: Any = None
 ) -> Choices:
     tables = {"dims": dims, "shapes": shapes, "values": values}
     for keyword, table in tables.items():
@@ -83,4 +99,4 @@ def _choices(
             raise InputError(f"outputs must list one name or more, not {outputs!r}")
     # Variants are built later, from what these are now.
     dims, shapes, values = (copy.deepcopy(dict(table or {})) for table in tables.values())
-    return Choices(dims, shapes, values, outputs)
+    return Choices(dims, shapes, values, outputs, state=check_state(state))

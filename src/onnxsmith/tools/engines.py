@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -14,6 +14,7 @@ import numpy as np
 
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import cache, machine, manifest
+from onnxsmith.runtime.streams import Pair
 from onnxsmith.tools import fingerprints
 from onnxsmith.tools.fingerprints import Platform
 from onnxsmith.tools.source import Source, Summary, summarise
@@ -97,10 +98,10 @@ class Native:
         self._first = self._first or choices
         parts = source.key, choices.digest()
         if not _has_own_operators(source) and (found := self._find(parts)):
-            stage = Stage.read(found, choices)
             try:
+                stage = Stage.read(found, choices)
                 return stage if stage.needs else self._with_library(stage, found)
-            except BuildError:  # It was built against other system libraries.
+            except (BuildError, OSError):  # It is for other system libraries, or just cleared.
                 cache.discard(found.name)
         return self._trace_and_build(source, choices, parts)
 
@@ -150,11 +151,16 @@ class Native:
             stage.run = segments.chain(graph, pieces, runners)
             stage.interpreted = tracing.describe_nodes(foreign) or ("strings or maps passed on",)
             return stage
-        folder = self._build(graph, source, parts, None if own_operators else stage)
+        folder = self._build(graph, source, parts, None if own_operators else stage, stage.pairs)
         return self._with_library(stage, folder)
 
     def _build(
-        self, graph: Graph, source: Source, parts: tuple[str, ...], stage: Stage | None = None
+        self,
+        graph: Graph,
+        source: Source,
+        parts: tuple[str, ...],
+        stage: Stage | None = None,
+        pairs: Sequence[Pair] = (),
     ) -> Path:
         """With a stage, the entry serves a warm start. Without, the graph itself is its key."""
         from onnxsmith.targets import c
@@ -163,7 +169,9 @@ class Native:
         def build(folder: Path) -> None:
             self.was_cached = False
             level = self.platform.level
-            c.build(graph, folder, level=level, exact=self._exact, progress=self._progress)
+            c.build(
+                graph, folder, level=level, exact=self._exact, pairs=pairs, progress=self._progress
+            )
             if stage:
                 stage.save(folder)
 

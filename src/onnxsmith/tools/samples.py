@@ -61,7 +61,7 @@ def candidates(
 ) -> Iterator[dict[str, Any]]:
     """The likeliest inputs, then plainer ones, for rules that the graph does not show."""
     stage = variants.first
-    options = stage.choices._asdict()
+    options = stage.choices.for_trace()
     graph = stage.graph or trace_model(variants.source.load(), **options, lenient=True).graph
     known = [port for port in stage.inputs if port.name in given]
     missing = [port for port in stage.inputs if port.name not in given]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.streams import Pair
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
@@ -25,7 +26,7 @@ _FILE = "stage.json"
 
 
 class Choices(NamedTuple):
-    """The keywords of `trace_model`: the user's, and those that calls have added."""
+    """The keywords of `trace_model`, the user's and those that calls have added, and the state."""
 
     dims: Mapping[str, int]
     shapes: Mapping[str, Sequence[int | str | None]]
@@ -33,9 +34,13 @@ class Choices(NamedTuple):
     outputs: Sequence[str] | None
     overridden: tuple[str, ...] = ()
     apart: bool = False
+    state: Mapping[str, str] = {}
+
+    def for_trace(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "state"}
 
     def digest(self) -> str:
-        tables = self.dims, self.shapes, self.values
+        tables = self.dims, self.shapes, self.values, self.state
         spelt = [
             [(name, spell(table[name])) for name in sorted(table, key=str)] for table in tables
         ]
@@ -65,18 +70,21 @@ class Stage:
     #: Set where the evaluator is all that runs.
     graph: Graph | None = None
     interpreted: tuple[str, ...] = ()
+    #: The ports that are state. A `library` holds them itself, and they are not in its calls.
+    pairs: tuple[Pair, ...] = ()
     #: The stages that calls have led to from here.
     successors: dict[Hashable, Stage] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         ports = [[port.to_json() for port in side] for side in (self.inputs, self.outputs)]
-        (folder / _FILE).write_text(json.dumps([*ports, self.needs]), "utf-8")
+        (folder / _FILE).write_text(json.dumps([*ports, self.needs, self.pairs]), "utf-8")
 
     @staticmethod
     def read(folder: Path, choices: Choices) -> Stage:
-        *sides, needs = json.loads((folder / _FILE).read_text("utf-8"))
+        *sides, needs, pairs = json.loads((folder / _FILE).read_text("utf-8"))
         inputs, outputs = (tuple(map(Port.from_json, side)) for side in sides)
-        return Stage(choices, inputs, outputs, needs and Needs(*needs))
+        pairs = tuple(Pair(*pair) for pair in pairs)
+        return Stage(choices, inputs, outputs, needs and Needs(*needs), pairs=pairs)
 
 
 def spell(value: Any) -> Hashable:

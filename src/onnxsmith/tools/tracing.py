@@ -20,6 +20,7 @@ from onnxsmith.operators import NeedsShapeError, trace_model
 from onnxsmith.operators.interface import declared_shape
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Kind, Port
+from onnxsmith.tools.pairs import find_pairs
 from onnxsmith.tools.source import Source
 from onnxsmith.tools.stages import Choices, Needs, Runner, Stage, spell
 
@@ -30,13 +31,14 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
     """The stage, not yet able to run, and its graph; no graph if it needs more choices."""
     model = source.load()
     try:
-        traced = trace_model(model, **choices._asdict())
-        return Stage(choices, traced.inputs, traced.outputs), traced.graph
+        traced = trace_model(model, **choices.for_trace())
+        pairs = find_pairs(choices.state, traced.inputs, traced.outputs, traced.graph)
+        return Stage(choices, traced.inputs, traced.outputs, pairs=pairs), traced.graph
     except NeedsValueError as error:
         ranks = error.unranked if isinstance(error, NeedsShapeError) else ()
         if not (ranks or error.inputs or error.symbols):
             raise
-        outline = trace_model(model, **choices._asdict(), lenient=True)
+        outline = trace_model(model, **choices.for_trace(), lenient=True)
         declared = {value.name: value for value in (*model.graph.outputs, *model.graph.inputs)}
         inputs, outputs = (
             tuple(_as_declared(port, declared.get(port.name)) for port in side)
@@ -45,9 +47,9 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
         values = [p.name for p in inputs if any(part.name in error.inputs for part in p.parts)]
         if not (ranks or values or error.symbols):
             raise
-        return Stage(
-            choices, inputs, outputs, Needs(ranks, values, error.symbols, str(error))
-        ), None
+        needs = Needs(ranks, values, error.symbols, str(error))
+        pairs = find_pairs(choices.state, inputs, outputs, None)
+        return Stage(choices, inputs, outputs, needs, pairs=pairs), None
 
 
 def interpreter(graph: Graph, seed: int | None = None, observe: Any = None) -> Runner:

@@ -86,7 +86,8 @@ class Variants:
     ) -> Stage:
         if found := stage.successors.get(edge):
             return found
-        choices = stage.choices._replace(**change)
+        # State that may have to move between variants is passed to them like any other input.
+        choices = stage.choices._replace(**change, state={})
         try:
             # The caller may write to their arrays afterwards.
             found = self.engine.stage(self.source, copy.deepcopy(choices))
