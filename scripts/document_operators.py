@@ -26,6 +26,12 @@ is traced, so one definition serves all the versions in its row. Complex numbers
 
 An operator becomes native code unless its row has a note. Work on strings, on maps and on image
 files runs as Python between native segments, and `compiled.interpreted` lists it.
+
+| To check the operators | Run |
+|---|---|
+| all on the reference target, and the day's sample on cpu | `pytest tests/standard` |
+| all on cpu too | `ONNXSMITH_TEST_SAMPLE=all pytest tests/standard` |
+| on more random graphs | `ONNXSMITH_TEST_GRAPHS=2000 pytest tests/standard/test_differential.py` |
 """
 
 NOTES = {
