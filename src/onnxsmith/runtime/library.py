@@ -23,6 +23,7 @@ from onnxsmith.errors import BuildError, InputError, ResourceError
 CODE = {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
 WEIGHTS = "model.weights"
 
+_FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch"
 _MISMATCH, _NO_MEMORY = 1, 4
 _MOST_MARKS = 1 << 18
 _Poll = ctypes.CFUNCTYPE(c_int)
@@ -48,8 +49,13 @@ class KernelTime(NamedTuple):
 class Library:
     """Any number of threads may call it at once, and a forked child may go on calling it."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        self._code = code = _open(folder / CODE)
+    def __init__(
+        self, folder: Path, threads: int, file: Path | None = None, prefix: str = ""
+    ) -> None:
+        """An export has its own name for the `file`, and may have a `prefix` on its functions."""
+        self._code = code = _open(file or folder / CODE)
+        for name in _FUNCTIONS:
+            setattr(code, f"smith_{name}", code[f"{prefix}smith_{name}"])
         code.smith_describe.restype = code.smith_message.restype = c_char_p
         code.smith_open.restype, code.smith_watch.restype = c_void_p, c_int64
         description = json.loads(code.smith_describe())
@@ -61,22 +67,26 @@ class Library:
         self._weights = _map_weights(folder / WEIGHTS, description["weights"])
         self._threads = threads
         #: Contexts that no call is using. Taking and returning one is atomic.
-        self._idle: list[_Context] = []
+        self._idle: list[Context] = []
         _libraries.add(self)
 
     def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         try:
             context = self._idle.pop()
         except IndexError:
-            context = _Context(self)
+            context = Context(self)
         try:
             return context.run(arrays)
         finally:
             self._idle.append(context)
 
+    def own_context(self) -> Context:
+        """A context that no other call uses, as the state of a stream needs."""
+        return Context(self)
+
     def profile(self, arrays: Sequence[Any], repeats: int) -> list[KernelTime]:
         """Every kernel of the call whose total time is the median of `repeats`."""
-        context = _Context(self)
+        context = Context(self)
         context.run(arrays)
         marks, runs = np.empty((_MOST_MARKS, 4)), []
         for _ in range(repeats):
@@ -91,7 +101,7 @@ class Library:
         ]
 
 
-class _Context:
+class Context:
     """One caller's memory and threads, and what it worked out for the last shapes."""
 
     def __init__(self, library: Library) -> None:
@@ -111,7 +121,7 @@ class _Context:
         self._data = (c_void_p * count)()
         self._sizes = (c_int64 * sum(rank for _, rank in self._inputs + self._outputs))()
         self._pack = struct.Struct(f"{count}P").pack_into
-        self._call = self._code.smith_run
+        self._call, self._owner = self._code.smith_run, os.getpid()
         #: The type and shape of each input and output last time. An output's shape may be None.
         self._expected: list[tuple[Any, Any]] = [(None, None)] * len(self._inputs)
         self._results: list[tuple[Any, Any]] | None = None
@@ -134,6 +144,14 @@ class _Context:
         if status := self._call(self.handle, self._data, self._sizes):
             self._fail(status)
         return outputs
+
+    def resume(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+        if os.getpid() != self._owner:  # Its threads did not come along.
+            raise InputError("a stream cannot be used after a fork: make a new one")
+        return self.run(arrays)
+
+    def reset(self) -> None:
+        self._code.smith_reset(self.handle)
 
     def _run_any(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         self._results = None

@@ -26,6 +26,10 @@ class Shared:
     options: Options
     weights: Weights = field(default_factory=Weights)
     counter: Iterator[int] = field(default_factory=itertools.count)
+    #: For the outputs of graphs that become state, by position: what stores them there.
+    sinks: dict[tuple[Graph, int], list[Callable[[Block, Node], None]]] = field(
+        default_factory=dict
+    )
 
     def variable(self, purpose: str) -> tuple[str, Expr]:
         """A symbol of the generated code's own."""
@@ -115,6 +119,9 @@ class Block:
     def strided(self, node: Node) -> View:
         """The node in memory, with a dense last axis."""
         view = self.values[node].view if node in self.values else None
+        if view is None and not node.static:
+            order = terms.preferred_order([self.values[node]], len(node.shape))
+            view = self.store(node, order) if order[-1] == len(order) - 1 else None
         if view is None or view.buffer.dtype != storage_type(node.dtype):
             return self.dense(node)
         return view if node.shape[-1] == 1 or view.layout.strides[-1] == 1 else self.dense(node)

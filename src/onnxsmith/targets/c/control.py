@@ -23,9 +23,12 @@ def lower_if(block: Block, node: Node, lower: LowerSubgraph) -> tuple[Term, ...]
     sides = []
     for graph in node.params["then"], node.params["otherwise"]:
         side = lower(block.shared, graph, captured)
-        for result, output in zip(results, graph.outputs):
+        for position, (result, output) in enumerate(zip(results, graph.outputs)):
             side.origins = node.origins
-            side.add(Copy(result, side.dense(output)))
+            if (sinks := block.shared.sinks.get((graph, position))) is None:
+                side.add(Copy(result, side.dense(output)))
+            for sink in sinks or ():
+                sink(side, output)
         side.add(Assign(_bindings(node.binds, node.result_types, [x.shape for x in graph.outputs])))
         sides.append(side.steps)
     block.add(Branch(condition, *sides))

@@ -28,7 +28,7 @@ class MemoryPlan:
 
 def plan_memory(steps: Sequence[Step]) -> MemoryPlan:
     plan, lives = MemoryPlan(), lifetimes(steps)
-    own = [buffer for buffer in lives if buffer.role in ("temporary", "variable")]
+    own = [buffer for buffer in lives if buffer.role in ("temporary", "variable", "state")]
     _pack_arena(plan, [b for b in own if isinstance(b.count, int)], lives)
     _share_slots(plan, [b for b in own if not isinstance(b.count, int)], lives)
     for buffer in lives:
@@ -60,7 +60,8 @@ def lifetimes(steps: Sequence[Step]) -> dict[Buffer, range]:
         return touched
 
     visit(steps)
-    return lives
+    always = range(next(clock))
+    return {buffer: always if buffer.role == "state" else life for buffer, life in lives.items()}
 
 
 def _bytes(buffer: Buffer) -> int:

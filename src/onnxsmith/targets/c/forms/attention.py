@@ -6,7 +6,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
-from onnxsmith.shapes import ceil_div, product
+from onnxsmith.shapes import ceil_div, le, minimum, product
 from onnxsmith.targets.c.block import Block, kernel
 from onnxsmith.targets.c.forms.products import is_single
 from onnxsmith.targets.c.options import Options
@@ -14,6 +14,8 @@ from onnxsmith.targets.c.steps import Call
 from onnxsmith.targets.c.terms import View
 
 _QUERY_BLOCK, _KEY_BLOCK = 256, 96
+#: Up to this many queries go along the keys by themselves, instead of across a vector.
+_FEW = 4
 
 
 def attention(node: Node, options: Options) -> Tensor | None:
@@ -39,8 +41,10 @@ def fused_attention(block: Block, node: Node) -> View:
 
     panel = block.options.level.panel
     query_block = _QUERY_BLOCK if block.options.heap else panel
-    each = (query_block + _KEY_BLOCK) * (width + value_width + 2 + panel) + keys
+    each = (query_block + _KEY_BLOCK) * (width + value_width + 2 + panel)
     stride, offset = ceil_div(each, 16) * 16, node.params["causal_offset"]
+    threads, few = block.options.threads, le(queries, _FEW).holds
+    are_few, few_queries = few is True, 0 if few is False else minimum(queries, _FEW)
     # Heads lie side by side, as the projection that follows wants them.
     out = block.new(FLOAT32, node.shape, (0, 2, 1, 3))
     fields |= {
@@ -56,10 +60,12 @@ def fused_attention(block: Block, node: Node) -> View:
         "causal": offset is not None,
         "causal_offset": offset,
         "zero_masked_rows": bool(node.params["zero_masked_rows"]),
-        "scratch": block.new(FLOAT32, (block.options.threads, stride)),
+        "scratch": block.new(FLOAT32, (threads * (1 - are_few), stride)),
         "scratch_stride": stride,
         "query_block": query_block,
         "key_block": _KEY_BLOCK,
+        "partials": block.new(FLOAT32, (batch, threads, heads, few_queries, 2 + value_width)),
+        "few": _FEW,
     }
     flops = 2 * product([batch, heads, queries, keys, width + value_width])
     block.add(Call("attention", "attention", "attention", fields, flops))

@@ -4,37 +4,11 @@
 
 #include <string.h>
 
-#include "rows.h"
+#include "decoding.h"
+#include "heads.h"
 #include "tile.h"
 
-#define MASKED (-__builtin_inff())
-
-typedef struct {
-    const float *query, *key, *value, *mask;
-    float *out;
-} head;
-
-static head find_head(const smith_attention_call *call, int64_t index) {
-    const int64_t image = index / call->heads, own = index % call->heads;
-    const int64_t shared = own / (call->heads / call->key_heads), *mask = call->mask_strides;
-    return (head){
-        call->query + image * call->query_strides[0] + own * call->query_strides[1],
-        call->key + image * call->key_strides[0] + shared * call->key_strides[1],
-        call->value + image * call->value_strides[0] + shared * call->value_strides[1],
-        call->mask ? call->mask + image * mask[0] + own * mask[1] : NULL,
-        call->out + (image * call->queries * call->heads + own) * call->value_width,
-    };
-}
-
-/* How many keys a query sees. */
-static int64_t visible(const smith_attention_call *call, int64_t query) {
-    if (!call->causal) return call->keys;
-    return size_max(size_min(query + call->causal_offset + 1, call->keys), 0);
-}
-
-static float reciprocal(const smith_attention_call *call, float total) {
-    return total == 0 && (call->zero_masked_rows || !call->keys) ? 0 : 1 / total;
-}
+enum { MOST_PANELS = 256 / PANEL };
 
 /* out = out*keep + left*panel, where left[r][k] is at r*row_step + k*depth_step. */
 typedef struct {
@@ -127,6 +101,17 @@ static const float *gather_rows(float *to, const float *from, int64_t rows, int6
     return to;
 }
 
+/* How many keys matter to a query. A mask from data is often causal too, and then hides half. */
+static int64_t needed(const smith_attention_call *call, const float *mask, int64_t query) {
+    const int64_t seen = visible(call, query), step = call->mask_strides[3];
+    if (!mask) return seen;
+    mask += query * call->mask_strides[2];
+    int64_t count = seen;
+    while (count && mask[(count - 1) * step] <= -1e30f) count--;
+    /* Those get no weight beside an ordinary score, but a row of nothing else weighs them all. */
+    return count && mask[(count - 1) * step] > -1e20f ? count : seen;
+}
+
 typedef struct {
     const smith_attention_call *call;
     int64_t panels, blocks;
@@ -135,7 +120,8 @@ typedef struct {
 static void attend_block(const void *shared, int64_t task, int thread) {
     const attention_job *job = shared;
     const smith_attention_call *call = job->call;
-    const head at = find_head(call, task / job->blocks);
+    const int64_t index = task / job->blocks;
+    const head at = find_head(call, index / call->heads, index % call->heads);
     const int64_t width = call->width, value_width = call->value_width, block = task % job->blocks;
     const int64_t first = job->panels * block / job->blocks * PANEL;
     const int64_t count =
@@ -155,7 +141,11 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         for (int64_t d = 0; d < width; d++) to[d * PANEL] = from[d] * scale;
     }
 
-    const int64_t reach = visible(call, first + count - 1);
+    int64_t reach = 0, reaches[MOST_PANELS] = {0};
+    for (int64_t q = 0; q < count; q++) {
+        reaches[q / PANEL] = size_max(reaches[q / PANEL], needed(call, at.mask, first + q));
+        reach = size_max(reach, reaches[q / PANEL]);
+    }
     const int64_t key_block = reach ? size_ceil(reach, size_ceil(reach, call->key_block)) : 1;
     for (int64_t key = 0; key < reach; key += key_block) {
         const int64_t present = size_min(key_block, reach - key);
@@ -165,7 +155,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
             gather_rows(value_copy, at.value + key * value_stride, present, value_width, value_stride);
         for (int64_t q = 0; q < count; q += PANEL) {
             const int64_t lanes = size_min(PANEL, count - q), vectors = size_ceil(lanes, LANES);
-            const int64_t seen = size_min(present, visible(call, first + q + lanes - 1) - key);
+            const int64_t seen = size_min(present, reaches[q / PANEL] - key);
             if (seen <= 0) continue;
             float keep[PANEL];
             const panel_product score = {queries + q * width, NULL, width, width, 1};
@@ -186,57 +176,12 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     }
 }
 
-SMITH_INLINE float dot(const float *a, const float *b, int64_t count) {
-    vec sums = {0};
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES) sums += vec_load(a + i) * vec_load(b + i);
-    float total = vec_sum(sums);
-    for (; i < count; i++) total += a[i] * b[i];
-    return total;
-}
-
-SMITH_INLINE void blend_columns(int vectors, const float *weights, const float *values,
-                                int64_t keys, int64_t stride, float factor, float *out) {
-    vec sums[8] = {{0}};
-    for (int64_t k = 0; k < keys; k++, values += stride)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[v] += weights[k] * vec_load(values + v * LANES);
-    SMITH_UNROLL for (int v = 0; v < vectors; v++) vec_store(out + v * LANES, sums[v] * factor);
-}
-
-/* Too few queries to fill a vector, as in decoding: each goes along the keys by itself. */
-static void attend_singly(const void *job, int64_t first, int64_t last, int thread) {
-    const smith_attention_call *call = job;
-    const int64_t width = call->value_width, stride = call->value_strides[2];
-    float *scores = call->scratch + thread * call->scratch_stride;
-    for (int64_t index = first; index < last; index++) {
-        const head at = find_head(call, index / call->queries);
-        const int64_t q = index % call->queries, keys = visible(call, q);
-        const float *query = at.query + q * call->query_strides[2];
-        for (int64_t k = 0; k < keys; k++)
-            scores[k] = dot(query, at.key + k * call->key_strides[2], call->width) * call->scale;
-        for (int64_t k = 0; at.mask && k < keys; k++)
-            scores[k] += at.mask[q * call->mask_strides[2] + k * call->mask_strides[3]];
-        const float factor = reciprocal(call, smith_exponentials(scores, scores, keys));
-        float *out = at.out + q * call->heads * width;
-        int64_t d = 0;
-        for (; d + 8 * LANES <= width; d += 8 * LANES)
-            blend_columns(8, scores, at.value + d, keys, stride, factor, out + d);
-        for (; d + 2 * LANES <= width; d += 2 * LANES)
-            blend_columns(2, scores, at.value + d, keys, stride, factor, out + d);
-        for (; d < width; d++) {
-            float sum = 0;
-            for (int64_t k = 0; k < keys; k++) sum += scores[k] * at.value[k * stride + d];
-            out[d] = sum * factor;
-        }
-    }
-}
-
 void smith_attention(smith_context *context, const smith_attention_call *call) {
     const int64_t heads = call->batch * call->heads;
     const double cycles = (double)call->keys * (call->width + call->value_width + 24) / (2 * LANES);
     if (!heads || !call->queries) return;
-    if (call->queries < 3) {
-        smith_split(context, attend_singly, call, heads * call->queries, 4 * cycles + 100);
+    if (call->queries <= call->few) {
+        smith_attend_few(context, call);
         return;
     }
     const int threads = smith_threads_for(context, cycles * heads * call->queries);

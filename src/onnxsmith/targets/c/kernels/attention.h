@@ -13,10 +13,13 @@ typedef struct {
     float scale;
     bool causal, zero_masked_rows;
     int64_t causal_offset;
-    /* For each thread, (query_block + key_block) * (width + value_width + 2 + PANEL) + keys
-     * floats or more. `query_block` is a number of whole panels. */
+    /* For each thread, (query_block + key_block) * (width + value_width + 2 + PANEL) floats or
+     * more. `query_block` is a number of whole panels, and at most 256. */
     float *scratch;
     int64_t scratch_stride, query_block, key_block;
+    /* Up to `few` queries need [batch, threads, heads, queries, 2 + value_width] floats instead. */
+    float *partials;
+    int64_t few;
 } smith_attention_call;
 
 void smith_attention(smith_context *context, const smith_attention_call *call);

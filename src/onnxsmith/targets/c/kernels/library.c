@@ -10,6 +10,8 @@ void smith_close(smith_context *context) { smith_destroy(context); }
 
 const char *smith_message(const smith_context *context) { return context->message; }
 
+void smith_reset(smith_context *context) { context->resumed = 0; }
+
 int64_t smith_watch(smith_context *context, smith_mark *marks, int64_t capacity) {
     const int64_t count = context->mark_count;
     context->marks = marks;

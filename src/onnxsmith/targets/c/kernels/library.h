@@ -36,6 +36,10 @@ SMITH_PUBLIC smith_context *smith_open(const void *weights, int threads, int (*p
 SMITH_PUBLIC void smith_close(smith_context *context);
 SMITH_PUBLIC const char *smith_message(const smith_context *context);
 
+/* Makes the next call start from the empty state. A model's state lives in the context, and is in
+ * neither `data` nor `shapes`. A call that fails leaves it as it was. */
+SMITH_PUBLIC void smith_reset(smith_context *context);
+
 /* Sends a mark for each later step to `marks`, starting with one for now, or with NULL stops that.
  * Returns how many marks were made since the last call. */
 SMITH_PUBLIC int64_t smith_watch(smith_context *context, smith_mark *marks, int64_t capacity);

@@ -52,6 +52,7 @@ typedef struct smith_context {
     double next_poll;
     smith_mark *marks;
     int64_t mark_count, mark_capacity;
+    int resumed; /* Whether it holds the state that an earlier call left. */
     int status;
     char message[512];
 } smith_context;
@@ -77,6 +78,12 @@ int smith_grow(smith_context *context, smith_slot *slot, double bytes, int64_t k
 SMITH_INLINE int smith_reserve(smith_context *context, int slot, double bytes, int64_t keep) {
     smith_slot *place = &context->slots[slot];
     return bytes < (double)place->capacity ? SMITH_OK : smith_grow(context, place, bytes, keep);
+}
+
+SMITH_INLINE void smith_swap(smith_context *context, int a, int b) {
+    const smith_slot first = context->slots[a];
+    context->slots[a] = context->slots[b];
+    context->slots[b] = first;
 }
 
 double smith_now(void);

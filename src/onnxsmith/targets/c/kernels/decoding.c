@@ -1,0 +1,243 @@
+/* Reading the cache is nearly all the work, so it is read once: the query heads that share a key
+ * head take each block of it together. Threads divide the keys, not the heads, which may be few
+ * and lie side by side, and their partial sums are merged at the end. */
+#include "decoding.h"
+
+#include <string.h>
+
+#include "heads.h"
+#include "vector.h"
+
+/* A tile is up to ROWS queries by SPAN keys, or by SPAN vectors of a value. */
+enum { ROWS = 3, SPAN = 4, BLOCK = 64, LINE = 16 };
+
+/* One query of one head, over the keys so far. */
+typedef struct {
+    float peak, total, sums[];
+} partial;
+
+typedef struct {
+    const float *query[ROWS], *keys, *values;
+    partial *state[ROWS];
+    int64_t count;
+    /* The keys of the next tile, and its own values, are fetched ahead unless this is NULL. */
+    const float *next_keys;
+    float weights[ROWS][BLOCK];
+} tile;
+
+SMITH_INLINE vec pick(vec a, vec b, vec_int lanes) {
+#if defined(__clang__) || SMITH_LANES == 1
+    vec picked;
+    SMITH_UNROLL for (int i = 0; i < LANES; i++)
+        picked[i] = lanes[i] < LANES ? a[lanes[i]] : b[lanes[i] - LANES];
+    return picked;
+#else
+    return __builtin_shuffle(a, b, lanes);
+#endif
+}
+
+/* Lane i of the result is the sum of vector i. */
+SMITH_INLINE vec sum_each(const vec *vectors) {
+    vec v[LANES];
+    vec_int lane;
+    SMITH_UNROLL for (int i = 0; i < LANES; i++) v[i] = vectors[i], lane[i] = i;
+    SMITH_UNROLL for (int level = 0; level < 4; level++) {
+        const int half = LANES >> (level + 1);
+        const vec_int own = lane + (((lane & half) != 0) & LANES);
+        SMITH_UNROLL for (int i = 0; i < half; i++)
+            v[i] = pick(v[i], v[i + half], own) + pick(v[i], v[i + half], own ^ half);
+    }
+    return v[0];
+}
+
+SMITH_INLINE void fetch(const float *row, int64_t width) {
+    for (int64_t d = 0; d < width; d += LINE) __builtin_prefetch(row + d);
+}
+
+SMITH_INLINE void score(int rows, const smith_attention_call *call, tile *at) {
+    const int64_t width = call->width, whole = width - width % LANES, step = call->key_strides[2];
+    const int64_t padded = size_ceil(at->count, LANES) * LANES;
+    vec dots[ROWS][BLOCK];
+    for (int64_t k = 0; k < padded; k += SPAN) {
+        const float *key[SPAN];
+        vec sums[ROWS][SPAN];
+        SMITH_UNROLL for (int j = 0; j < SPAN; j++) {
+            const int64_t place = size_min(k + j, at->count - 1);
+            key[j] = at->keys + place * step;
+            if (at->next_keys) fetch(at->values + place * call->value_strides[2], call->value_width);
+            SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][j] = (vec){0};
+        }
+        for (int64_t d = 0; d < whole; d += LANES)
+            SMITH_UNROLL for (int j = 0; j < SPAN; j++)
+                SMITH_UNROLL for (int r = 0; r < rows; r++)
+                    sums[r][j] += vec_load(at->query[r] + d) * vec_load(key[j] + d);
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int j = 0; j < SPAN; j++) dots[r][k + j] = sums[r][j];
+    }
+    for (int r = 0; r < rows; r++) {
+        for (int64_t d = whole; d < width; d++)
+            for (int64_t k = 0; k < at->count; k++)
+                dots[r][k][0] += at->query[r][d] * at->keys[k * step + d];
+        for (int64_t k = 0; k < padded; k += LANES)
+            vec_store(at->weights[r] + k, sum_each(dots[r] + k) * call->scale);
+    }
+}
+
+/* Turns the first `seen` scores of a block into weights under the new peak, and the others to 0. */
+static void soften(float *scores, int64_t seen, partial *state, int64_t width) {
+    for (int64_t k = size_max(seen, 0); k < BLOCK; k++) scores[k] = MASKED;
+    vec most = vec_splat(state->peak), total = {0};
+    SMITH_UNROLL for (int k = 0; k < BLOCK; k += LANES) most = vec_max(vec_load(scores + k), most);
+    float peak = state->peak;
+    SMITH_UNROLL for (int i = 0; i < LANES; i++) peak = most[i] > peak ? most[i] : peak;
+    for (int k = 0; k < BLOCK; k += LANES) {
+        const vec weights = vec_decay(vec_load(scores + k) - peak);
+        vec_store(scores + k, weights);
+        total += weights;
+    }
+    if (peak > state->peak) {
+        const float keep = vec_decay(vec_splat(state->peak - peak))[0];
+        for (int64_t d = 0; d < width; d++) state->sums[d] *= keep;
+        state->total *= keep;
+        state->peak = peak;
+    }
+    state->total += vec_sum(total);
+}
+
+SMITH_INLINE void blend_columns(int rows, int vectors, const smith_attention_call *call,
+                                const tile *at, int64_t column) {
+    const int64_t step = call->value_strides[2], key_step = call->key_strides[2];
+    const float *value = at->values + column;
+    const float *ahead = at->next_keys && column < call->width ? at->next_keys + column : NULL;
+    vec sums[ROWS][SPAN];
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            sums[r][v] = vec_load(at->state[r]->sums + column + v * LANES);
+    for (int64_t k = 0; k < at->count; k++, value += step) {
+        if (ahead) fetch(ahead + k * key_step, vectors * LANES);
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            SMITH_UNROLL for (int r = 0; r < rows; r++)
+                sums[r][v] += vec_splat(at->weights[r][k]) * vec_load(value + v * LANES);
+    }
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            vec_store(at->state[r]->sums + column + v * LANES, sums[r][v]);
+}
+
+SMITH_INLINE void blend(int rows, const smith_attention_call *call, const tile *at) {
+    const int64_t width = call->value_width;
+    int64_t d = 0;
+    for (; d + SPAN * LANES <= width; d += SPAN * LANES) blend_columns(rows, SPAN, call, at, d);
+    for (; d + LANES <= width; d += LANES) blend_columns(rows, 1, call, at, d);
+    for (; d < width; d++)
+        for (int r = 0; r < rows; r++)
+            for (int64_t k = 0; k < at->count; k++)
+                at->state[r]->sums[d] += at->weights[r][k] * at->values[k * call->value_strides[2] + d];
+}
+
+#define DEFINE(rows)                                                                          \
+    static void score_##rows(const smith_attention_call *call, tile *at) { score(rows, call, at); } \
+    static void blend_##rows(const smith_attention_call *call, tile *at) { blend(rows, call, at); }
+DEFINE(1) DEFINE(2) DEFINE(3)
+typedef void (*tile_step)(const smith_attention_call *, tile *);
+static const tile_step scores[ROWS] = {score_1, score_2, score_3};
+static const tile_step blends[ROWS] = {blend_1, blend_2, blend_3};
+
+typedef struct {
+    const smith_attention_call *call;
+    /* The keys that any query sees, and into how many parts they are divided. */
+    int64_t reach, parts;
+} few_job;
+
+/* A task is one part of one item of the batch. A row is one query of one head. */
+static partial *find_partial(const smith_attention_call *call, int64_t task, int64_t row) {
+    const int64_t index = task * call->heads * call->queries + row;
+    return (partial *)(call->partials + index * (2 + call->value_width));
+}
+
+/* The rows of one key head, over `at->count` keys from `key` on. */
+static void attend_group(const few_job *job, int64_t task, int64_t group, int64_t key, tile *at) {
+    const smith_attention_call *call = job->call;
+    const int64_t size = call->heads / call->key_heads * call->queries, *steps = call->mask_strides;
+    for (int64_t done = 0, rows; done < size; done += rows, at->next_keys = NULL) {
+        rows = size - done == ROWS + 1 ? 2 : size_min(size - done, ROWS);
+        const float *mask[ROWS];
+        int64_t seen[ROWS];
+        for (int r = 0; r < rows; r++) {
+            const int64_t row = group * size + done + r, query = row % call->queries;
+            const head own = find_head(call, task / job->parts, row / call->queries);
+            at->query[r] = own.query + query * call->query_strides[2];
+            at->state[r] = find_partial(call, task, row);
+            mask[r] = own.mask ? own.mask + query * steps[2] + key * steps[3] : NULL;
+            seen[r] = size_min(visible(call, query) - key, at->count);
+        }
+        scores[rows - 1](call, at);
+        for (int r = 0; r < rows; r++) {
+            float *weights = at->weights[r];
+            int64_t k = 0;
+            for (; mask[r] && steps[3] == 1 && k + LANES <= seen[r]; k += LANES)
+                vec_store(weights + k, vec_load(weights + k) + vec_load(mask[r] + k));
+            for (; mask[r] && k < seen[r]; k++) weights[k] += mask[r][k * steps[3]];
+            soften(weights, seen[r], at->state[r], call->value_width);
+        }
+        blends[rows - 1](call, at);
+    }
+}
+
+static void attend_part(const void *shared, int64_t task, int thread) {
+    const few_job *job = shared;
+    const smith_attention_call *call = job->call;
+    const int64_t part = task % job->parts, last = job->reach * (part + 1) / job->parts;
+    const int64_t *key_steps = call->key_strides, *value_steps = call->value_strides;
+    const head first = find_head(call, task / job->parts, 0);
+    (void)thread;
+    for (int64_t row = 0; row < call->heads * call->queries; row++) {
+        partial *state = find_partial(call, task, row);
+        state->peak = -__FLT_MAX__, state->total = 0;
+        memset(state->sums, 0, (size_t)call->value_width * sizeof(float));
+    }
+    tile at;
+    for (int64_t key = job->reach * part / job->parts; key < last; key += BLOCK) {
+        const float *keys = first.key + key * key_steps[2];
+        const float *following = key + BLOCK < last ? keys + BLOCK * key_steps[2] : keys;
+        at.count = size_min(BLOCK, last - key);
+        for (int64_t group = 0; group < call->key_heads; group++) {
+            at.keys = keys + group * key_steps[1];
+            at.values = first.value + key * value_steps[2] + group * value_steps[1];
+            at.next_keys = group + 1 < call->key_heads ? at.keys + key_steps[1] : following;
+            attend_group(job, task, group, key, &at);
+        }
+    }
+}
+
+static void merge_parts(const few_job *job, int64_t image, int64_t row) {
+    const smith_attention_call *call = job->call;
+    const int64_t width = call->value_width, first = image * job->parts, last = first + job->parts;
+    float *out = find_head(call, image, row / call->queries).out;
+    out += row % call->queries * call->heads * width;
+    float peak = -__FLT_MAX__, total = 0;
+    for (int64_t task = first; task < last; task++)
+        if (find_partial(call, task, row)->peak > peak) peak = find_partial(call, task, row)->peak;
+    memset(out, 0, (size_t)width * sizeof *out);
+    for (int64_t task = first; task < last; task++) {
+        const partial *state = find_partial(call, task, row);
+        const float keep = vec_decay(vec_splat(state->peak - peak))[0];
+        total += state->total * keep;
+        for (int64_t d = 0; d < width; d++) out[d] += state->sums[d] * keep;
+    }
+    const float factor = reciprocal(call, total);
+    for (int64_t d = 0; d < width; d++) out[d] *= factor;
+}
+
+void smith_attend_few(smith_context *context, const smith_attention_call *call) {
+    const int64_t rows = call->heads * call->queries, reach = visible(call, call->queries - 1);
+    const double cycles = (double)reach * rows * (call->width + call->value_width + 24) / LANES;
+    const int threads = smith_threads_for(context, cycles * call->batch);
+    few_job job = {call, reach, 1};
+    while (job.parts < threads && call->batch * job.parts % threads) job.parts++;
+    const int64_t tasks = call->batch * job.parts;
+    if (threads > 1) smith_parallel(context, attend_part, &job, tasks);
+    else for (int64_t task = 0; task < tasks; task++) attend_part(&job, task, 0);
+    for (int64_t image = 0; image < call->batch; image++)
+        for (int64_t row = 0; row < rows; row++) merge_parts(&job, image, row);
+}
