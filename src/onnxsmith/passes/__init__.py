@@ -1,7 +1,7 @@
 """Rewrites from core graph to core graph, the same on every machine."""
 
 from onnxsmith.core.graph import Graph
-from onnxsmith.passes import activations, algebra, attention, powers, products, views
+from onnxsmith.passes import activations, algebra, attention, powers, products, quantised, views
 from onnxsmith.passes.driver import rewrite
 
 __all__ = ["optimise", "recognise"]
@@ -15,4 +15,7 @@ def recognise(graph: Graph) -> Graph:
 def optimise(graph: Graph) -> Graph:
     """`recognise`, and then what only speed wants."""
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
+    if quantised.has_quantised_values(graph):
+        graph = recognise(rewrite(graph, [quantised.drop_requantisation]))
+        graph = rewrite(graph, [quantised.use_integers])
     return rewrite(rewrite(recognise(graph), folds), [products.merge_siblings])

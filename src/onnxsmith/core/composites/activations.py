@@ -51,5 +51,6 @@ def _normalise(x: Tensor, scale: Tensor | None, axis: int, epsilon: float) -> Te
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
     """With `approximate`, the form with tanh."""
     if approximate:
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        # (1 + tanh(u))/2 is sigmoid(2u), in which nothing cancels.
+        return x * ops.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
     return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))

@@ -2,12 +2,12 @@
 
 The stages, each a module: `forms` gives nodes their kernels, `fusion` and `lowering` turn the
 graph into steps and choose layouts, `epilogues` merges steps, `memory` places the buffers,
-`sources` writes C, and `building` runs the compiler.
+`sources` writes C, and `building` runs the compiler. `state` keeps values between calls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,10 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.passes import optimise
+from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.runtime import cache, library
+from onnxsmith.runtime.machine import features
+from onnxsmith.runtime.streams import Pair
 from onnxsmith.runtime.toolchain import find_compiler
 from onnxsmith.targets.c import building, scalars
 from onnxsmith.targets.c.block import Shared
@@ -23,8 +26,9 @@ from onnxsmith.targets.c.epilogues import fuse_epilogues
 from onnxsmith.targets.c.forms import choose_forms
 from onnxsmith.targets.c.lowering import lower_model
 from onnxsmith.targets.c.memory import MemoryPlan, plan_memory
-from onnxsmith.targets.c.options import LEVELS, Options
+from onnxsmith.targets.c.options import DOT_PRODUCTS, LEVELS, Options
 from onnxsmith.targets.c.sources import kernel_files, write_sources
+from onnxsmith.targets.c.state import State
 from onnxsmith.targets.c.steps import Step
 from onnxsmith.targets.c.weights import Weights
 
@@ -49,15 +53,16 @@ def has_native_form(node: Node) -> bool:
     return all(has_native_form(inner) for graph in graphs for inner in graph.nodes)
 
 
-def generate(graph: Graph, options: Options) -> Program:
+def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Program:
     """Each size of the graph's inputs must be a number or a symbol."""
     for node in graph.nodes:
         if not has_native_form(node) and (not node.static or node in graph.outputs):
             place = node.origins[0] if node.origins else f"a value of type {node.type}"
             raise UnsupportedError(f"{place} has no form in C")
-    graph = choose_forms(optimise(graph), options)
     shared = Shared(options)
-    steps = lower_model(graph, shared)
+    state = State(pairs, shared)
+    graph = choose_forms(state.prepare(optimise(graph)), options)
+    graph, steps = lower_model(graph, shared, state)
     fuse_epilogues(steps)
     memory = plan_memory(steps)
     files = write_sources(graph, steps, memory, shared.weights.size, options)
@@ -70,18 +75,22 @@ def build(
     *,
     level: str,
     exact: bool = False,
+    pairs: Sequence[Pair] = (),
     progress: Callable[[str], None] | None = None,
 ) -> None:
-    """Write the shared library and its weights, as `runtime.library.Library` opens them."""
+    """Write a shared library for this machine, and its weights, as `runtime.library.Library` opens them."""
     report = progress or (lambda stage: None)
     compiler = find_compiler()
     report("Generating C")
-    program = generate(graph, Options(LEVELS[level], exact))
+    dot = next((d for d in DOT_PRODUCTS if d.level == level and d.feature in features()), None)
+    dot = dot if has_quantised_values(graph) else None  # Older compilers do not know its flag.
+    options = Options(LEVELS[level], exact, byte_dot=dot.takes if dot else None)
+    program = generate(graph, options, pairs)
     report("Packing weights")
     with open(folder / library.WEIGHTS, "wb") as file:
         program.weights.write(file)
     report("Compiling C")
-    flags = building.machine_flags(LEVELS[level], compiler)
+    flags = building.machine_flags(LEVELS[level], compiler, dot)
     building.build_library(program.files, folder / library.CODE, compiler, flags)
 
 

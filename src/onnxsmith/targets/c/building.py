@@ -14,7 +14,7 @@ from onnxsmith.errors import BuildError, ResourceError
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.machine import default_threads
 from onnxsmith.runtime.toolchain import Compiler
-from onnxsmith.targets.c.options import Level
+from onnxsmith.targets.c.options import DotProduct, Level
 from onnxsmith.targets.c.sources import included
 
 #: Nothing here changes a result but contraction: NaN and infinity behave as the standard says.
@@ -30,21 +30,37 @@ FLAGS = (
 )
 
 
-def machine_flags(level: Level, compiler: Compiler) -> list[str]:
+def machine_flags(level: Level, compiler: Compiler, dot: DotProduct | None = None) -> list[str]:
     if Path(compiler.command[0]).stem != "zig":
-        return list(level.flags)
+        return [*level.flags, *([dot.flag] if dot else [])]
     # zig spells levels its own way, and builds for this very processor unless told otherwise.
     cpu = level.name.replace("-", "_") if level.name[:3] in ("x86", "cor") else "baseline"
+    cpu += f"+{dot.zig_feature}" if dot else ""
     return [f"-mcpu={cpu}", *(flag for flag in level.flags if not flag.startswith("-march"))]
 
 
 def build_library(
-    files: Mapping[str, str], library: Path, compiler: Compiler, flags: Sequence[str]
+    files: Mapping[str, str],
+    library: Path,
+    compiler: Compiler,
+    flags: Sequence[str],
+    link_flags: Sequence[str] = (),
 ) -> None:
-    """Compile the `.c` files among these, in parallel, and link them. `flags` add to `FLAGS`."""
+    """Compile the `.c` files among these, and link them. `flags` add to `FLAGS`."""
+    objects = map(str, build_objects(files, compiler, flags))
+    command = [*_command(compiler, flags), *link_flags]
+    _run([*command, "-shared", "-o", str(library.absolute()), *objects, "-lm"], library.parent)
+
+
+def _command(compiler: Compiler, flags: Sequence[str]) -> list[str]:
     windows = "windows" in " ".join(flags) or (sys.platform == "win32" and "-target" not in flags)
     command = [*compiler.command, *FLAGS, *flags, "-fvisibility=hidden", "-pthread"]
-    command += [] if windows else ["-fPIC"]
+    return command if windows else [*command, "-fPIC"]
+
+
+def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[str]) -> list[Path]:
+    """Compile the `.c` files among these, in parallel."""
+    command = _command(compiler, flags)
 
     def build_object(name: str) -> Path:
         needed = _with_headers(name, files)
@@ -61,10 +77,9 @@ def build_library(
     names = sorted((name for name in files if name.endswith(".c")), key=lambda n: -len(files[n]))
     pool = ThreadPoolExecutor(default_threads())
     try:
-        objects = [str(path) for path in pool.map(build_object, names)]
+        return list(pool.map(build_object, names))
     finally:
         pool.shutdown(cancel_futures=True)
-    _run([*command, "-shared", "-o", str(library.absolute()), *objects, "-lm"], library.parent)
 
 
 def _with_headers(name: str, files: Mapping[str, str]) -> dict[str, str]:

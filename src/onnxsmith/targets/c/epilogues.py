@@ -26,10 +26,9 @@ def fuse_epilogues(steps: list[Step]) -> None:
                         moved.add(producers[buffer])
                         step = block[index] = merged
                         break
-            if isinstance(step, Call) and step.epilogue and not step.epilogue.rest:
-                out = step.fields["out"]
-                if isinstance(out, View) and out.buffer.role == "temporary":
-                    producers[out.buffer] = index
+            out = step.open_result if isinstance(step, Call) else None
+            if out and out.buffer.role == "temporary":
+                producers[out.buffer] = index
         block[:] = [step for index, step in enumerate(block) if index not in moved]
 
 
@@ -38,7 +37,10 @@ def _merge(call: Step, loop: Loop, product_buffer: Buffer) -> Call | None:
     target = loop.target.view
     if target is None or loop.allocates != [target.buffer]:
         return None
-    if (target.buffer.dtype, target.buffer.count) != (product_buffer.dtype, product_buffer.count):
+    staged = call.epilogue.staged
+    if target.buffer.count != product_buffer.count:
+        return None
+    if target.buffer.dtype != product_buffer.dtype and not staged:
         return None
     order = terms.storage_order(target.layout)
     if not View(target.buffer, target.layout.transpose(order)).is_whole:
@@ -52,16 +54,16 @@ def _merge(call: Step, loop: Loop, product_buffer: Buffer) -> Call | None:
         return None
 
     result = View(target.buffer, Layout.dense(shape))
-    total = result.load(reads[0].dtype)
+    total = Term("sums", reads[0].dtype) if staged else result.load(reads[0].dtype)
     value = terms.rebuild(matrix, lambda term: total if term.buffer is product_buffer else term)
     epilogue = replace(call.epilogue)
     while (step := _sole_reader(value, total)) and _absorb(epilogue, step, total, call.columns):
         value = _replaced(value, step, total)
-    if value is not total:
+    if staged or value is not total:
         epilogue.rest = Loop("map", shape, result.load(loop.target.dtype), value)
     return replace(
         call,
-        fields=call.fields | {"out": result},
+        fields=call.fields if staged else call.fields | {"out": result},
         epilogue=epilogue,
         origins=tuple(dict.fromkeys(call.origins + loop.origins)),
         allocates=[target.buffer if b is product_buffer else b for b in call.allocates],
@@ -86,7 +88,7 @@ def _replaced(root: Term, old: Term, new: Term) -> Term:
 
 def _absorb(epilogue: Epilogue, step: Term, total: Term, columns: Dim) -> bool:
     """Whether the kernel can do this operation in its registers; if so, it now does."""
-    if step.op not in ("add", "max", "min"):
+    if epilogue.staged or step.op not in ("add", "max", "min"):
         return False
     (other,) = (arg for arg in step.args if arg is not total)
     if step.op != "add":

@@ -7,6 +7,8 @@ threads share a loop and how an epilogue follows its kernel.
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -107,6 +109,16 @@ def _merged(layouts: Sequence[Layout], axes: Sequence[int]) -> list[Layout]:
     return merge_axes([layout.transpose(axes) for layout in layouts])
 
 
+def _marking_unused(body: list[str]) -> tuple[str, ...]:
+    """An index into an axis of one element is checked, and then nothing reads it."""
+    uses = Counter(re.findall(r"\w+", " ".join(body)))
+    declared = (re.match(r" *const \w+ (\w+) = ", line) for line in body)
+    return tuple(
+        f"{line} (void){name[1]};" if name and uses[name[1]] == 1 else line
+        for line, name in zip(body, declared)
+    )
+
+
 class _Writer:
     def __init__(self, loop: Loop, groups: tuple[list[int], ...]) -> None:
         self.loop = loop
@@ -142,13 +154,15 @@ class _Writer:
             self.names[term] = self.compute(term)
         row = [*self.row_indices(), *getattr(self, loop.kind)(self.names[loop.value])]
         unused = [] if self.has_columns else ["(void)first, (void)last;"]
-        body = [*self.declarations, *unused, "for (; row < row_end; row++) {", *indented(row), "}"]
+        staged = any(term.op == "sums" for term in self.names)
+        head = f"for (; row < row_end; row++{', sums += stride' * staged}) {{"
+        body = [*self.declarations, *unused, head, *indented(row), "}"]
         cycles = sum(
             20 if term.op in _LIBRARY_CALLS else _COSTS.get(term.op, 0.15)
             for term in terms.walk(loop.target, loop.value)
         )
         arguments, rows, along = tuple(self.arguments), product(self.rows), product(self.along)
-        return Code(tuple(body), arguments, rows, self.columns, round(cycles, 1), along)
+        return Code(_marking_unused(body), arguments, rows, self.columns, round(cycles, 1), along)
 
     def argument(self, value: Argument, writable: bool = False) -> str:
         if isinstance(value, int):
@@ -200,6 +214,8 @@ class _Writer:
             text = scalars.literal(term.detail, term.dtype)
         elif term.buffer is not None:
             text = scalars.decode(self.element(term), term.buffer.dtype)
+        elif term.op == "sums":
+            text = "sums[i - first]"
         elif term.op == "position":
             text = self.address(term)
         elif term.op == "index":
@@ -214,6 +230,7 @@ class _Writer:
         if (type, text) not in self.known:
             self.known[type, text] = name = f"v{len(self.known)}"
             moves = term.layout is not None and self.strides[term.layout].get(self.inner, 0) != 0
+            moves |= term.op == "sums"
             if moves or any(self.names[arg] in self.varying for arg in term.args):
                 self.varying.add(name)
             lines = self.inside if name in self.varying else self.outside
@@ -289,7 +306,13 @@ class _Writer:
                 *indented(indented(self.inside)),
                 f"        partial[lane] = {self.combined('partial[lane]', value)};",
                 "    }",
-                f"{each} total = {self.combined('total', 'partial[lane]')};",
+                *(
+                    f"for (int lane = 0; lane < {half}; lane++) partial[lane] = "
+                    f"{self.combined('partial[lane]', f'partial[lane + {half}]')};"
+                    for half in (_PARTIALS // 2, _PARTIALS // 4, _PARTIALS // 8)
+                ),
+                f"for (int lane = 0; lane < {_PARTIALS // 8}; lane++)",
+                f"    total = {self.combined('total', 'partial[lane]')};",
                 f"for (int64_t {j} = done; {j} < {size}; {j}++) {{",
                 *indented(add_one),
                 "}",

@@ -12,28 +12,31 @@ from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, Requirement
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.shapes import Dim, Layout, Shape, product
-from onnxsmith.targets.c import control, terms
+from onnxsmith.targets.c import control, peepholes, terms
 from onnxsmith.targets.c.block import Block, Kernel, Shared, storage_type
+from onnxsmith.targets.c.state import State
 from onnxsmith.targets.c.steps import Call, Check, Draw, Fill, Loop, Read, Step
 from onnxsmith.targets.c.terms import Buffer, Term, View, viewed
 
 
-def lower_model(graph: Graph, shared: Shared) -> list[Step]:
-    """The requirements on the inputs' sizes are left to the caller."""
-    inputs = [
-        View(Buffer(node.dtype, node.shape, "input", index), Layout.dense(node.shape)).load()
-        for index, node in enumerate(graph.inputs)
-    ]
-    block = Block(shared, graph, inputs)
+def lower_model(graph: Graph, shared: Shared, state: State) -> tuple[Graph, list[Step]]:
+    """The graph as calls see it, whose requirements are left to the caller, and the steps."""
+    call = state.attach(graph)
+    inputs = state.values(graph) | {
+        node: View(Buffer(node.dtype, node.shape, "input", index), Layout.dense(node.shape)).load()
+        for index, node in enumerate(call.inputs)
+    }
+    block = Block(shared, graph, [inputs[node] for node in graph.inputs])
     _lower_nodes(block)
-    for index, node in enumerate(graph.outputs, len(inputs)):
+    for index, node in enumerate(call.outputs, len(call.inputs)):
         block.origins = node.origins
         result = block.values[node].view if node in block.values else None
         usable = result and result.is_whole and result.buffer.dtype == node.dtype
         if not (result and usable and result.buffer.role == "temporary"):
             result = block.store(node, range(len(node.shape)), node.dtype)
         result.buffer.role, result.buffer.index = "output", index
-    return block.steps
+    state.enclose(block)
+    return call, block.steps
 
 
 def _lower_subgraph(shared: Shared, graph: Graph, inputs: Sequence[Term]) -> Block:
@@ -61,6 +64,8 @@ def _lower_nodes(block: Block) -> None:
 
 
 def _lower(block: Block, node: Node) -> Term | tuple[Term, ...]:
+    if node.op == "cast":
+        return peepholes.cast(block.term(node.inputs[0]), node.dtype)
     if node.primitive.elementwise:
         return Term(node.op, node.dtype, tuple(map(block.term, node.inputs)))
     if isinstance(node.primitive, Kernel):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from onnxsmith.shapes import Dim, symbol
 
 #: The context's number of threads, where it is not 1 for certain. No model can use the name.
 THREADS = symbol("$threads", 1, 1024)
+#: Whether the context holds the state that an earlier call left.
+RESUMED = symbol("$resumed", 0, 1)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,23 @@ LEVELS = {
 }
 
 
+class DotProduct(NamedTuple):
+    """An extension that a level does not promise, so only code for this very machine uses it."""
+
+    level: str
+    feature: str
+    takes: Literal["unsigned", "signed"]
+    flag: str
+    zig_feature: str
+
+
+DOT_PRODUCTS = (
+    DotProduct("x86-64-v4", "avx512_vnni", "unsigned", "-mavx512vnni", "avx512vnni"),
+    DotProduct("x86-64-v3", "avx_vnni", "unsigned", "-mavxvnni", "avxvnni"),
+    DotProduct("aarch64", "asimddp", "signed", "-march=armv8.2-a+dotprod", "dotprod"),
+)
+
+
 @dataclass(frozen=True)
 class Options:
     level: Level
@@ -49,6 +69,13 @@ class Options:
     heap: bool = True
     #: Let a caller time each step.
     profiled: bool = True
+    #: The kind of byte that the machine's dot product takes with signed weights, if it has one.
+    byte_dot: Literal["unsigned", "signed"] | None = None
+
+    @property
+    def byte_product(self) -> str | None:
+        """Without one, x86 can still multiply unsigned bytes, but saturates sums of two."""
+        return self.byte_dot or ("saturating" if self.level.name.startswith("x86") else None)
 
     @property
     def threads(self) -> Dim:

@@ -117,7 +117,7 @@ def apply(term: Term, args: Sequence[str]) -> str:
         return _cast(args[0], source, term.dtype)
     if op == "bitcast":
         return _bitcast(args[0], source, term.dtype)
-    if op in ("sort_key", "uniform", "normal"):
+    if op in ("sort_key", "uniform", "normal", "opaque", "clamp_to_int"):
         return f"smith_{op}({', '.join(args)})"
     if op in ("max", "min"):
         return _extreme(op, term.args, args)
@@ -141,7 +141,7 @@ def _extreme(op: str, operands: Sequence[Term], args: Sequence[str]) -> str:
     # A comparison with NaN is false, which picks `b`.
     if any(numbers) or not is_float(operands[0].dtype):
         return f"{a} {beats} {b} ? {a} : {b}"
-    return f"({a} {beats} {b}) | ({a} != {a}) ? {a} : {b}"
+    return f"(({a} {beats} {b}) | ({a} != {a})) ? {a} : {b}"
 
 
 def _float(op: str, dtype: DType, a: str, b: str = "") -> str:

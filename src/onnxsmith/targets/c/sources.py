@@ -22,6 +22,7 @@ _LINES_IN_A_FILE = 700
 _LOOP_PARAMETERS = (
     "const smith_value *values, int64_t row, int64_t row_end, int64_t first, int64_t last"
 )
+_STAGED_PARAMETERS = ", const int32_t *sums, int64_t stride"
 
 
 def write_sources(
@@ -63,6 +64,7 @@ def kernel_files(
         "TILE_VECTORS": level.tile_vectors,
         "THREADS": int(options.threaded),
         "HEAP": int(options.heap),
+        "BYTE_DOT": [None, "unsigned", "signed", "saturating"].index(options.byte_product),
     }
     config = [f"/* The weights are packed for {level.name}, which these numbers describe. */"]
     config += [f"#define SMITH_{name} {value}" for name, value in settings.items()]
@@ -95,11 +97,19 @@ def _join(sections: Iterable[Sequence[str]]) -> str:
 
 def _loops(writer: Statements) -> tuple[list[list[str]], dict[str, str]]:
     """What the main file says about the loops, and the files that hold them if it does not."""
-    heads = [f"void {name}({_LOOP_PARAMETERS})" for name in writer.loops.values()]
+    heads = [
+        f"void {name}({_LOOP_PARAMETERS}{_STAGED_PARAMETERS * name.startswith('smith_finish')})"
+        for name in writer.loops.values()
+    ]
     functions = [[f"{head} {{", *indented(body), "}"] for head, body in zip(heads, writer.loops)]
     count = sum(map(len, functions)) // _LINES_IN_A_FILE
+    linkage = "" if count else "static "
+    functions = [
+        [*writer.loop_comment(name), *text.wrapped(linkage + head), *rest]
+        for name, (head, *rest) in zip(writer.loops.values(), functions)
+    ]
     if not count:
-        return [[f"static {head}", *rest] for head, *rest in functions], {}
+        return functions, {}
     files = {
         f"loops_{index}.c": _join([['#include "narrow.h"'], *functions[index::count]])
         for index in range(count)

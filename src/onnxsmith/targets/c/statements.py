@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxsmith.core.dtypes import FLOAT32, INT64
-from onnxsmith.core.graph import Requirement
-from onnxsmith.shapes import Dim, format_dim, product
+from onnxsmith.core.graph import Origin, Requirement
+from onnxsmith.shapes import Dim, Layout, format_dim, product
 from onnxsmith.targets.c import scalars, steps, terms, text
 from onnxsmith.targets.c.loops import Address, Argument, Code, Context, write_loop
 from onnxsmith.targets.c.memory import MemoryPlan
-from onnxsmith.targets.c.options import THREADS, Options
+from onnxsmith.targets.c.options import RESUMED, THREADS, Options
 from onnxsmith.targets.c.terms import Buffer, View
 from onnxsmith.targets.c.text import indented
 
@@ -44,6 +43,7 @@ class Statements:
         self.fields: dict[str, str] = {}
         #: Body -> name, of each distinct generated loop.
         self.loops: dict[tuple[str, ...], str] = {}
+        self.loop_origins: dict[str, list[Origin]] = {}
         self.functions: list[list[str]] = []
         self.sources: set[str] = set()
         self.profile: list[StepInfo] = []
@@ -51,6 +51,8 @@ class Statements:
     def variable(self, name: str) -> str:
         if name in THREADS.symbols:
             return "context->threads"
+        if name in RESUMED.symbols:
+            return "context->resumed"
         if name not in self.fields:
             # The number keeps fields apart from each other, and from C's keywords and macros.
             self.fields[name] = f"{text.identifier(name).lstrip('0123456789')}_{len(self.fields)}"
@@ -81,6 +83,12 @@ class Statements:
                 return self.described(step, lines + self.call(step), step.function, step.flops)
             case steps.Copy():
                 return lines + self.copy(step)
+            case steps.Reserve():
+                if step.target in self.memory.slots:
+                    lines.append(self.reserve(step.target, step.shape, step.keep))
+                return lines
+            case steps.Swap():
+                return lines + self.swap(step.target, step.source)
             case steps.Fill():
                 target = self.address(step.target)
                 return lines + [
@@ -120,10 +128,7 @@ class Statements:
 
     def described(self, step: steps.Step, lines: list[str], name: str, flops: Dim) -> list[str]:
         nodes = tuple(dict.fromkeys(o.name or f"{o.op_type}:{o.output}" for o in step.origins))
-        shown = ", ".join(nodes[:_MOST_ORIGINS_SHOWN]) + ", ..." * (
-            len(nodes) > _MOST_ORIGINS_SHOWN
-        )
-        lines = ["", *text.comment(shown or "A copy"), *lines]
+        lines = ["", *text.comment(_listed(step.origins) or "A copy"), *lines]
         epilogue = step.epilogue.rest if isinstance(step, steps.Call) and step.epilogue else step
         if isinstance(epilogue, steps.Loop) and any(
             term.op == "index" for term in terms.walk(epilogue.target, epilogue.value)
@@ -208,12 +213,24 @@ class Statements:
             lines.append(f"__builtin_memcpy({places}, (size_t)({self.size(size)}));")
         return lines
 
+    def swap(self, target: Buffer, source: Buffer) -> list[str]:
+        slots = self.memory.slots
+        if target in slots:
+            return [f"smith_swap(context, {slots[target]}, {slots[source]});"]
+        return self.copy(steps.Copy(target, View(source, Layout.dense(source.extents))))
+
     # Kernels.
 
-    def function(self, code: Code, kind: str) -> str:
-        return self.loops.setdefault(code.body, f"smith_{kind}_{len(self.loops)}")
+    def function(self, code: Code, kind: str, origins: Sequence[Origin]) -> str:
+        name = self.loops.setdefault(code.body, f"smith_{kind}_{len(self.loops)}")
+        self.loop_origins.setdefault(name, []).extend(origins)
+        return name
 
-    def values(self, arguments: Sequence[Argument]) -> str:
+    def loop_comment(self, name: str) -> list[str]:
+        nodes = _listed(self.loop_origins[name])
+        return text.comment(f"For {nodes}" if nodes else "A copy")
+
+    def values(self, arguments: Sequence[Argument]) -> list[str]:
         def value(argument: Argument) -> str:
             if isinstance(argument, Address):
                 return f"{{{self.address(argument.buffer, argument.offset)}}}"
@@ -226,28 +243,34 @@ class Statements:
                 else f"{{.size = {self.size(argument)}}}"
             )
 
-        return f"(smith_value[]){{{', '.join(map(value, arguments))}}}"
+        return list(map(value, arguments))
 
     def loop(self, step: steps.Loop) -> list[str]:
         code = write_loop(step)
-        name, values = self.function(code, step.kind), self.values(code.arguments)
+        name = self.function(code, step.kind, step.origins)
         # Two updates may meet, so a scatter stays on one thread: it claims to cost nothing.
         cycles = "0" if step.kind == "scatter" else str(code.cycles)
         if code.along != 1:
             cycles += f" * ({self.size(code.along)})"
         sizes = f"{self.size(code.rows)}, {self.size(code.columns)}, {cycles}"
-        return _wrapped(f"smith_run_loop(context, {name}, {values}, {sizes});")
+        return [
+            f"smith_run_loop(context, {name}, (smith_value[]){{",
+            *indented(f"{value}," for value in self.values(code.arguments)),
+            *text.wrapped(f"}}, {sizes});"),
+        ]
 
     def call(self, step: steps.Call) -> list[str]:
         self.sources.add(step.source)
-        fields = step.fields | {"epilogue": step.epilogue and self.epilogue(step.epilogue)}
+        fields = step.fields | {"epilogue": step.epilogue and self.epilogue(step.epilogue, step)}
         return [
             f"smith_{step.function}(context, &(smith_{step.struct}_call){{",
-            *indented(line for item in self.designated(fields) for line in _wrapped(f"{item},")),
+            *indented(
+                line for item in self.designated(fields) for line in text.wrapped(f"{item},")
+            ),
             "});",
         ]
 
-    def epilogue(self, epilogue: steps.Epilogue) -> dict[str, object] | None:
+    def epilogue(self, epilogue: steps.Epilogue, step: steps.Call) -> dict[str, object] | None:
         fields: dict[str, object] = {"bias": epilogue.bias, "residual": epilogue.residual}
         if epilogue.residual:
             fields["residual_stride"] = epilogue.residual.layout.strides[0]
@@ -257,7 +280,9 @@ class Statements:
             fields |= {"clamps": True, "low": low, "high": high}
         if epilogue.rest:
             code = write_loop(epilogue.rest, as_epilogue=True)
-            fields |= {"rest": self.function(code, "map"), "values": self.values(code.arguments)}
+            name = self.function(code, "finish" if epilogue.staged else "map", step.origins)
+            values = ", ".join(self.values(code.arguments))
+            fields |= {"rest": name, "values": f"(smith_value[]){{{values}}}"}
         return fields if any(value is not None for value in fields.values()) else None
 
     def designated(self, fields: Mapping[str, object]) -> list[str]:
@@ -277,12 +302,11 @@ class Statements:
         return self.size(value)  # type: ignore[arg-type]
 
 
-def _wrapped(statement: str) -> list[str]:
-    if '"' in statement:
-        return [statement]
-    return textwrap.wrap(
-        statement, 92, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-    )
+def _listed(origins: Sequence[Origin]) -> str:
+    """ONNX nodes for a comment: each by its operator, and its name or else its output."""
+    nodes = list(dict.fromkeys(f"{o.op_type} '{o.name or o.output}'" for o in origins))
+    more = len(nodes) - _MOST_ORIGINS_SHOWN
+    return ", ".join(nodes[:_MOST_ORIGINS_SHOWN]) + f" and {more} more" * (more > 0)
 
 
 def _traffic(step: steps.Step) -> Dim:

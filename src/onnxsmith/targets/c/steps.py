@@ -53,6 +53,8 @@ class Epilogue:
     low: float | None = None
     high: float | None = None
     rest: Loop | None = None
+    #: Whether `rest` is all there is, and reads the term "sums" from the kernel's own stack.
+    staged: bool = False
 
 
 @dataclass(eq=False)
@@ -69,6 +71,16 @@ class Call(Step):
     #: For a kernel that takes one. Its field "out" is then a dense matrix of this many columns.
     epilogue: Epilogue | None = None
     columns: Dim = 0
+
+    @property
+    def open_result(self) -> View | None:
+        """The result, if more work can still be added to the epilogue."""
+        if self.epilogue is None:
+            return None
+        if rest := self.epilogue.rest:
+            return rest.target.view if rest.value.op == "sums" else None
+        out = self.fields["out"]
+        return out if isinstance(out, View) else None
 
     def buffers(self) -> Iterator[Buffer]:
         epilogue = self.epilogue or Epilogue()
@@ -89,6 +101,29 @@ class Copy(Step):
 
     def buffers(self) -> Iterator[Buffer]:
         return iter((self.target, self.source.buffer))
+
+
+@dataclass(eq=False)
+class Reserve(Step):
+    """Make room in `target` for this shape. Its first `keep` elements stay."""
+
+    target: Buffer
+    shape: Shape
+    keep: Dim = 0
+
+    def buffers(self) -> Iterator[Buffer]:
+        return iter([self.target])
+
+
+@dataclass(eq=False)
+class Swap(Step):
+    """Give `target` the contents of its twin `source`, which loses them. It cannot fail."""
+
+    target: Buffer
+    source: Buffer
+
+    def buffers(self) -> Iterator[Buffer]:
+        return iter((self.target, self.source))
 
 
 @dataclass(eq=False)

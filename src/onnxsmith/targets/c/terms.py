@@ -21,7 +21,8 @@ class Buffer:
     dtype: DType
     #: The sizes whose product is the number of elements.
     extents: Shape
-    #: "temporary", "input", "output", "weight", or "variable" for one that is written repeatedly.
+    #: "temporary", "input", "output", "weight", "variable" for one that is written repeatedly, or
+    #: "state" for one that outlives the call.
     role: str = "temporary"
     #: The position of an input or an output; the byte offset of a weight.
     index: int = 0
@@ -39,7 +40,8 @@ class Term:
     position    the address that `layout` gives, as a number: iota, and sizes
     literal     the number `detail`
     index       `args[0]` counted from the front and checked; `detail` is (size, message)
-    sort_key, uniform, normal    the functions of those names in `scalar.h`
+    sums        an integer kernel's own result, in its epilogue
+    sort_key, uniform, normal, opaque, clamp_to_int    those functions of `scalar.h`
     """
 
     op: str

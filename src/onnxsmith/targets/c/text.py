@@ -11,6 +11,14 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" if line else "" for line in lines]
 
 
+def wrapped(statement: str) -> list[str]:
+    if '"' in statement:
+        return [statement]
+    return textwrap.wrap(
+        statement, 92, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
+
+
 def identifier(name: str) -> str:
     """Letters, digits and underscores. The caller adds a prefix, and keeps results apart."""
     return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:48]

@@ -13,22 +13,41 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.composites import inline
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
-from onnxsmith.targets.c.forms import attention, convolutions, products, recurrent, rows, trees
+from onnxsmith.passes.quantised import has_quantised_values
+from onnxsmith.targets.c.forms import (
+    attention,
+    caches,
+    convolutions,
+    integers,
+    products,
+    recurrent,
+    reductions,
+    rotary,
+    rows,
+    trees,
+)
 from onnxsmith.targets.c.options import Options
 
-FORMS: dict[str, Callable[[Node, Options], Replacement]] = {
+Form = Callable[[Node, Options], Replacement]
+
+FORMS: dict[str, Form] = {
+    "add": rotary.turn_halves,
     "matmul": products.matmul,
     "conv": convolutions.conv,
     "conv_transpose": convolutions.conv_transpose,
     "pool": convolutions.pool,
     "attention": attention.attention,
+    "reduce": reductions.in_two_stages,
     "softmax": rows.softmax,
     "layer_norm": rows.norm,
     "rms_norm": rows.norm,
     "lstm": recurrent.recurrent,
     "gru": recurrent.recurrent,
     "trees": trees.trees,
+    "write_cache": caches.write_cache,
 }
+#: These go first.
+INTEGER_FORMS: dict[str, Form] = {"matmul": integers.matmul, "conv": integers.conv}
 
 
 def choose_forms(graph: Graph, options: Options) -> Graph:
@@ -38,4 +57,10 @@ def choose_forms(graph: Graph, options: Options) -> Graph:
         result = FORMS[node.op](node, options) if node.op in FORMS else None
         return inline(node) if result is None and isinstance(node.primitive, Composite) else result
 
+    def choose_integers(node: Node, uses: Uses) -> Replacement:
+        form = None if node.static else INTEGER_FORMS.get(node.op)
+        return form(node, options) if form else None
+
+    if has_quantised_values(graph):
+        graph = rewrite(rewrite(graph, [choose_integers]), [integers.widen_once])
     return rewrite(graph, [choose])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.targets.c.forms.products import pack
@@ -34,14 +35,19 @@ class Plan:
     block: int
 
 
+def _is_allowed(node: Node, options: Options) -> bool:
+    weights = node.inputs[1]
+    whole = all(size % options.level.lanes == 0 for size in weights.shape[:2])
+    plain = node.params["groups"] == 1 and set(node.params["strides"]) == {1}
+    return not options.exact and options.heap and weights.static and whole and plain
+
+
 def choose(node: Node, options: Options) -> Plan | None:
     """The quickest tile, or None if a direct convolution is quicker."""
-    weights, params, lanes = node.inputs[1], node.params, options.level.lanes
-    if options.exact or not options.heap or not weights.static or weights.shape[2:] != (3, 3):
+    weights, dilations = node.inputs[1], node.params["dilations"]
+    if weights.shape[2:] != (3, 3) or dilations != (1, 1) or not _is_allowed(node, options):
         return None
     outputs, channels = map(typical, weights.shape[:2])
-    if params["strides"] + params["dilations"] != (1, 1, 1, 1) or (outputs | channels) % lanes:
-        return None
     height, width = map(typical, node.shape[2:])
 
     def cost(rows: int, points: int, transform: int) -> int:
@@ -60,6 +66,53 @@ def transform(weights: Tensor, size: int, options: Options) -> Tensor:
     """[outputs, channels, 3, 3] as [panels, points, channels, panel width]."""
     outputs, channels, _, _ = weights.shape
     both = np.einsum("yi,xj->xyij", _FILTERS[size], _FILTERS[size]).reshape(-1, 9)
-    taps = weights.cast(np.dtype(np.float32)).transpose([2, 3, 1, 0]).reshape([9, -1])
+    taps = weights.cast(FLOAT32).transpose([2, 3, 1, 0]).reshape([9, -1])
     points = ops.constant(both, taps.dtype) @ taps
     return pack(points.reshape([-1, channels, outputs]), options).move_axis(0, 1)
+
+
+#: The finite points of `winograd1d.c`, and its limit on rows.
+_LINE_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
+_LINE_ROWS = 384
+
+
+@dataclass(frozen=True)
+class LinePlan:
+    size: int
+    pieces: int
+    #: Runs of tiles that are transformed at a time.
+    block: int
+
+
+def choose_line(node: Node, options: Options) -> LinePlan | None:
+    """The same choice for a convolution along one axis."""
+    weights = node.inputs[1]
+    if len(weights.shape) != 3 or not _is_allowed(node, options):
+        return None
+    outputs, channels, taps = map(typical, weights.shape)
+    (dilation,), length = node.params["dilations"], node.shape[2]
+    size, pieces = 6 if taps == 3 else 4, math.ceil((taps - 1) / 4)
+    tiles = min(_CACHED_FLOATS // (8 * channels), 96, _LINE_ROWS // max(pieces, 1))
+    tiles = max(tiles, 24) if pieces * 24 <= _LINE_ROWS else tiles
+    short = isinstance(length, int) and length < size * max(dilation, _ROWS_PER_FETCH)
+    if taps < 3 or dilation > tiles or short:
+        return None
+    cost = 8 * (pieces * channels * outputs + _TRANSFORM_COST / 4 * (channels + outputs))
+    worthwhile = cost < 0.8 * size * taps * channels * outputs
+    return LinePlan(size, pieces, tiles // dilation) if worthwhile else None
+
+
+def transform_line(weights: Tensor, plan: LinePlan, options: Options) -> Tensor:
+    """[outputs, channels, taps] as [panels, points, pieces*channels, panel width]."""
+    outputs, channels, taps = map(typical, weights.shape)
+    gaps = _LINE_POINTS[:, None] - _LINE_POINTS + np.eye(7)
+    reach = 9 - plan.size
+    finite = _LINE_POINTS[:, None] ** np.arange(reach) / gaps.prod(1, keepdims=True)
+    finite[0] *= -1  # The input's transform has the opposite sign there.
+    filters = np.zeros((8, plan.pieces, taps))
+    for tap in range(taps):
+        piece = min(tap // 4, plan.pieces - 1)
+        filters[:, piece, tap] = [*finite[:, tap - 4 * piece], tap - 4 * piece == reach - 1]
+    rows = weights.cast(FLOAT32).transpose([2, 1, 0]).reshape([taps, -1])
+    points = ops.constant(filters.reshape(-1, taps), FLOAT32) @ rows
+    return pack(points.reshape([8, plan.pieces * channels, outputs]), options).move_axis(0, 1)

@@ -10,30 +10,6 @@ typedef struct {
     int64_t taps, pass_taps;
 } conv_job;
 
-static void point_at_pixels(const smith_conv_call *call, const smith_cell *cell, int64_t first_tap,
-                            int64_t taps, const float **table) {
-    const smith_window *window = &call->window;
-    const float *input = call->input + cell->matrix * call->depth;
-    const smith_pixel start = smith_pixel_at(window, cell->row);
-    const int64_t *kernel = window->kernel, stride = window->strides[2];
-    const int64_t channels = window->channels, width = window->input[2];
-    for (int64_t tap = first_tap; tap < first_tap + taps; tap++) {
-        const int64_t tap_x = tap % kernel[2], tap_line = tap / kernel[2];
-        const int64_t tap_y = tap_line % kernel[1], tap_z = tap_line / kernel[1];
-        smith_pixel pixel = start;
-        for (int64_t left = cell->rows, run; left; left -= run, table += run) {
-            run = size_min(left, window->output[2] - pixel.at[2]);
-            const float *line = smith_line(window, input, &pixel, tap_z, tap_y);
-            int64_t x = smith_source(window, &pixel, 2, tap_x), index = 0;
-            for (; index < run && x < 0; index++, x += stride) table[index] = call->zeros;
-            for (; line && index < run && x < width; index++, x += stride)
-                table[index] = line + x * channels;
-            for (; index < run; index++) table[index] = call->zeros;
-            smith_advance(window, &pixel, run);
-        }
-    }
-}
-
 static void convolve_cell(const void *shared, int64_t task, int thread) {
     const conv_job *job = shared;
     const smith_conv_call *call = job->call;
@@ -56,7 +32,8 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     for (int64_t tap = 0; tap < job->taps; tap += block.taps) {
         block.taps = size_min(job->pass_taps, job->taps - tap);
         const bool last = tap + block.taps == job->taps;
-        point_at_pixels(call, &cell, tap, block.taps, table);
+        smith_point_at_pixels(&call->window, call->input + cell.matrix * call->depth, call->zeros,
+                              cell.row, cell.rows, tap, block.taps, table);
         block.panels = panels + tap * call->depth * PANEL;
         block.next_panel = !last ? block.panels + block.taps * call->depth * PANEL
                                  : panels + size_ceil(cell.columns, PANEL) * block.panel_stride;

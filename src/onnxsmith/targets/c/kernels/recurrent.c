@@ -4,6 +4,7 @@
 
 #include "product.h"
 #include "scalar.h"
+#include "tile.h"
 
 static smith_product_call recurrence(const smith_recurrent_call *call, int64_t gates) {
     return (smith_product_call){
@@ -18,6 +19,31 @@ static smith_product_call recurrence(const smith_recurrent_call *call, int64_t g
     };
 }
 
+/* One sequence of a small layer is bound by the level 2 cache. Going through the weights forwards
+ * and backwards in turn finds those read last still in level 1. */
+static void recur(smith_context *context, const smith_product_call *product, int64_t step) {
+    const int64_t strip = ROW_PANELS * PANEL, strips = size_ceil(product->columns, strip);
+    if (product->rows != 1 || product->depth * product->columns > 1 << 17) {
+        smith_product(context, product);
+        return;
+    }
+    smith_block block = {
+        .table = &product->left,
+        .rows = 1,
+        .taps = 1,
+        .depth = product->depth,
+        .panel_stride = product->depth * PANEL,
+    };
+    for (int64_t index = 0; index < strips; index++) {
+        const int64_t column = (step % 2 ? strips - 1 - index : index) * strip;
+        block.columns = size_min(strip, product->columns - column);
+        block.panels = product->panels + column * product->depth;
+        block.out = product->out + column;
+        block.epilogue = smith_epilogue_at(&product->epilogue, 0, column);
+        smith_multiply_block(&block);
+    }
+}
+
 void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
     const int64_t width = call->width, state = call->batch * width;
     smith_product_call product = recurrence(call, 4);
@@ -25,7 +51,7 @@ void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
     memcpy(call->last_cell, call->extra, (size_t)state * sizeof(float));
     for (int64_t step = 0; step < call->steps; step++) {
         product.epilogue.residual = call->projected + step * 4 * state;
-        smith_product(context, &product);
+        recur(context, &product, step);
         product.left = call->every + step * state;
         for (int64_t at = 0; at < state; at += width) {
             float *gates = call->gates + 4 * at, *cell = call->last_cell + at;
@@ -46,7 +72,7 @@ void smith_gru(smith_context *context, const smith_recurrent_call *call) {
     smith_product_call product = recurrence(call, 3);
     product.epilogue.bias = call->extra;
     for (int64_t step = 0; step < call->steps; step++) {
-        smith_product(context, &product);
+        recur(context, &product, step);
         for (int64_t at = 0; at < state; at += width) {
             const float *fresh = call->projected + 3 * (step * state + at);
             const float *before = product.left + at;

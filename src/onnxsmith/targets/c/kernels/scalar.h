@@ -26,29 +26,27 @@ SMITH_INLINE float smith_exp(float x) {
 
 SMITH_INLINE float smith_sigmoid(float x) { return 1.0f / (1.0f + smith_exp(-x)); }
 
-/* tanh and erf are minimax quotients of polynomials, up to where they round to 1. */
-SMITH_INLINE float smith_saturate(float x, float reach, float quotient) {
-    float size = __builtin_fabsf(quotient);
-    size = size > 1.0f ? 1.0f : size;
-    return __builtin_copysignf(__builtin_fabsf(x) > reach ? 1.0f : size, x);
-}
-
+/* A minimax quotient of polynomials, up to where it rounds to 1. */
 SMITH_INLINE float smith_tanh(float x) {
     const float s = x * x;
     float p = (1.3354711e-08f * s + 2.06091225e-05f) * s + 0.00349559076f;
     float q = (7.77657987e-07f * s + 0.000328563899f) * s + 0.0258769924f;
     p = (p * s + 0.133810279f) * s + 1.0f;
     q = (q * s + 0.467143435f) * s + 1.0f;
-    return smith_saturate(x, 9.0f, x * p / q);
+    float size = __builtin_fabsf(x * p / q);
+    size = size > 1.0f ? 1.0f : size;
+    return __builtin_copysignf(__builtin_fabsf(x) > 9.0f ? 1.0f : size, x);
 }
 
+/* Beyond 1 it is 1 - p^-16, which is right to the last bit where GELU subtracts it from 1. */
 SMITH_INLINE float smith_erf(float x) {
-    const float s = x * x;
-    float p = (2.05008695e-06f * s + 0.000284883197f) * s + 0.00376563113f;
-    float q = (3.80917362e-05f * s + 0.00116253922f) * s + 0.014969245f;
-    p = ((p * s + 0.0527487678f) * s + 0.190406776f) * s + 1.12837915f;
-    q = ((q * s + 0.114109243f) * s + 0.502076352f) * s + 1.0f;
-    return smith_saturate(x, 3.92f, x * p / q);
+    const float s = x * x, t = __builtin_fabsf(x) - 1.0f;
+    float near = (-0.000563121749f * s + 0.00491750542f) * s - 0.0267112754f;
+    near = (((near * s + 0.11280179f) * s - 0.376123261f) * s + 1.12837912f) * x;
+    float p = (0.000109719604f * t + 0.00038412504f) * t + 0.00228997519f;
+    p = (((p * t + 0.0134649662f) * t + 0.0744287075f) * t + 0.185147338f) * t + 1.12254715f;
+    p = p * p, p = p * p, p = p * p;
+    return t < 0 ? near : __builtin_copysignf(1.0f - 1.0f / (p * p), x);
 }
 
 /* C leaves a float that does not fit undefined; here it becomes the least integer. */
@@ -60,6 +58,18 @@ SMITH_INLINE int64_t smith_truncate64(double x) {
 }
 SMITH_INLINE uint64_t smith_truncate_unsigned(double x) {
     return x >= 0x1p63 && x < 0x1p64 ? (uint64_t)x : (uint64_t)smith_truncate64(x);
+}
+
+/* Hides a constant. gcc clamps with one instruction only if it does not know the bound. */
+SMITH_INLINE float smith_opaque(float x) {
+    const volatile float copy = x;
+    return copy;
+}
+
+/* NaN becomes `low`. */
+SMITH_INLINE int32_t smith_clamp_to_int(float x, float low, float high) {
+    x = x > low ? x : low;
+    return (int32_t)(x < high ? x : high);
 }
 
 SMITH_INLINE uint64_t smith_power(uint64_t base, uint64_t exponent) {

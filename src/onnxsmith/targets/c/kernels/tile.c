@@ -70,8 +70,6 @@ static void multiply_ragged(const smith_block *block, int64_t row, int rows, int
                 smith_finish(&block->epilogue, sums[r * PANEL + c], row + r, column + c);
 }
 
-enum { ROW_VECTORS = 8, ROW_PANELS = ROW_VECTORS / TILE_VECTORS };
-
 /* One row alone needs several panels at once to hide the latency of its additions. */
 static void multiply_row(const smith_block *block, int64_t column, const float *panel) {
     const smith_epilogue *epilogue = &block->epilogue;
@@ -105,6 +103,7 @@ void smith_multiply_block(const smith_block *block) {
          column += ROW_PANELS * PANEL, panel += ROW_PANELS * block->panel_stride)
         multiply_row(block, column, panel);
 
+    if (column == block->columns) return;
     const uintptr_t step = size_ceil(PANEL * sizeof(float), size_ceil(block->rows, TILE_ROWS));
     for (; column < block->columns; column += PANEL, panel += block->panel_stride) {
         const int64_t columns = size_min(PANEL, block->columns - column);

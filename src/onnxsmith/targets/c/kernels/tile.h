@@ -12,6 +12,8 @@ enum {
     TILE_ROWS = 6,
     TILE_VECTORS = SMITH_TILE_VECTORS,
     PANEL = TILE_VECTORS * LANES,
+    ROW_VECTORS = 8, /* Across a product of one row. */
+    ROW_PANELS = ROW_VECTORS / TILE_VECTORS,
     /* Row pointers that a caller keeps on its stack. */
     TABLE_SIZE = LANES == 1 ? 192 : 2304,
 };

@@ -49,4 +49,32 @@ SMITH_INLINE const float *smith_line(const smith_window *window, const float *in
     return input + line * window->input[2] * window->channels;
 }
 
+/* Fills [taps][rows] with what each tap reads for each of a run of output pixels. */
+SMITH_INLINE void smith_point_at_pixels(const smith_window *window, const float *input,
+                                        const float *padding, int64_t row, int64_t rows,
+                                        int64_t first_tap, int64_t taps, const float **table) {
+    const int64_t *kernel = window->kernel, stride = window->strides[2];
+    const int64_t channels = window->channels, width = window->input[2];
+    const int64_t first_line = first_tap / kernel[2];
+    const int64_t first[3] = {first_line / kernel[1], first_line % kernel[1], first_tap % kernel[2]};
+    smith_pixel pixel = smith_pixel_at(window, row);
+    for (int64_t done = 0, run; done < rows; done += run) {
+        run = size_min(rows - done, window->output[2] - pixel.at[2]);
+        int64_t tap_z = first[0], tap_y = first[1], tap_x = first[2];
+        for (int64_t tap = 0; tap < taps; tap++) {
+            const float *line = smith_line(window, input, &pixel, tap_z, tap_y);
+            const float **to = table + tap * rows + done;
+            const int64_t x = smith_source(window, &pixel, 2, tap_x);
+            int64_t start = 0, end = line ? run : 0;
+            while (start < end && x + start * stride < 0) start++;
+            while (start < end && x + (end - 1) * stride >= width) end--;
+            for (int64_t i = 0; i < start; i++) to[i] = padding;
+            for (int64_t i = start; i < end; i++) to[i] = line + (x + i * stride) * channels;
+            for (int64_t i = end; i < run; i++) to[i] = padding;
+            if (++tap_x == kernel[2] && (tap_x = 0, ++tap_y == kernel[1])) tap_y = 0, tap_z++;
+        }
+        smith_advance(window, &pixel, run);
+    }
+}
+
 #endif

@@ -1,0 +1,170 @@
+"""Products and convolutions of quantised values, with exact int32 sums.
+
+The kernel multiplies 32-bit words: two int16 values, or four bytes where the machine can do
+that without saturating. It sees the activations' codes as they are; the zero point is taken
+out afterwards, in the epilogue, as `zero * sum(weights)`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType, limits
+from onnxsmith.core.graph import Node, TensorType
+from onnxsmith.core.tensor import Tensor, emit
+from onnxsmith.passes.driver import Uses
+from onnxsmith.passes.quantised import BYTES, centred_codes
+from onnxsmith.shapes import Dim, ceil_div, product
+from onnxsmith.targets.c.block import Block, kernel
+from onnxsmith.targets.c.forms import sliding
+from onnxsmith.targets.c.forms.products import pack
+from onnxsmith.targets.c.options import Options
+from onnxsmith.targets.c.steps import Call, Epilogue, Loop
+from onnxsmith.targets.c.terms import Term, View
+
+
+def widen_once(node: Node, uses: Uses) -> Tensor | None:
+    """Let all readers of some codes share the int16 copy that a kernel needs, and keep only it."""
+    if node.op != "cast" or node.static or node.dtype not in (FLOAT32, INT32):
+        return None
+    codes = uses.previous(node.inputs[0])
+    if codes is None or codes.dtype not in BYTES:
+        return None
+    widened = any(
+        other.op == "cast" and other.dtype == INT16 for other in uses.graph.readers[codes]
+    )
+    return Tensor(node.inputs[0]).cast(INT16).cast(node.dtype) if widened else None
+
+
+def _operands(node: Node) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The activations' codes and zero point, and the centred weights."""
+    if node.dtype != INT32 or (found := centred_codes(node.inputs[0])) is None:
+        return None
+    w = Tensor(node.inputs[1])
+    fits = centred_codes(w.node) is not None or (w.is_constant and _fits(w, INT16))
+    return (*found, w) if fits else None
+
+
+def _fits(w: Tensor, dtype: DType) -> bool:
+    values, (low, high) = w.value(), limits(dtype)
+    return bool(low <= values.min(initial=0) and values.max(initial=0) <= high)
+
+
+def _takes_bytes(w: Tensor, axis: int, options: Options) -> bool:
+    """Whether bytes give exact sums with these weights, whose words lie along `axis`."""
+    if options.byte_product is None or not (w.is_constant and _fits(w, INT8)):
+        return False
+    if options.byte_product != "saturating":
+        return True
+    values = _whole(w.move_axis(axis, -1), -1, 2).value()
+    return bool(255 * np.abs(values[..., ::2] + values[..., 1::2]).max(initial=0) < 2**15)
+
+
+def _words(
+    codes: Tensor, zero: Tensor, as_bytes: bool, options: Options
+) -> tuple[Tensor, Tensor, DType]:
+    """The codes and their zero point as the kernel takes them, and the type for the weights."""
+    if not as_bytes or (zero.is_constant and not _fits(zero, codes.dtype)):
+        return codes.cast(INT16), zero, INT16
+    wanted = INT8 if options.byte_product == "signed" else UINT8
+    shift = int(limits(wanted)[0] - limits(codes.dtype)[0])
+    return ((codes.cast(INT16) + shift).cast(wanted) if shift else codes), zero + shift, INT8
+
+
+def _whole(x: Tensor, axis: int, unit: int) -> Tensor:
+    """Padded with zeros to a multiple of `unit` along one axis."""
+    after: list[Dim] = [0] * x.rank
+    after[axis] = ceil_div(x.shape[axis], unit) * unit - x.shape[axis]
+    return ops.pad(x, [0] * x.rank, after)
+
+
+def _panels(matrices: Tensor, dtype: DType, options: Options) -> Tensor:
+    """[groups, depth, columns] as [groups, panels, words, panel width, values in a word]."""
+    groups, depth, columns = matrices.shape
+    each = 4 // dtype.itemsize
+    words = matrices.cast(dtype).reshape([groups, depth // each, each, columns]).move_axis(2, 0)
+    return pack(words, options).move_axis(0, -1)
+
+
+def matmul(node: Node, options: Options) -> Tensor | None:
+    if len(node.inputs[1].shape) != 2 or (operands := _operands(node)) is None:
+        return None
+    codes, zero, w = operands
+    if zero.shape[-1:] not in ((), (1,)):
+        return None
+    codes, zero, dtype = _words(codes, zero, _takes_bytes(w, 0, options), options)
+    each, rows = 4 // dtype.itemsize, product(node.shape[:-1])
+    image = _whole(codes.reshape([1, rows, w.shape[0]]), 2, each)
+    sums = emit(
+        integer_conv,
+        image,
+        ops.full([4], 0, image.dtype),  # A product has no padding.
+        _panels(_whole(w, 0, each)[None], dtype, options),
+        type=TensorType(INT32, (1, rows, w.shape[1])),
+        window=sliding.Window((1,), (1,), (1,), (0,)),
+        depth=image.shape[2],
+    )
+    return _centre(sums.reshape(node.shape), zero, ops.sum(w, 0))
+
+
+def conv(node: Node, options: Options) -> Tensor | None:
+    if not sliding.is_slidable(node) or (operands := _operands(node)) is None:
+        return None
+    codes, zero, w = operands
+    if zero.size != 1:
+        return None
+    groups, (outputs, share, *sizes) = node.params["groups"], w.shape
+    window, taps = sliding.window_of(node, sizes), product(sizes)
+    separate = share == 1 and outputs == groups > 1
+    as_bytes = not separate and _takes_bytes(w, 1, options)
+    codes, zero, dtype = _words(codes, zero.reshape([]), as_bytes, options)
+    x, fill = sliding.channels_last(codes, share * groups), zero.cast(codes.dtype)
+    if separate:
+        x = _whole(x, -1, 2 * options.level.lanes)
+        # For each tap, words that pick the even channels, and words that pick the odd ones.
+        table = _whole(w.reshape([groups, taps]).mT, 1, 2 * options.level.lanes)
+        pairs = table.reshape([taps, -1, 1, options.level.lanes, 2])
+        weights = (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
+        depth = x.shape[-1]
+    else:
+        each = 4 // dtype.itemsize
+        grouped = _whole(x.reshape([*x.shape[:-1], groups, share]), -1, each)
+        x = grouped.reshape([*x.shape[:-1], groups * grouped.shape[-1]])
+        x, window, pixels = sliding.join_taps(node, x, window, fill)
+        matrices = _whole(w.move_axis(1, -1), -1, each).reshape([groups, outputs // groups, -1])
+        weights, depth = _panels(matrices.mT, dtype, options), grouped.shape[-1] * pixels
+    inputs = x, fill.broadcast_to([depth]), weights
+    sums = sliding.slide(integer_conv, node, window, *inputs, depth=depth, separate=separate)
+    spatial = range(1, len(sizes) + 1)
+    result = _centre(sums, zero, ops.sum(w, range(1, w.rank)).unsqueeze(*spatial))
+    for bias in node.inputs[2:]:
+        result += ops.with_shape(Tensor(bias), [outputs], "the bias").unsqueeze(*spatial)
+    return result
+
+
+def _centre(sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
+    return sums if zero.is_constant and not zero.value().any() else sums - zero * totals
+
+
+@kernel
+def integer_conv(block: Block, node: Node) -> View:
+    image, padding, weights = map(block.dense, node.inputs)
+    each, separate = 4 // image.buffer.dtype.itemsize, node.params.get("separate", False)
+    groups, depth = 1 if separate else node.inputs[2].shape[0], node.params["depth"]
+    fields = {
+        "input": image,
+        "padding": padding,
+        "weights": weights,
+        "method": "SMITH_DEPTHWISE" if separate else "SMITH_PAIRS" if each == 2 else "SMITH_BYTES",
+        "window": sliding.geometry(node, node.inputs[0].shape[-1] // each),
+        "groups": groups,
+        "depth": depth // each,
+        "columns": node.shape[-1] // groups,
+    }
+    out = block.new(INT32, node.shape)
+    store = Loop("map", node.shape, out.load(), Term("sums", INT32))
+    flops = 2 * product([1 if separate else depth, *node.params["window"].kernel, *node.shape])
+    epilogue = Epilogue(rest=store, staged=True)
+    block.add(Call("integer_conv", "integer", "integer", fields, flops, epilogue, node.shape[-1]))
+    return out
