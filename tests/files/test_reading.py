@@ -140,6 +140,16 @@ def test_invalid_graphs_are_refused_by_name(nodes, complaint):
         files.load(model(f"(float[2] x) => (float[2] y) {{{nodes}}}"))
 
 
+def test_an_attribute_needs_a_value_and_an_initializer_a_name():
+    proto = dense()
+    proto.graph.node[0].attribute.add(name="blank")
+    with pytest.raises(ModelError, match=r"'blank'.* has no value"):
+        files.load(proto)
+    proto.graph.initializer[0].name = ""
+    with pytest.raises(ModelError, match="has no name"):
+        files.load(proto)
+
+
 def test_an_opset_from_the_future():
     with pytest.raises(UnsupportedError, match="opset 999"):
         files.load(dense(opset=999))

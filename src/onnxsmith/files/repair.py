@@ -84,6 +84,8 @@ def _repair_graph(graph: onnx.GraphProto, depth: int, payloads: Payloads) -> dic
     graph.initializer.extend(map(densify, graph.sparse_initializer))
     sources: dict[str, str] = {}
     for index, tensor in enumerate(graph.initializer):
+        if not tensor.name:
+            raise ModelError(f"initializer {index} of graph {graph.name!r} has no name")
         check_tensor(tensor, f"initializer {tensor.name!r}", payloads.get(index))
         sources[tensor.name] = "an initializer"
     inputs: dict[str, onnx.ValueInfoProto] = {}
@@ -156,6 +158,8 @@ def _repair_attribute(attribute: onnx.AttributeProto, owner: str, depth: int) ->
     if attribute.type == _Attribute.UNDEFINED:
         for field, _ in attribute.ListFields():
             attribute.type = _ATTRIBUTE_FIELDS.get(field.name, attribute.type)
+        if attribute.type == _Attribute.UNDEFINED:
+            raise ModelError(f"attribute {attribute.name!r} of {owner} has no value")
     if attribute.type == _Attribute.SPARSE_TENSOR and attribute.name == "sparse_value":
         attribute.t.CopyFrom(densify(attribute.sparse_tensor))
         attribute.name, attribute.type = "value", _Attribute.TENSOR
