@@ -74,6 +74,8 @@ def compare_models(
             first = prepare(original, "reference", seed=seed, **options)
             trials = [run_on_samples(first, inputs, seed, scale) for scale in scales]
         except (UnsupportedError, InputError) as error:
+            if inputs and isinstance(error, InputError):
+                raise
             return Comparison(unchecked=str(error))
         names = [port.name for port in first.first.outputs]
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,11 @@ def default_output(source: Path, tag: str) -> Path:
     return source.with_name(f"{source.stem}.{tag}{source.suffix or '.onnx'}")
 
 
+def protect_weights(model: ir.Model, output: str | os.PathLike[str]) -> None:
+    if Path(output).resolve() in files.external_files(model):
+        raise InputError(f"{output} holds the weights of the input, and must not be replaced")
+
+
 def write_checked(
     original: Path,
     rewritten: ir.Model,
@@ -39,8 +45,7 @@ def write_checked(
     `inputs` name files, as on the command line. The options (`dims`, `shapes`, `values`,
     `outputs`) are those that made the one model from the other.
     """
-    if output.resolve() in files.external_files(rewritten):
-        raise InputError(f"{output} holds the weights of {original}, and must not be replaced")
+    protect_weights(rewritten, output)
     comparison = Comparison(unchecked="--no-check was given")
     if check:
         comparison = _compare(original, rewritten, inputs or (), seed, options)

@@ -10,6 +10,7 @@ from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.operators.standard.nonlinearities import swish
+from onnxsmith.operators.standard.randomness import draw
 
 
 @operator("Softmax")
@@ -51,7 +52,7 @@ def dropout(
 
     def train() -> list[Tensor]:
         share = as_tensor(0.5 if ratio is None else ratio.reshape([]))
-        kept = ops.random(x.shape, seed=seed) >= share.cast(FLOAT32)
+        kept = draw(x.shape, "uniform", seed) >= share.cast(FLOAT32)
         return [x * kept.cast(x.dtype) / (1 - share.cast(x.dtype)), kept][:outputs]
 
     return infer() if training_mode is None else cond(training_mode, train, infer)

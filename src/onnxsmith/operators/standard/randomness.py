@@ -17,7 +17,7 @@ from onnxsmith.operators.standard.arguments import expect_rank
 from onnxsmith.shapes import Dim, format_shape
 
 
-def _draw(shape: Sequence[Dim], distribution: str, seed: float | None) -> Tensor:
+def draw(shape: Sequence[Dim], distribution: str, seed: float | None) -> Tensor:
     for size in shape:
         ops.require(shapes.ge(size, 0), f"{format_shape(shape)} is not a shape")
     bits = None if seed is None else int(np.float32(seed).view(np.uint32))
@@ -38,33 +38,33 @@ def _dtype_like(x: Tensor, dtype: int | None) -> DType:
 def random_uniform(
     *, shape: Sequence[int], dtype: int, low: float, high: float, seed: float | None = None
 ) -> Tensor:
-    return _stretch(_draw(shape, "uniform", seed), high - low, low, dtype_from_onnx(dtype))
+    return _stretch(draw(shape, "uniform", seed), high - low, low, dtype_from_onnx(dtype))
 
 
 @operator("RandomUniformLike")
 def random_uniform_like(
     x: Tensor, *, dtype: int | None = None, low: float, high: float, seed: float | None = None
 ) -> Tensor:
-    return _stretch(_draw(x.shape, "uniform", seed), high - low, low, _dtype_like(x, dtype))
+    return _stretch(draw(x.shape, "uniform", seed), high - low, low, _dtype_like(x, dtype))
 
 
 @operator("RandomNormal")
 def random_normal(
     *, shape: Sequence[int], dtype: int, mean: float, scale: float, seed: float | None = None
 ) -> Tensor:
-    return _stretch(_draw(shape, "normal", seed), scale, mean, dtype_from_onnx(dtype))
+    return _stretch(draw(shape, "normal", seed), scale, mean, dtype_from_onnx(dtype))
 
 
 @operator("RandomNormalLike")
 def random_normal_like(
     x: Tensor, *, dtype: int | None = None, mean: float, scale: float, seed: float | None = None
 ) -> Tensor:
-    return _stretch(_draw(x.shape, "normal", seed), scale, mean, _dtype_like(x, dtype))
+    return _stretch(draw(x.shape, "normal", seed), scale, mean, _dtype_like(x, dtype))
 
 
 @operator("Bernoulli")
 def bernoulli(p: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
-    return (_draw(p.shape, "uniform", seed) < p.cast(FLOAT32)).cast(_dtype_like(p, dtype))
+    return (draw(p.shape, "uniform", seed) < p.cast(FLOAT32)).cast(_dtype_like(p, dtype))
 
 
 @operator("Multinomial")
@@ -76,6 +76,6 @@ def multinomial(
     running = ops.cumulative("add", ops.exp(logits - ops.max(logits, 1, keepdims=True)), 1)
     # The last share is exactly 1, which no draw reaches.
     shares = running / running[:, -1, None]
-    draws = _draw([logits.shape[0], sample_size], "uniform", seed)
+    draws = draw([logits.shape[0], sample_size], "uniform", seed)
     passed = shares[:, None] <= draws[:, :, None]
     return ops.sum(passed.cast(INT64), 2).cast(dtype_from_onnx(dtype))

@@ -15,6 +15,7 @@ from onnxsmith.opsets.changes import (
     AttributeAdded,
     AttributeBecameInput,
     AttributeRemoved,
+    DefaultChanged,
     InputAdded,
     NegativeAxesAllowed,
     OutputAdded,
@@ -279,6 +280,9 @@ CHANGES = (
         "GroupNormalization", since=21, upward=_group_parameters_up, downward=_group_parameters_down
     ),
     AttributeAdded("MeanVarianceNormalization", since=29, attribute="epsilon"),
+    # The default never changed, but from opset 13 to 28 ONNX's checker needs the axes stated.
+    DefaultChanged("MeanVarianceNormalization", since=13, attribute="axes"),
+    DefaultChanged("MeanVarianceNormalization", since=29, attribute="axes"),
     Rewritten("MeanVarianceNormalization", since=29, downward=_statistics_type_down),
     AttributeAdded("AveragePool", since=7, attribute="count_include_pad"),
     AttributeAdded("AveragePool", since=19, attribute="dilations", was=1),

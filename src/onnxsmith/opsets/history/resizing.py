@@ -79,8 +79,8 @@ def _coordinates_down(draft: Draft) -> None:
     if mode == "nearest":
         scales = draft.constant(_SCALES)
         if coordinates == "asymmetric":
-            same = (scales >= 1 if rounding == "floor" else scales <= 1).all()
-            same &= rounding in ("floor", "ceil")
+            one_way = (scales >= 1 if rounding == "floor" else scales <= 1).all()
+            same = bool(one_way) and rounding in ("floor", "ceil")
         else:
             centred = coordinates in ("half_pixel", "pytorch_half_pixel")
             same = centred and rounding.startswith("round") and not (scales % 1).any()

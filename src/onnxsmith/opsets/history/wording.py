@@ -9,7 +9,7 @@ _BY_OPSET = {
     12: "MaxPool ReduceMax ReduceMin",
     13: (
         "Abs ArgMax ArgMin Cast Ceil Clip DepthToSpace Erf Floor Gather GatherElements GatherND "
-        "Gemm LRN Loop MeanVarianceNormalization Mod NegativeLogLikelihoodLoss Pad Pow ReduceL1 "
+        "Gemm LRN Loop Mod NegativeLogLikelihoodLoss Pad Pow ReduceL1 "
         "ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
         "ReduceSumSquare Slice SoftmaxCrossEntropyLoss"
     ),

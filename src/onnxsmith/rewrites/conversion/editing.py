@@ -62,11 +62,15 @@ class _Editor:
         assembler = Assembler(edit.opset, self._names, stem, self._constant)
         named = [(value, result) for value, result in zip(old.outputs, edit.results) if value.name]
         nodes, results = assembler.assemble([result for _, result in named])
-        heir = assembler.principal or nodes[-1]
-        heir.name, heir.doc_string = old.name, old.doc_string
+        if old.op_type == "Constant" and (stored := self._store(old, nodes)):
+            return stored
+        for heir in [assembler.principal] if assembler.principal else nodes[-1:]:
+            heir.name, heir.doc_string = old.name, old.doc_string
         for node in nodes:
             node.metadata_props.update(old.metadata_props)
-        for before, after in zip(old.outputs, heir.outputs if assembler.principal else ()):
+        for before, after in zip(
+            old.outputs, assembler.principal.outputs if assembler.principal else ()
+        ):
             if not before.name and not after.uses() and after not in results:
                 after.name = ""
         graph.insert_before(old, nodes)
@@ -83,6 +87,18 @@ class _Editor:
                 node.resize_inputs(0)
         graph.remove(old, safe=True)
         return read
+
+    def _store(self, old: ir.Node, nodes: list[ir.Node]) -> list[ir.Value | None]:
+        """A Constant of a type that the opset lacks becomes an initializer, not a copy of one."""
+        (value,) = old.outputs
+        if [node.op_type for node in nodes] != ["Identity"] or value.is_graph_output():
+            return []
+        (stored,) = nodes[0].inputs
+        assert stored is not None and old.graph is not None
+        nodes[0].resize_inputs(0)
+        value.replace_all_uses_with(stored)
+        old.graph.remove(old, safe=True)
+        return [stored]
 
     def _constant(self, array: Array) -> ir.Value:
         if (key := Literal(array)) not in self._constants:

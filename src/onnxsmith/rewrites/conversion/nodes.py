@@ -13,17 +13,22 @@ import onnx_ir as ir
 
 from onnxsmith.core.tensor import NeedsValueError, Tensor
 from onnxsmith.errors import ModelError, OnnxsmithError, UnsupportedError
-from onnxsmith.files import subgraphs
+from onnxsmith.files import subgraphs, to_array
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators import Opaque, trace_node
 from onnxsmith.operators.bodies import has_body
 from onnxsmith.operators.signatures import attribute_value, signature, usable_opset
-from onnxsmith.operators.survey import Functions, is_supported, opset_of
+from onnxsmith.operators.survey import Functions, is_supported, local_function, opset_of
 from onnxsmith.opsets import Operation, Reference, find_schema
 from onnxsmith.rewrites.conversion.facts import Facts, isolated
 from onnxsmith.targets.onnx import Value, Writer, lower, needed_steps
 
 ADAPTED, EXPANDED, DECOMPOSED = "adapted", "expanded", "decomposed"
+
+#: The standard's bodies that do not compute what their operators do. Bernoulli's gives 1 with a
+#: probability of 1 - p. The normalisations lose a small variance next to a large mean, and that of
+#: layers cannot broadcast its parameters. Softplus's overflows.
+_FAULTY_BODIES = ("Bernoulli", "GroupNormalization", "LayerNormalization", "Softplus")
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,8 @@ class Site:
         if self.written is None:
             return self.facts.describe(value)
         if value not in self.written and value.const_value is not None:
-            return replace(self.facts.describe(value), existing=None)
+            array = to_array(value.const_value)
+            return Value(array.dtype, array.shape, array)
         return self.written.get(value)
 
     def opset(self, node: ir.Node) -> int:
@@ -52,7 +58,7 @@ class Site:
 @dataclass
 class NodeWriter:
     write: Writer
-    #: Operators whose body has proved longer than their decomposition.
+    #: Operators whose body has proved no shorter than their decomposition.
     long_bodies: set[str] = field(default_factory=set)
 
     def rewrite(self, node: ir.Node, site: Site) -> tuple[Sequence[Value], str]:
@@ -74,7 +80,7 @@ class NodeWriter:
                     reason += f", and it cannot be decomposed: {error}"
             if not found or node.op_type not in self.long_bodies:
                 with suppress(OnnxsmithError):
-                    found.insert(0, (self.expand(node, site), EXPANDED))
+                    found.append((self.expand(node, site), EXPANDED))
         if not found:
             raise UnsupportedError(reason)
         best = min(found, key=lambda option: len(needed_steps(option[0])))
@@ -89,6 +95,9 @@ class NodeWriter:
             raise UnsupportedError(f"{node.op_type} is not part of the standard")
         if not any(isinstance(value, Reference) for value in operation.attributes.values()):
             form.check_form(operation)
+        if node.op_type == "If":
+            sides = ([site.facts.describe(y) for y in graph.outputs] for graph in subgraphs(node))
+            self.write.check_branches(*sides)
         expected = [site.facts.describe(value) for value in node.outputs[: operation.outputs]]
         operation.shapes = [value.shape for value in expected]
         results = self.write.convert(operation, opset)
@@ -99,11 +108,20 @@ class NodeWriter:
     def expand(self, node: ir.Node, site: Site) -> Sequence[Value]:
         """By the body of its function, which the standard or the model gives."""
         inputs = [site.value(value) for value in node.inputs]
-        function = site.functions.get(node.op_identifier()) or _standard_body(node, site, inputs)
+        function = local_function(node, site.opset(node), site.functions)
+        if function is None:
+            function = _standard_body(node, site, inputs)
         body, imports = instantiate(function, node), {**site.imports, **function.opset_imports}
         facts = Facts.of_call(body, inputs, imports, site.functions)
         inner = Site(imports, site.functions, facts, dict(zip(body.inputs, inputs)))
         return self._write_graph(body, inner)[: _output_count(node)]
+
+    def inline_branch(self, node: ir.Node, site: Site) -> Sequence[Value]:
+        """An If with a constant condition, by the branch that runs."""
+        if (branch := _live_branch(node, site)) is None:
+            raise UnsupportedError("either branch may run")
+        written: dict[ir.Value, Value | None] = {v: site.value(v) for v in _outer_values(node)}
+        return self._write_graph(branch, replace(site, written=written))
 
     def decompose(self, node: ir.Node, site: Site) -> Sequence[Value]:
         """By the core nodes of its definition."""
@@ -150,7 +168,7 @@ class NodeWriter:
                 results: Sequence[Value] = [self.write.constant(np.asarray(v.array)) for v in known]
             elif (branch := _live_branch(node, site)) is not None:
                 results = self._write_graph(branch, site)
-            elif node.op_identifier() in site.functions:
+            elif local_function(node, site.opset(node), site.functions) is not None:
                 results = self.expand(node, site)
             else:
                 results = self.rewrite(node, site)[0]
@@ -209,8 +227,8 @@ def instantiate(function: ir.Function, call: ir.Node) -> ir.Graph:
 
 def _standard_body(node: ir.Node, site: Site, inputs: Sequence[Value | None]) -> ir.Function:
     schema: Any = find_schema(node.domain, node.op_type, site.opset(node))
-    if not has_body(schema):
-        raise UnsupportedError("it has no body")
+    if not has_body(schema) or node.op_type in _FAULTY_BODIES:
+        raise UnsupportedError("it has no body to rely on")
     if schema.has_function:
         encoded = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:
@@ -239,7 +257,8 @@ def _type_proto(value: Value | None, source: ir.Value | None) -> onnx.TypeProto:
     if value is None or source is None:
         return onnx.TypeProto()
     if value.dtype is not None:
-        sizes = value.shape and [size if isinstance(size, int) else None for size in value.shape]
+        shape = value.shape
+        sizes = None if shape is None else [n if isinstance(n, int) else None for n in shape]
         return onnx.helper.make_tensor_type_proto(dtype_to_onnx(value.dtype), sizes)
     if value.container and value.container.startswith("seq(tensor("):
         code = onnx.TensorProto.DataType.Value(value.container[11:-2].upper())

@@ -150,7 +150,7 @@ class _Planner:
     ) -> None:
         writer = NodeWriter(Writer(self._opset, self._without), self._long_bodies)
         unwanted = node.op_type in self._without
-        if function := local_function(node, site.opset(node), site.functions):
+        if (function := local_function(node, site.opset(node), site.functions)) is not None:
             if not unwanted and self._opset >= _FUNCTIONS_SINCE:
                 return self._plan_call(node, function, site, around, plan)
             with writer.write.helping():
@@ -159,9 +159,12 @@ class _Planner:
         for graph in subgraphs(node):
             inner.absorb(self.plan(graph, site, (*around, node)))
         if inner.obstacles:
-            # Tracing the whole node drops a branch that cannot run, and may unroll a loop.
-            with suppress(UnsupportedError), writer.write.helping():
-                return self._edit(node, writer.decompose(node, site), DECOMPOSED, writer, plan)
+            # They may lie in a branch that cannot run, or in a loop that the trace unrolls.
+            for way in writer.inline_branch, writer.decompose:
+                with suppress(UnsupportedError), writer.write.helping():
+                    return self._edit(node, way(node, site), DECOMPOSED, writer, plan)
+            plan.obstacles += inner.obstacles
+            return None
         if (rewritten := self._rewrite(node, site, writer, inner)) is None:
             return plan.absorb(inner)
         if rewritten[1] == ADAPTED:
@@ -187,7 +190,8 @@ class _Planner:
             return None
         tensor = node.attributes.get("value") if op_type == "Constant" else None
         if tensor is not None and tensor.value is not None:
-            if self._opset >= 9 or tensor.value.dtype.name in ("FLOAT", "FLOAT16", "DOUBLE"):
+            schema = opsets.find_schema("", op_type, self._opset)
+            if schema and f"tensor({tensor.value.dtype.name.lower()})" in schema.outputs[0].types:
                 return None
             return [writer.write.constant(to_array(tensor.value))], ADAPTED
         results, way = writer.rewrite(node, site)

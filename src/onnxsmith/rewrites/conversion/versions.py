@@ -33,13 +33,11 @@ def matching_ml_opset(opset: int) -> int:
 
 def settle(model: ir.Model, opset: int) -> None:
     """State the opset, and the oldest IR version that can hold the model."""
-    for owner in (model, *model.functions.values()):
-        owner.opset_imports[""] = opset
     used = {node.domain for graph in all_graphs(model) for node in graph}
-    for domain in ("com.microsoft", ML):
-        if domain not in used:
-            for owner in (model, *model.functions.values()):
-                owner.opset_imports.pop(domain, None)
+    for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
+        imports[""] = opset
+        for domain in {"com.microsoft", ML} - used:
+            imports.pop(domain, None)
     before, model.ir_version = model.ir_version, _oldest_ir_version(model)
     graph = model.graph
     if model.ir_version < _INITIALIZERS_SINCE:

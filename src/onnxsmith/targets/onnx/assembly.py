@@ -114,7 +114,7 @@ def to_attribute(schema: OpSchema, name: str, value: Any) -> ir.Attr:
         return value
     if isinstance(value, np.ndarray):
         return ir.AttrTensor(name, to_tensor(value))
-    kind = ir.AttributeType(int(schema.attributes[name].type))
+    kind = ir.AttributeType[schema.attributes[name].type.name]
     if kind == ir.AttributeType.FLOAT:
         return ir.AttrFloat32(name, float(value))
     return (

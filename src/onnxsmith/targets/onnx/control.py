@@ -22,6 +22,7 @@ def _if(frame: Frame, node: Node) -> Sequence[Value]:
         with frame.write.body() as branches[name]:
             inner = frame.nested(graph, [frame.compact(source) for source in captured])
             branches[name].outputs = [inner.stored(output) for output in graph.outputs]
+    frame.write.check_branches(*(branch.outputs for branch in branches.values()))
     operation = Operation("", "If", [frame.whole(condition)], branches, len(node.result_types))
     return _declared(frame.write.write(operation), node)
 

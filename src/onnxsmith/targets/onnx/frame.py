@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxsmith.core.dtypes import FLOAT32, is_narrow_float
+from onnxsmith.core.dtypes import FLOAT32, DType, is_integer, is_narrow_float
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.opsets import Operation
@@ -101,6 +101,10 @@ class Frame(ABC):
         return self.write.write(Operation("", "Reshape", inputs, {"allowzero": 1}, shapes=[shape]))[
             0
         ]
+
+
+def is_sub_byte(dtype: DType) -> bool:
+    return is_integer(dtype) and dtype.kind not in "iu"
 
 
 def shape_of(value: Value) -> Shape:

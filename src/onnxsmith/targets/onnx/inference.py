@@ -56,5 +56,6 @@ def _infer(step: Step, opset: int) -> None:
 
 def _type_proto(value: Value) -> onnx.TypeProto:
     assert value.dtype is not None
-    sizes = value.shape and [d if isinstance(d, int) else str(d) for d in value.shape]
+    shape = value.shape
+    sizes = None if shape is None else [d if isinstance(d, int) else str(d) for d in shape]
     return onnx.helper.make_tensor_type_proto(dtype_to_onnx(value.dtype), sizes)

@@ -8,13 +8,15 @@ from contextlib import suppress
 from onnxsmith.core.builder import Builder
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.contents import is_literal
+from onnxsmith.core.dtypes import INT8
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, TensorType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import UnsupportedError
+from onnxsmith.files import to_array
 from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.onnx import composites, control, primitives
-from onnxsmith.targets.onnx.frame import Frame, Result
+from onnxsmith.targets.onnx.frame import Frame, Result, is_sub_byte
 from onnxsmith.targets.onnx.sizes import Sizes
 from onnxsmith.targets.onnx.steps import Value
 from onnxsmith.targets.onnx.substitutes import SUBSTITUTES
@@ -32,8 +34,16 @@ def lower(graph: Graph, inputs: Sequence[Value], write: Writer) -> list[Value]:
         for axis, dim in enumerate(value.shape or ()):
             if name := symbol_name(dim):
                 frame.sizes.bind(name, value, axis)
-    frame.run(graph, inputs)
+    frame.run(graph, [_storable(value, write) for value in inputs])
     return [frame.stored(node) for node in graph.outputs]
+
+
+def _storable(value: Value, write: Writer) -> Value:
+    """Weights of 2 or 4 bits take a byte each at an opset that has no such type."""
+    tensor = value.existing.const_value if value.existing else None
+    if tensor is None or value.dtype is None or not is_sub_byte(value.dtype):
+        return value
+    return value if write.has_type(value.dtype) else write.constant(to_array(tensor).astype(INT8))
 
 
 class _Lowering(Frame):
@@ -54,16 +64,21 @@ class _Lowering(Frame):
             except UnsupportedError:
                 if not node.static or not isinstance(node.type, TensorType):
                     raise
-                self.results[node] = self.write.constant(static_value(node))
+                self.results[node] = self._stored_value(node)
             for name, (index, axis) in node.binding_sites().items():
                 result = self.results[node]
                 value = self.whole(node) if isinstance(result, Value) else result[index]
                 self.sizes.bind(name, value, axis)
 
+    def _stored_value(self, node: Node) -> Value:
+        array = static_value(node)
+        widen = is_sub_byte(node.dtype) and not self.write.has_type(node.dtype)
+        return self.write.constant(array.astype(INT8) if widen else array)
+
     def _lower(self, node: Node) -> Result:
         if self._is_worth_storing(node):
-            return self.write.constant(static_value(node))
-        failure = UnsupportedError("it calls for Python code, which ONNX cannot hold")
+            return self._stored_value(node)
+        failure = UnsupportedError("no other operators compute this")
         if node.op in _FORMS:
             try:
                 return self._typed(node, _FORMS[node.op](self, node))
@@ -107,6 +122,8 @@ class _Lowering(Frame):
 
     def _inline(self, node: Node, graph: Graph, key: object) -> Result:
         inner = self.nested(graph, [self.compact(source) for source in node.inputs], key)
+        if node.binds:  # The substitute has symbols of its own for the same sizes.
+            return inner.whole(graph.outputs[0]).with_shape(node.shape)
         if isinstance(node.type, TensorType):
             return inner.compact(graph.outputs[0])
         return [inner.whole(output) for output in graph.outputs]

@@ -12,7 +12,7 @@ from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Dim, Shape, broadcast_shapes, symbols_of
-from onnxsmith.targets.onnx.frame import Form, Frame, shape_of
+from onnxsmith.targets.onnx.frame import Form, Frame, is_sub_byte, shape_of
 from onnxsmith.targets.onnx.steps import Value
 
 _SAME_NAME = (
@@ -52,6 +52,8 @@ def _elementwise(frame: Frame, node: Node) -> Value:
     op_type, attributes = _ELEMENTWISE[node.op]
     if node.op in ("not", "and", "or", "xor") and node.dtype != BOOL:
         op_type = f"Bitwise{op_type}"
+    if is_sub_byte(node.dtype) and not frame.write.has_type(node.dtype):
+        raise UnsupportedError(f"opset {frame.write.opset} has no {node.dtype}")
     operands = [frame.operand(source, whole=False) for source in node.inputs]
     shape = _joint_shape(list(map(shape_of, operands)), node.shape)
     if shape is None or (node.op in ("min", "max") and frame.write.opset < 8):
@@ -63,7 +65,9 @@ def _elementwise(frame: Frame, node: Node) -> Value:
 
 def _cast(frame: Frame, node: Node) -> Value:
     (source,) = node.inputs
-    x = frame.write.cast(frame.compact(source), source.dtype)
+    x = frame.compact(source)
+    if is_float(source.dtype):
+        x = frame.write.cast(x, source.dtype)  # The rounding that was put off.
     if not (is_float(node.dtype) and node.dtype.itemsize == 1):
         return frame.write.cast(x, node.dtype)
     result = frame.write("Cast", x, to=dtype_to_onnx(node.dtype), saturate=0)
@@ -111,7 +115,8 @@ def _iota(frame: Frame, node: Node) -> Value:
 
 def _random(frame: Frame, node: Node) -> Value:
     op_type = f"Random{node.params['distribution'].capitalize()}"
-    seed = {} if node.params["seed"] is None else {"seed": float(node.params["seed"])}
+    bits = node.params["seed"]  # Those of the float that the model had.
+    seed = {} if bits is None else {"seed": float(np.uint32(bits % 2**32).view(FLOAT32))}
     if node.shape and not symbols_of(node.shape):
         return frame.write(op_type, shape=node.shape, dtype=dtype_to_onnx(FLOAT32), **seed)
     like = frame.expand(frame.write.constant(np.zeros((), FLOAT32)), node.shape)

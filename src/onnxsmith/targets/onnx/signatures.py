@@ -100,8 +100,12 @@ def _fits(value: Value, types: frozenset[str]) -> bool:
     return value.dtype is None or spelling(value.dtype) in types
 
 
+def _container(value: Value) -> str:
+    return "optionals" if (value.container or "").startswith("optional") else "sequences"
+
+
 def _misfit(schema: OpSchema, value: Value, opset: int) -> UnsupportedError:
-    kind = dtype_name(value.dtype) if value.dtype is not None else f"{value.container}...)"
+    kind = dtype_name(value.dtype) if value.dtype is not None else _container(value)
     return UnsupportedError(f"{schema.name} has no {kind} in opset {opset}")
 
 

@@ -37,7 +37,7 @@ class Sizes:
         return self._write("Squeeze", self.vector([dim]), [0])
 
     def vector(self, dims: Sequence[Dim]) -> Value:
-        parts = []
+        parts: list[Value] = []
         for fixed, group in groupby(dims, lambda dim: isinstance(dim, int)):
             run = list(group)
             parts += [self._write("Identity", run)] if fixed else map(self._polynomial, run)

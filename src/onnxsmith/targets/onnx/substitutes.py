@@ -287,8 +287,8 @@ def _float_from_bits(node: Node, x: Tensor) -> Tensor:
     worth = 2.0 ** (np.maximum(exponents, 1) + info.minexp - 1 - info.nmant)
     base = np.where(exponents > 0, worth * 2**info.nmant, 0)
     base[-1] = np.inf
-    base, worth = (ops.gather(ops.constant([*table, *-table]), head) for table in (base, worth))
-    number = ops.where((abs(base) == math.inf) & (fraction > 0), math.nan, base + fraction * worth)
+    start, unit = (ops.gather(ops.constant([*table, *-table]), head) for table in (base, worth))
+    number = ops.where((abs(start) == math.inf) & (fraction > 0), math.nan, start + fraction * unit)
     return number.cast(node.dtype)
 
 

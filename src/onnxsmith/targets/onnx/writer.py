@@ -89,8 +89,20 @@ class Writer:
         """An operation of any opset."""
         return opsets.translate(operation, opset, self, self.opset, self.write)
 
+    def check_branches(self, *branches: Sequence[Value]) -> None:
+        """Engines let symbolic sizes pass, but at first both branches had to give one shape."""
+        for values in zip(*branches) if self.opset < 11 else ():
+            shapes = [value.shape for value in values if value.shape is not None]
+            sizes = ({n for n in column if isinstance(n, int)} for column in zip(*shapes))
+            if len(set(map(len, shapes))) > 1 or any(len(column) > 1 for column in sizes):
+                raise UnsupportedError("branches that give different shapes need opset 11")
+
     def has(self, op_type: str) -> bool:
         return op_type not in self.without and bool(opsets.find_schema("", op_type, self.opset))
+
+    def has_type(self, dtype: DType) -> bool:
+        schema = opsets.find_schema("", "Cast", self.opset)
+        return schema is not None and signatures.spelling(dtype) in schema.inputs[0].types
 
     def cast(self, value: Value, dtype: DType) -> Value:
         if value.dtype == dtype:
