@@ -21,6 +21,7 @@ NUMBERS = scalars(one=1, zero=0, minus_zero=-0.0) | {"yes": np.array(True)}
         ("a = Neg(x) y = Neg(a)", {}),
         ("a = Exp(x) y = Where(yes, x, a)", {}),
         ("a = Less(x, one) b = Not(a) y = Where(b, x, one)", {"lt": 1, "where": 1}),
+        ("a = Less(x, one) b = Equal(a, yes) y = Where(b, x, one)", {"lt": 1, "where": 1}),
         ("a = Cast<to=11>(x) y = Cast<to=1>(a)", {}),
         ("a = Cast<to=10>(x) y = Cast<to=1>(a)", {"cast": 2}),
         ("a = Cast<to=7>(x) y = Cast<to=1>(a)", {"cast": 2}),
@@ -69,6 +70,14 @@ def test_only_zeros_around_the_image_fold_into_conv(pads, fill, folds):
         a = Pad(x, pads, fill) y = Conv<pads=[1,0,1,0], strides=[2,1]>(a, w)}"""
     proto = model(text, w=normal(3, 2, 3, 3), **ints(pads=pads), **scalars(fill=fill))
     assert ("pad" not in work(rewritten(recognise, proto, x=normal(1, 2, 6, 5)))) == folds
+
+
+def test_a_slice_that_undoes_a_concatenation():
+    text = """(float[n,1] a, float[n,2] b) => (float[n,2] y, float[n,2] z) {
+        c = Concat<axis=1>(a, b) y = Slice(c, one, three, one) z = Slice(c, zero, two, one)}"""
+    proto = model(text, **ints(zero=[0], one=[1], two=[2], three=[3]))
+    graph = rewritten(recognise, proto, a=normal(3, 1), b=normal(3, 2))
+    assert [node.op for node in graph.outputs] == ["input", "slice"]
 
 
 def test_rules_reach_into_branches():

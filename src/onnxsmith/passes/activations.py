@@ -118,7 +118,7 @@ def absorb_affine(node: Node, uses: Uses) -> Replacement:
             continue
         if (feature := _feature(unbroadcast(other), norm, norm.params["axis"])) is not None:
             function = composites.layer_norm if norm.op == "layer_norm" else composites.rms_norm
-            return function(*map(Tensor, norm.inputs), feature, **norm.params)
+            return function(*[*map(Tensor, norm.inputs), feature], **norm.params)
     return None
 
 

@@ -35,6 +35,15 @@ def drop_double_negation(node: Node, uses: Uses) -> Replacement:
     return Tensor(inner.inputs[0]) if inner.op == node.op else None
 
 
+@on("eq")
+def drop_comparison_with_flag(node: Node, uses: Uses) -> Replacement:
+    """`x == True` and `x == False`."""
+    x, other = node.inputs
+    if x.dtype != BOOL or (flag := number(other)) is None:
+        return None
+    return Tensor(x) if flag else ~Tensor(x)
+
+
 @on("where")
 def settle_where(node: Node, uses: Uses) -> Replacement:
     """A choice that is none, or whose condition is negated."""
@@ -81,4 +90,11 @@ def broadcast_last(node: Node, uses: Uses) -> Replacement:
     return emit("broadcast", emit(node.primitive, *operands, **node.params), shape=node.shape)
 
 
-RULES = [drop_neutral, drop_double_negation, settle_where, merge_casts, broadcast_last]
+RULES = [
+    drop_neutral,
+    drop_double_negation,
+    drop_comparison_with_flag,
+    settle_where,
+    merge_casts,
+    broadcast_last,
+]

@@ -18,7 +18,7 @@ from onnxsmith.core.tensor import Tensor, as_tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import Op, Pattern, number, unbroadcast
 from onnxsmith.passes.views import reshaped
-from onnxsmith.shapes import Shape, product
+from onnxsmith.shapes import Dim, Shape, product
 
 #: A score that is added to a number below this vanishes in the rounding.
 _ABSORBING = -1e30
@@ -233,6 +233,7 @@ def _unrepeated(node: Node) -> Node | None:
     if repeated.op != "broadcast" or not isinstance(heads, int) or heads < 2:
         return None
     shape = unbroadcast(repeated).shape
+    groups: Dim | None
     if repeated is node:
         groups = 1 if shape == (batch, 1, *matrix) else None
     else:

@@ -36,7 +36,7 @@ def as_linear(node: Node, uses: Uses) -> Linear | None:
     for layer, other in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
         if _is_layer(layer) and uses.count(layer) <= 1:
             bias = _per_channel(other, layer, len(layer.shape) - 1)
-            return None if bias is None else Linear(*map(Tensor, layer.inputs), bias)
+            return None if bias is None else Linear(*map(Tensor, layer.inputs))._replace(bias=bias)
     return None
 
 

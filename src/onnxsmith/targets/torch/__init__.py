@@ -70,7 +70,7 @@ def _interface(graph: Graph, outputs: Sequence[str]) -> list[str]:
         lines += [f"{title}:"] * bool(values)
         for name, node in values:
             shape = shape_text(Variable(type=node.tensor_type))
-            lines.append(f"{INDENT}{identifier(name)}: {node.dtype.name}{shape}")
+            lines.append(f"{INDENT}{identifier(name, 'tensor')}: {node.dtype.name}{shape}")
     return [2 * INDENT + line for line in ['"""', *lines, '"""']] if lines else []
 
 

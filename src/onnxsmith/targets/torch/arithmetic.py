@@ -110,7 +110,7 @@ def cast(t: Translator, node: Node) -> Operand:
         return method(x, "view", torch_dtype(node.dtype))
     if node.dtype in (BOOL, INT64):
         return method(x, "bool" if node.dtype == BOOL else "long")
-    return method(x, "to", t.dtype(node.dtype))
+    return method(x, "to", t.dtype(node))
 
 
 @translates("div")
@@ -128,6 +128,9 @@ def operator(t: Translator, node: Node) -> Operand:
 
 
 def _binary(t: Translator, node: Node, symbol: str) -> Operand:
+    shift = number(node.inputs[1])
+    if symbol == "+" and is_float(node.dtype) and shift is not None and -1e30 < shift < 0:
+        return infix(t.tensor(node.inputs[0]), "-", shortest(-shift, node.dtype))
     (a, b), (is_number, _) = _operands(t, node, numbers=node.inputs[0].dtype != BOOL)
     if is_number and symbol in _MIRRORED:
         return infix(b, _MIRRORED[symbol], a)
@@ -165,7 +168,7 @@ def extreme(t: Translator, node: Node) -> Operand:
 def where(t: Translator, node: Node) -> Operand:
     (condition, a, b), is_number = _operands(t, node)
     if is_number[1] and is_number[2]:  # Two numbers would give torch's default type.
-        b = t.full((), b, node.dtype)
+        b = t.full((), b, node)
     return call("torch.where", condition, a, b)
 
 

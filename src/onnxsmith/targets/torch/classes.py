@@ -157,7 +157,7 @@ class Classes:
 
     def _create(self, item: Class, holder: Member) -> list[str]:
         start = f"{2 * INDENT}self.{holder.name}"
-        runs = []
+        runs: list[tuple[Operand, str | int]] = []
         for index, (first, count) in enumerate(self._runs(holder)):
             given = {
                 key: x for (at, key), x in item.arguments.items() if at == f"{holder.name} {index}"
@@ -171,9 +171,9 @@ class Classes:
                 return lines
         singles = [code for code, _ in itertools.takewhile(lambda run: run[1] == 1, runs)]
         lines = wrap(f"{start} = ", call("nn.ModuleList", *[singles][: len(singles)]), str)
-        for code, count in runs[len(singles) :]:
-            lines += [f"{2 * INDENT}for _ in range({count}):"] * (count != 1)
-            lines += wrap(INDENT * (count != 1) + start, call(".append", code), str)
+        for code, times in runs[len(singles) :]:
+            lines += [f"{2 * INDENT}for _ in range({times}):"] * (times != 1)
+            lines += wrap(INDENT * (times != 1) + start, call(".append", code), str)
         return lines
 
 
@@ -182,15 +182,17 @@ def _word(module: Module) -> str:
     return singular(base) if bracket else base
 
 
+def _kind(x: Operand) -> str:
+    return x.kind if isinstance(x, Member) and not x.is_tensor else ""
+
+
 def _contents(module: Module) -> str:
     """A name such as "conv_relu" for a short chain of torch's own layers and functions."""
     if any(isinstance(member, Module) for member in module.members()):
         return ""
-    heads = [
-        x.parts[0] if isinstance(x, Code) else getattr(x, "kind", "") for x in operands(module.body)
-    ]
+    heads = [x.parts[0] if isinstance(x, Code) else _kind(x) for x in operands(module.body)]
     words = [found[1] for x in heads if (found := re.match(r"(?:nn|F)\.(\w+?)(\dd)?$", str(x)))]
-    return "_".join(words) if len(words) <= 3 else ""
+    return "_".join(dict.fromkeys(words)) if 1 <= len(words) <= 3 else "block"
 
 
 def _value(value: Any) -> Operand:

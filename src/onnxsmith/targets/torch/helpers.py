@@ -28,6 +28,13 @@ def extreme(reduce, x, dims, start, keepdim=False):
         x = torch.full_like(x.sum(dims, keepdim=True, dtype=x.dtype), start)
     return reduce(x, dims, keepdim)
 ''',
+    "pool_or_empty": '''
+def pool_or_empty(pool, x, sizes, kernel, **options):
+    """Where no window fits, torch raises an error and ONNX gives an empty result."""
+    if 0 in sizes:
+        return x.new_zeros(*x.shape[:2], *sizes)
+    return pool(x, kernel, **options)
+''',
     "pad_with": '''
 def pad_with(x, counts, fill):
     """F.pad with a tensor as the value."""

@@ -16,7 +16,7 @@ from onnxsmith.passes.patterns import Op, Pattern, along, number, unbroadcast
 from onnxsmith.targets.torch.dtypes import can_compute
 from onnxsmith.targets.torch.interpolation import interpolation
 from onnxsmith.targets.torch.names import weight_path
-from onnxsmith.targets.torch.syntax import Member, Operand, Stored, call, method, subscript
+from onnxsmith.targets.torch.syntax import Member, Operand, Stored, call, method, raw, subscript
 from onnxsmith.targets.torch.translator import (
     RULES,
     Translator,
@@ -190,7 +190,20 @@ def pool(t: Translator, node: Node) -> Operand:
     elif params["combine"] == "add":
         options["divisor_override"] = 1
     function = f"F.{'max' if params.get('combine') == 'max' else 'avg'}_pool{len(node.shape) - 2}d"
-    return call(function, t.tensor(node.inputs[0]), kernel, **options)
+    x = t.tensor(node.inputs[0])
+    if _may_be_empty(node):
+        sizes = tuple(t.sizes(node.shape[2:]))
+        return call("pool_or_empty", raw(function), x, sizes, kernel, **options)
+    return call(function, x, kernel, **options)
+
+
+def _may_be_empty(pool: Node) -> bool:
+    """Whether an axis that has elements may be too short for one window."""
+    axes = zip(pool.shape[2:], *(pool.params[key] for key in ("kernel", "dilations", "before")))
+    return any(
+        (kernel - 1) * dilation > 2 * pad and not shapes.ge(size, 1).holds
+        for size, kernel, dilation, pad in axes
+    )
 
 
 @translates("resize")
@@ -238,10 +251,9 @@ def feature_norm(t: Translator, node: Node) -> Operand:
 
 
 def _has_channel_norm(node: Node) -> bool:
-    if not _is_stored(*node.inputs[1:]) or len(node.shape) > 5 or node.params["epsilon"] <= 0:
+    if len(node.shape) > 5 or node.params["epsilon"] <= 0:
         return False
-    # torch refuses to take the statistics of a single value.
-    return node.op == "batch_norm" or not shapes.le(shapes.product(node.shape[2:]), 1).holds
+    return _is_stored(*node.inputs[1:]) if node.op == "batch_norm" else len(node.shape) > 2
 
 
 @translates("batch_norm", "instance_norm", "group_norm")
@@ -250,10 +262,17 @@ def channel_norm(t: Translator, node: Node) -> Operand:
     tensors = dict(zip(["weight", "bias", "running_mean", "running_var"], map(Stored, vectors)))
     rank, channels = max(len(x.shape) - 2, 1), vectors[0].shape[0]
     options: dict[str, Any] = {"eps": shortest(node.params["epsilon"], x.dtype)}
+    groups = node.params.get("groups", channels)
+    # The layers refuse to take the statistics of a single value; the bare function does not.
+    has_spread = shapes.ge(shapes.product(x.shape[2:]), 2).holds or groups != channels
+    if node.op != "batch_norm" and not (has_spread and _is_stored(*vectors)):
+        return call(
+            "torch.group_norm", t.tensor(x), t.size(groups), *map(t.tensor, vectors), **options
+        )
     if node.op == "group_norm":
         kind, sizes = (
             "nn.GroupNorm",
-            {"num_groups": node.params["groups"], "num_channels": channels},
+            {"num_groups": groups, "num_channels": channels},
         )
     elif node.op == "batch_norm":
         kind, sizes = f"nn.BatchNorm{rank}d", {"num_features": channels}
@@ -266,6 +285,25 @@ def channel_norm(t: Translator, node: Node) -> Operand:
 
 def _no_batches(mean: Array) -> Array:
     return np.zeros((), np.int64)
+
+
+_X, _SLOPE = Pattern(), Pattern()
+_PRELU = Op("where", Op("lt", _X, 0), _SLOPE * _X, _X)
+
+
+@idiom("where")
+def parametric_relu(t: Translator, node: Node) -> Operand | None:
+    for found in _PRELU.match(node):
+        slope = along(found[_SLOPE], 1, node.shape)
+        if slope is None or found[_X].type != node.type or not weight_name(slope):
+            continue
+        count = slope.tensor_type.size
+        if _is_stored(slope) and count in (1, *node.shape[1:2]):
+            tensors = {"weight": Stored(slope, np.ravel)}
+            return call(
+                _layer("nn.PReLU", "prelu", tensors, num_parameters=count), t.tensor(found[_X])
+            )
+    return None
 
 
 @translates("softmax", "log_softmax")

@@ -34,6 +34,8 @@ TYPE_BLIND = VIEWS | {"cast", "bitcast", "concat", "input", "item", "if", "loop"
 #: These give the same bits for signed and for unsigned integers.
 _SIGN_BLIND = {"add", "sub", "mul", "neg", "not", "and", "or", "xor", "shl", "eq", "where"}
 _SIGN_BLIND |= {"gather", "pad", "matmul"}
+#: In half precision torch rounds parts of these, and so loses more than the last digit.
+_ROUND_EARLY = {"log_softmax", "instance_norm"}
 
 
 def lower(graph: Graph) -> Graph:
@@ -67,6 +69,8 @@ def widen(node: Node, uses: Uses) -> Replacement:
     dtype = node.inputs[1 if node.op == "where" else 0].dtype
     if not is_float(dtype) and _is_exact_in_float64(node):
         return _in_type(node, FLOAT64, lambda inputs: _call(node, inputs))
+    if is_narrow_float(dtype) and node.op in _ROUND_EARLY:
+        return _in_type(node, FLOAT32, lambda inputs: _call(node, inputs))
     if can_compute(dtype) or not can_store(dtype):
         return None
     if dtype == UINT64 and node.op not in _SIGN_BLIND and node.params.get("combine") != "add":
@@ -112,8 +116,8 @@ def cut_afterwards(node: Node, uses: Uses) -> Replacement:
         return None
     x, weight, *bias = map(Tensor, node.inputs)
     none = (0,) * (x.rank - 2)
-    sides = ([0, 0, *(-count for count in node.params[side])] for side in ("before", "after"))
-    result = ops.pad(_call(node, [x, weight], before=none, after=none), *sides)
+    before, after = ([0, 0, *(-n for n in node.params[side])] for side in ("before", "after"))
+    result = ops.pad(_call(node, [x, weight], before=none, after=none), before, after)
     if bias:
         result += bias[0].unsqueeze(*range(1, x.rank - 1))
     return ops.with_shape(result, node.shape)

@@ -224,8 +224,8 @@ def _attributes(members: Sequence[Member]) -> list[Member]:
             holder = ModuleList(
                 "nn.ModuleList", name=names.claim(key), items=list(filter(None, items))
             )
-            for index, item in enumerate(holder.items):
-                item.name = f"{holder.name}[{index}]"
+            for position, item in enumerate(holder.items):
+                item.name = f"{holder.name}[{position}]"
             attributes.append(holder)
         else:
             for member in family:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from onnxsmith.core.dtypes import FLOAT32, INT64, is_float
+from onnxsmith.core.dtypes import INT64, is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.passes.views import merged_axes
@@ -28,7 +28,7 @@ def iota(t: Translator, node: Node) -> Operand:
 def sizes(t: Translator, node: Node) -> Operand:
     values = t.sizes(node.params["values"])
     if len(values) == 1:
-        return t.full(node.shape, values[0], node.dtype)
+        return t.full(node.shape, values[0], node)
     dtype = None if node.dtype == INT64 else torch_dtype(node.dtype)
     vector = call("torch.tensor", values, dtype=dtype, device=t.device)
     return vector if len(node.shape) == 1 else method(vector, "reshape", *node.shape)
@@ -37,7 +37,7 @@ def sizes(t: Translator, node: Node) -> Operand:
 @translates("random")
 def random(t: Translator, node: Node) -> Operand:
     function = "torch.rand" if node.params["distribution"] == "uniform" else "torch.randn"
-    return call(function, tuple(t.sizes(node.shape)), dtype=t.dtype(FLOAT32), device=t.device)
+    return call(function, tuple(t.sizes(node.shape)), dtype=t.dtype(node), device=t.device)
 
 
 def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
@@ -68,15 +68,14 @@ def reshape(t: Translator, node: Node) -> Operand:
     if dropped and (len(dropped) == 1 or len(runs) != 1):
         return method(x, "squeeze", dropped[0] if len(dropped) == 1 else tuple(dropped))
     if len(runs) == 1 and (run := runs[0]):
-        return method(
-            x, "flatten", *([run[0]] if run[-1] == len(source.shape) - 1 else run[:: len(run) - 1])
-        )
+        ends = [run[0], run[-1]] if run[-1] < len(source.shape) - 1 else [run[0]] * bool(run[0])
+        return method(x, "flatten", *ends)
     groups = merged_axes(shape, source.shape) or [[]]
     splits = [axis for axis, run in enumerate(groups) if len(run) != 1]
     if len(splits) == 1 and len(shape) > 2 and (run := groups[splits[0]]):
         axis = -1 if splits[0] == len(groups) - 1 else splits[0]
         return method(x, "unflatten", axis, tuple(t.sizes(shape[at] for at in run)))
-    return method(x, "reshape", *(t.sizes(shape) or [()]))
+    return method(x, "reshape", *(t.sizes(shape) if shape else [()]))
 
 
 @translates("transpose")
@@ -91,7 +90,7 @@ def transpose(t: Translator, node: Node) -> Operand:
 @translates("broadcast")
 def broadcast(t: Translator, node: Node) -> Operand:
     if (value := t.scalar(node)) is not None:
-        return t.full(node.shape, value, node.dtype)
+        return t.full(node.shape, value, node)
     return method(t.tensor(node.inputs[0]), "expand", *t.sizes(node.shape))
 
 
@@ -166,7 +165,7 @@ def pad(t: Translator, node: Node) -> Operand:
 def _indices(t: Translator, nodes: Sequence[Node]) -> list[Operand]:
     """Indices broadcast against each other, so one of them in full is enough."""
     sources = [unbroadcast(node) for node in nodes]
-    shape = nodes[0].shape
+    shape = nodes[0].shape if nodes else ()
     for axis in range(-len(shape), 0):
         if not any(len(x.shape) >= -axis and x.shape[axis] == shape[axis] for x in sources):
             sources[0] = nodes[0]
@@ -176,8 +175,11 @@ def _indices(t: Translator, nodes: Sequence[Node]) -> list[Operand]:
 @translates("gather")
 def gather(t: Translator, node: Node) -> Operand:
     x, *indices = node.inputs
-    numbers = [None if index.shape else t.scalar(index) for index in indices]
-    items = _indices(t, indices) if None in numbers else numbers
+    numbers = [t.scalar(index) for index in indices]
+    if None not in numbers and indices[0].shape:
+        numbers[0] = None
+    tensors = iter(_indices(t, [index for index, n in zip(indices, numbers) if n is None]))
+    items = [next(tensors) if n is None else n for n in numbers]
     return _indexed(t.tensor(x), [*[_ALL] * node.params["axis"], *items], len(x.shape))
 
 

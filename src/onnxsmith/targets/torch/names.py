@@ -106,7 +106,7 @@ def node_scope(name: str) -> Path | None:
 
 
 def weight_path(name: str, of_layer: bool) -> Path:
-    """Where a weight called "encoder.dense.bias" stands, or with `of_layer`, where its layer does."""
+    """Where a weight called "encoder.dense.bias" stands; with `of_layer`, where its layer does."""
     if is_generated(name):
         return ()
     if not of_layer:

@@ -57,6 +57,8 @@ class Notes:
 
 def _is_state(name: str, value: ir.Value) -> bool:
     tensor = value.const_value
+    if any(node.op_type == "PRelu" and index == 1 for node, index in value.uses()):
+        return True
     if tensor is None or is_generated(name) or is_table(name):
         return False
     if not tensor.dtype.is_floating_point():

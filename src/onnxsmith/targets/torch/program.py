@@ -13,8 +13,9 @@ from onnxsmith.errors import UnsupportedError
 from onnxsmith.passes.patterns import number
 from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.torch import arithmetic, layers, movement  # noqa: F401  They hold the rules.
-from onnxsmith.targets.torch.dtypes import can_compute, can_store
+from onnxsmith.targets.torch.dtypes import bookkeeping, can_compute, can_store, main_dtype
 from onnxsmith.targets.torch.lowering import TYPE_BLIND
+from onnxsmith.targets.torch.names import is_generated
 from onnxsmith.targets.torch.syntax import (
     Member,
     Path,
@@ -34,7 +35,7 @@ from onnxsmith.targets.torch.syntax import (
     subscript,
     writes,
 )
-from onnxsmith.targets.torch.translator import Shared, Translator, main_dtype
+from onnxsmith.targets.torch.translator import Shared, Translator
 
 
 @dataclass(eq=False)
@@ -69,7 +70,10 @@ class Program:
 
 def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin], str]) -> Program:
     """`label` gives the name that the model has for the result of a node, if it is a good one."""
-    t = Translator(graph, Shared(main_dtype(graph)))
+    for node in graph.walk():
+        if not node.static:
+            _check_types(node)
+    t = Translator(graph, Shared(main_dtype(graph), bookkeeping(graph)))
     results = [Variable() if node.static else t.variable(node) for node in graph.outputs]
     copies = [_copy(t, node, result) for node, result in zip(graph.outputs, results) if node.static]
     steps = _steps(t) + copies
@@ -80,10 +84,9 @@ def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin
             if node in t.variables:
                 t.variables[node].label = label(node.origins[0])
     for result, name in zip(results, output_names):
-        result.label = name
+        result.label = "" if is_generated(name) else name
     inputs = [t.variable(node) for node in graph.inputs]
     for variable, node in zip(inputs, graph.inputs):
-        _check_types(node)
         variable.label, variable.is_input = node.params["name"], True
     checks = [Step([check]) for node in graph.inputs if (check := _check_input(t, node))]
     returned = keyword("return", bare_tuple(results) if results else ())
@@ -112,7 +115,7 @@ def _steps(t: Translator) -> list[Step]:
         origin = next(iter(node.origins), None)
         guards = _guards(t, graph.guards.get(node, ()))
         if _is_needed(t, node):
-            _check_types(node)
+            _check_types(node)  # A constant is refused only here, as a cast may have absorbed it.
             steps.append(Step(_statements(t, node) + guards, origin))
     if guards := _guards(t, graph.guards.get(None, ())):
         steps.append(Step(guards))
@@ -241,7 +244,7 @@ def _loop(t: Translator, node: Node, results: list[Variable]) -> list[Statement]
         ending.append(assign([], method(rows, "append", inner.tensor(output))))
         assert result.type is not None
         shape = [0 if symbol_name(size) in node.binds else size for size in result.type.shape[1:]]
-        options = {"dtype": t.dtype(output.dtype), "device": t.device}
+        options = {"dtype": t.dtype(output), "device": t.device}
         after.append(assign(result, call("stack_steps", rows, tuple(t.sizes(shape)), **options)))
     changes = {old: new for old, x in zip(state, nexts) if (new := inner.tensor(x)) is not old}
     if changes:

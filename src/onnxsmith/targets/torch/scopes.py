@@ -18,7 +18,11 @@ class _Flow:
         self.results = {writers[x] for x in reads([program.result]) if x in writers}
         self.sources = {s: [writers[x] for x in s.reads if x in writers] for s in program.steps}
         self.readers: dict[Step, list[Step]] = defaultdict(list)
+        #: The steps that weights have a part in.
+        self.learnt: set[Step] = set()
         for step, sources in self.sources.items():
+            if _weighted(step) or not self.learnt.isdisjoint(sources):
+                self.learnt.add(step)
             for source in sources:
                 self.readers[source].append(step)
 
@@ -49,8 +53,8 @@ def place(program: Program, scope_of: Callable[[Origin], Path | None]) -> None:
 
 
 def _weighted(step: Step) -> list[Member]:
-    """A buffer alone is no reason for a module."""
-    return [member for member in step.members if member.kind != "nn.Buffer"]
+    """A buffer is no reason for a module, unless its name says that it had one."""
+    return [m for m in step.members if m.kind != "nn.Buffer" or len(m.home) > 1]
 
 
 def _shared_depth(first: Path, others: Iterable[Path]) -> int:
@@ -66,7 +70,7 @@ def _guess(step: Step, flow: _Flow, positions: dict[Step, int]) -> Path:
 
     That puts a residual sum in the block whose first layer also reads the residual.
     """
-    if not (sources := flow.sources[step]):
+    if not (sources := [source for source in flow.sources[step] if source in flow.learnt]):
         return ()
     *older, latest = sorted(sources, key=positions.__getitem__)
     firsts = [flow.readers[source][0] for source in older]

@@ -24,7 +24,9 @@ class State:
         self._ties: dict[str, str] = {}
         first: dict[Stored, str] = {}
         for path, stored in root.state():
-            if stored in first and _is_shared_on_purpose(stored):
+            if ".running_" in path:  # Training changes these, in each layer by itself.
+                self._entries[path] = stored
+            elif stored in first and _is_shared_on_purpose(stored):
                 self._ties[path] = first[stored]
             else:
                 self._entries[path] = stored

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,14 +11,14 @@ import numpy as np
 
 from onnxsmith import shapes
 from onnxsmith.core.contents import is_small
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_float, limits
+from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, is_float, limits
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, TensorType, ancestors
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.shapes import Dim
 from onnxsmith.shapes.dims import Atom
-from onnxsmith.targets.torch.dtypes import can_compute, can_store, torch_dtype
+from onnxsmith.targets.torch.dtypes import can_compute, can_store, is_trainable, torch_dtype
 from onnxsmith.targets.torch.names import identifier, is_table, weight_path
 from onnxsmith.targets.torch.syntax import (
     Kind,
@@ -67,21 +66,12 @@ class Shared:
 
     #: The float type that follows `.half()` and `.double()`.
     main_dtype: DType | None
+    #: The nodes that keep their type all the same.
+    bookkeeping: set[Node]
     dtype: Variable = field(default_factory=lambda: Variable(fallback="dtype", kind=Kind.DTYPE))
     device: Variable = field(default_factory=lambda: Variable(fallback="device", kind=Kind.DEVICE))
     #: The symbols that some expression reads.
     sizes: dict[str, Variable] = field(default_factory=dict)
-
-
-def main_dtype(graph: Graph) -> DType | None:
-    """The commonest float type of the weights, or else that of the first input that has one."""
-    found = Counter(n.dtype for n in graph.walk() if n.op == "weight" and _is_trainable(n.dtype))
-    found = found or Counter(n.dtype for n in graph.inputs if _is_trainable(n.dtype))
-    return found.most_common(1)[0][0] if found else None
-
-
-def _is_trainable(dtype: DType) -> bool:
-    return is_float(dtype) and can_compute(dtype)
 
 
 class Translator:
@@ -133,7 +123,7 @@ class Translator:
     def _constant(self, node: Node) -> Operand | None:
         """Each reader gets a member of its own, in the module where it stands."""
         if node.op == "constant" and (value := self.scalar(node)) is not None:
-            return self.full(node.shape, value, node.dtype)
+            return self.full(node.shape, value, node)
         if node.op in ("constant", "weight"):
             return self._member(node)
         if any(not can_store(type.dtype) for x in node.inputs for type in x.result_types):
@@ -142,14 +132,14 @@ class Translator:
 
     def _member(self, node: Node) -> Member:
         name = weight_name(node)
-        trained = node.op == "weight" and _is_trainable(node.dtype) and not _is_table(node)
+        trained = node.op == "weight" and is_trainable(node.dtype) and not _is_table(node)
         home = weight_path(name, of_layer=False)
         return Member(
             "nn.Parameter" if trained else "nn.Buffer",
             {"shape": node.shape, "dtype": node.dtype},
             {"dtype": FLOAT32},
             {"": Stored(node)},
-            home[-1] if home else "weight" if trained else "constant",
+            home[-1] if home else _stand_in(name, trained),
             home,
         )
 
@@ -165,19 +155,19 @@ class Translator:
         if (value := number(node)) is None or not can_compute(node.dtype):
             return None
         if isinstance(value, float) and abs(value) == limits(node.dtype)[1]:
-            return attribute(
-                call("torch.finfo", self.dtype(node.dtype)), "max" if value > 0 else "min"
-            )
+            return attribute(call("torch.finfo", self.dtype(node)), "max" if value > 0 else "min")
         return literal(shortest(value, node.dtype))
 
-    def full(self, shape: Iterable[Dim], value: Operand, dtype: DType) -> Operand:
-        options = {"dtype": self.dtype(dtype), "device": self.device}
+    def full(self, shape: Iterable[Dim], value: Operand, like: Node) -> Operand:
         sizes = tuple(self.sizes(shape))
-        return call("torch.full", sizes, value, **options)
+        if not sizes and like.dtype in (BOOL, INT64) and like.static:
+            return call("torch.tensor", value, device=self.device)
+        return call("torch.full", sizes, value, dtype=self.dtype(like), device=self.device)
 
-    def dtype(self, dtype: DType) -> Operand:
+    def dtype(self, node: Node) -> Operand:
         main = self.shared.main_dtype
-        return self.shared.dtype if main is not None and dtype == main else torch_dtype(dtype)
+        follows = main is not None and node.dtype == main and node not in self.shared.bookkeeping
+        return self.shared.dtype if follows else torch_dtype(node.dtype)
 
     def sizes(self, dims: Iterable[Dim]) -> list[Operand]:
         return [self.size(dim) for dim in dims]
@@ -218,6 +208,14 @@ def weight_name(node: Node) -> str:
     """The name of the first weight that a static node is made from."""
     names = (x.params["source"].name for x in ancestors([node]) if x.op == "weight")
     return next(names, "")
+
+
+def _stand_in(generated: str, trained: bool) -> str:
+    """A name for a weight whose own says little. Quantisers add a word that is worth keeping."""
+    ending = generated.rpartition("_")[2]
+    if ending in ("quantized", "scale"):
+        return f"weight_{ending}"
+    return "weight" if trained else "constant"
 
 
 def _is_table(weight: Node) -> bool:
