@@ -42,6 +42,8 @@ class Program:
     weights: Weights
     steps: list[Step]
     memory: MemoryPlan
+    #: The inputs and outputs of a call, which leave out the state.
+    call: Graph
 
 
 def has_native_form(node: Node) -> bool:
@@ -66,7 +68,7 @@ def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Prog
     fuse_epilogues(steps)
     memory = plan_memory(steps)
     files = write_sources(graph, steps, memory, shared.weights.size, options)
-    return Program(files, shared.weights, steps, memory)
+    return Program(files, shared.weights, steps, memory, graph)
 
 
 def build(
@@ -78,7 +80,7 @@ def build(
     pairs: Sequence[Pair] = (),
     progress: Callable[[str], None] | None = None,
 ) -> None:
-    """Write a shared library for this machine, and its weights, as `runtime.library.Library` opens them."""
+    """Write a library for this machine, and its weights, as `runtime.library` opens them."""
     report = progress or (lambda stage: None)
     compiler = find_compiler()
     report("Generating C")

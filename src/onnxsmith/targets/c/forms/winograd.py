@@ -74,11 +74,12 @@ def transform(weights: Tensor, size: int, options: Options) -> Tensor:
 #: The finite points of `winograd1d.c`, and its limit on rows.
 _LINE_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
 _LINE_ROWS = 384
+#: Outputs in a tile, and so the taps that eight points leave room for.
+_LINE_SIZE, _LINE_TAPS = 4, 5
 
 
 @dataclass(frozen=True)
 class LinePlan:
-    size: int
     pieces: int
     #: Runs of tiles that are transformed at a time.
     block: int
@@ -91,28 +92,28 @@ def choose_line(node: Node, options: Options) -> LinePlan | None:
         return None
     outputs, channels, taps = map(typical, weights.shape)
     (dilation,), length = node.params["dilations"], node.shape[2]
-    size, pieces = 6 if taps == 3 else 4, math.ceil((taps - 1) / 4)
+    pieces = math.ceil((taps - 1) / _LINE_SIZE)
     tiles = min(_CACHED_FLOATS // (8 * channels), 96, _LINE_ROWS // max(pieces, 1))
     tiles = max(tiles, 24) if pieces * 24 <= _LINE_ROWS else tiles
-    short = isinstance(length, int) and length < size * max(dilation, _ROWS_PER_FETCH)
+    short = isinstance(length, int) and length < _LINE_SIZE * max(dilation, _ROWS_PER_FETCH)
     if taps < 3 or dilation > tiles or short:
         return None
     cost = 8 * (pieces * channels * outputs + _TRANSFORM_COST / 4 * (channels + outputs))
-    worthwhile = cost < 0.8 * size * taps * channels * outputs
-    return LinePlan(size, pieces, tiles // dilation) if worthwhile else None
+    worthwhile = cost < 0.8 * _LINE_SIZE * taps * channels * outputs
+    return LinePlan(pieces, tiles // dilation) if worthwhile else None
 
 
 def transform_line(weights: Tensor, plan: LinePlan, options: Options) -> Tensor:
     """[outputs, channels, taps] as [panels, points, pieces*channels, panel width]."""
     outputs, channels, taps = map(typical, weights.shape)
     gaps = _LINE_POINTS[:, None] - _LINE_POINTS + np.eye(7)
-    reach = 9 - plan.size
-    finite = _LINE_POINTS[:, None] ** np.arange(reach) / gaps.prod(1, keepdims=True)
+    finite = _LINE_POINTS[:, None] ** np.arange(_LINE_TAPS) / gaps.prod(1, keepdims=True)
     finite[0] *= -1  # The input's transform has the opposite sign there.
     filters = np.zeros((8, plan.pieces, taps))
     for tap in range(taps):
-        piece = min(tap // 4, plan.pieces - 1)
-        filters[:, piece, tap] = [*finite[:, tap - 4 * piece], tap - 4 * piece == reach - 1]
+        piece = min(tap // _LINE_SIZE, plan.pieces - 1)
+        place = tap - _LINE_SIZE * piece
+        filters[:, piece, tap] = [*finite[:, place], place == _LINE_TAPS - 1]
     rows = weights.cast(FLOAT32).transpose([2, 1, 0]).reshape([taps, -1])
     points = ops.constant(filters.reshape(-1, taps), FLOAT32) @ rows
     return pack(points.reshape([8, plan.pieces * channels, outputs]), options).move_axis(0, 1)

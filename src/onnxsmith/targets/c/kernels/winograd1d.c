@@ -3,7 +3,7 @@
 #include "tile.h"
 
 /* The points are 0, 1, -1, 2, -2, 1/2, -1/2 and infinity. */
-enum { POINTS = 8, MOST_ROWS = 384 };
+enum { POINTS = 8, SIZE = 4, MOST_ROWS = 384 };
 
 typedef struct {
     const smith_winograd1d_call *call;
@@ -34,7 +34,7 @@ static void transform_input(const line_job *job, const float *line, int64_t x, f
 }
 
 /* Writes the rows `row`, `row + dilation`, ... that are before `end`. */
-SMITH_INLINE void transform_output(int size, const line_job *job, const smith_epilogue *epilogue,
+SMITH_INLINE void transform_output(const line_job *job, const smith_epilogue *epilogue,
                                    const float *from, int64_t row, int64_t end, int64_t column,
                                    int64_t columns) {
     const int64_t step = job->call->window.dilations[2], width = job->call->columns;
@@ -44,13 +44,13 @@ SMITH_INLINE void transform_output(int size, const line_job *job, const smith_ep
         vec m[POINTS];
         SMITH_UNROLL for (int i = 0; i < POINTS; i++) m[i] = vec_load(from + i * job->sums_stride);
         const vec bias = epilogue->bias ? vec_load(epilogue->bias + at) : (vec){0};
-        SMITH_UNROLL for (int i = 0; i < size; i++) {
+        SMITH_UNROLL for (int i = 0; i < SIZE; i++) {
             const int64_t place = row + i * step;
             const float power = (float)(1 << i);
             if (place >= end) continue;
             vec sum = i % 2 ? (m[1] - m[2] + bias) + power * (m[3] - m[4]) + 1 / power * (m[5] - m[6])
                             : (m[1] + m[2] + bias) + power * (m[3] + m[4]) + 1 / power * (m[5] + m[6]);
-            if (i == 0 || i == size - 1) sum += m[i ? POINTS - 1 : 0];
+            if (i == 0 || i == SIZE - 1) sum += m[i ? POINTS - 1 : 0];
             if (epilogue->residual)
                 sum += vec_load(epilogue->residual + place * epilogue->residual_stride + at);
             if (epilogue->clamps) sum = vec_min(high, vec_max(low, sum));
@@ -64,7 +64,7 @@ static void convolve_block(const void *shared, int64_t task, int thread) {
     const smith_winograd1d_call *call = job->call;
     const smith_window *window = &call->window;
     const smith_epilogue epilogue = call->epilogue;
-    const int64_t channels = window->channels, step = window->dilations[2], span = call->size * step;
+    const int64_t channels = window->channels, step = window->dilations[2], span = SIZE * step;
     const int64_t across = task % job->column_blocks, down = task / job->column_blocks % job->blocks;
     const int64_t image = task / job->column_blocks / job->blocks, origin = image * window->output[2];
     const int64_t first = job->runs * down / job->blocks, last = job->runs * (down + 1) / job->blocks;
@@ -106,10 +106,7 @@ static void convolve_block(const void *shared, int64_t task, int thread) {
         for (int64_t run = first; run < last; run++)
             for (int64_t phase = 0; phase < step; phase++, from += PANEL) {
                 const int64_t row = origin + run * span + phase;
-                if (call->size == 6)
-                    transform_output(6, job, &epilogue, from, row, end, column, block.columns);
-                else
-                    transform_output(4, job, &epilogue, from, row, end, column, block.columns);
+                transform_output(job, &epilogue, from, row, end, column, block.columns);
             }
     }
     const int64_t row = origin + first * span, column = first_panel * PANEL;
@@ -122,7 +119,7 @@ void smith_winograd1d(smith_context *context, const smith_winograd1d_call *call)
     const int64_t step = window->dilations[2], tiles = (call->block + call->pieces) * step | 1;
     line_job job = {
         .call = call,
-        .runs = size_ceil(window->output[2], call->size * step),
+        .runs = size_ceil(window->output[2], SIZE * step),
         .tile_stride = window->channels + (window->channels % 128 ? 0 : PANEL),
         .sums_stride = tiles * PANEL,
     };

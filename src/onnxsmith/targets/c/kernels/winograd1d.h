@@ -1,6 +1,6 @@
 /* Convolution along one axis with stride 1, by Winograd's minimal filtering at eight points.
  *
- * A tile is `size` outputs, `dilation` apart: 6 for a kernel of three taps, else 4. A kernel of more
+ * A tile is four outputs, `dilation` apart; six would cost a digit of accuracy. A kernel of more
  * than five taps comes in `pieces` of four, each of which reads the next tile's transformed input.
  * Channels in and out are whole vectors. */
 #ifndef SMITH_WINOGRAD1D_H
@@ -17,7 +17,7 @@ typedef struct {
     /* For each thread, [points, (block + pieces)*dilation + 1, channels + 2*PANEL]. */
     float *scratch;
     smith_window window;
-    int64_t size, pieces, columns;
+    int64_t pieces, columns;
     int64_t block; /* Runs of `dilation` tiles at a time; pieces*block*dilation is at most 384. */
     smith_epilogue epilogue;
 } smith_winograd1d_call;

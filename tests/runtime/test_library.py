@@ -1,0 +1,62 @@
+"""Calls into a built library."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from onnxsmith.errors import InputError, ResourceError
+from onnxsmith.runtime.library import MismatchError
+from tests.support import native
+from tests.support.models import assert_same, model, normal
+
+
+@pytest.fixture(scope="module")
+def gather():
+    graph = "(float[n,3] x, int64[n] ids) => (float[n,3] y) {[pick] y = Gather(x, ids)}"
+    return native.build(model(graph))
+
+
+def test_sizes_and_layouts_may_change_between_calls(gather):
+    for n in 4, 4, 0, 1, 4:
+        x, ids = normal(n, 3), np.arange(n)[::-1]
+        for given in x, np.asfortranarray(x), x.astype(">f4"), np.broadcast_to(x, x.shape):
+            assert_same(gather({"x": given, "ids": ids.copy()}), [x[ids]])
+
+
+@pytest.mark.parametrize(
+    "x", [normal(2, 4), normal(3, 3), normal(6), np.zeros((2, 3)), [[1.0] * 3] * 2]
+)
+def test_mismatches_never_reach_the_kernels(gather, x):
+    gather({"x": normal(2, 3), "ids": np.array([0, 1])})
+    with pytest.raises(MismatchError):
+        gather({"x": x, "ids": np.array([0, 1])})
+
+
+def test_a_bad_index_names_its_node_and_spoils_no_later_call(gather):
+    x = normal(2, 3)
+    with pytest.raises(InputError, match=r"'pick'.*index -3 is out of range for a size of 2"):
+        gather({"x": x, "ids": np.array([0, -3])})
+    assert_same(gather({"x": x, "ids": np.array([0, -2])}), [x[[0, 0]]])
+
+
+def test_a_size_that_cannot_be_allocated():
+    run = native.build(model("(int64[2] size) => (float[?,?] y) {y = ConstantOfShape(size)}"))
+    with pytest.raises(ResourceError, match="not enough memory"):
+        run({"size": np.array([2**40, 2**40])})
+    assert_same(run({"size": np.array([2, 1])}), [np.zeros((2, 1), np.float32)])
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    graph = """(float x, bool go) => (float y) {
+        y = Loop<body = step(int64 i, bool on, float a) => (bool again, float b) {
+            again = Identity(on)  b = Cos(a)
+        }>("", go, x)
+    }"""
+    run = native.build(model(graph))
+    x = np.array(1, np.float32)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        run({"x": x, "go": np.array(True)})
+    assert_same(run({"x": x, "go": np.array(False)}), [x])

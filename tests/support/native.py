@@ -1,0 +1,39 @@
+"""Build a model's C with chosen options, for tests of the C target itself."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from onnxsmith import files, operators
+from onnxsmith.runtime import library, machine, toolchain
+from onnxsmith.targets import c
+from onnxsmith.targets.c import building
+from onnxsmith.targets.c.steps import Call, Loop, flatten
+
+NATIVE = c.LEVELS[machine.native_level()]
+
+
+def generate(proto, level=NATIVE, **options):
+    return c.generate(operators.trace_model(files.load(proto)).graph, c.Options(level, **options))
+
+
+def kernels(proto, **options):
+    """The name of each kernel and generated loop, in running order."""
+    steps = flatten(generate(proto, **options).steps)
+    return [
+        s.function if isinstance(s, Call) else s.kind for s in steps if isinstance(s, Call | Loop)
+    ]
+
+
+def build(proto, level=NATIVE, threads=3, compiler=None, **options):
+    """A function from feeds to outputs. Any level's tiles are built for this machine."""
+    program = generate(proto, level, **options)
+    compiler = compiler or toolchain.find_compiler()
+    flags = building.machine_flags(replace(NATIVE, lanes=level.lanes), compiler)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with open(folder / library.WEIGHTS, "wb") as file:
+            program.weights.write(file)
+        building.build_library(program.files, folder / library.CODE, compiler, flags)
+        loaded = library.Library(folder, threads)
+    return lambda feeds: loaded.run(list(feeds.values()))

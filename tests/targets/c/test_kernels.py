@@ -1,0 +1,156 @@
+"""The hand-written kernels against onnxruntime, with every level's tile shapes."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from onnxsmith.runtime import toolchain
+from onnxsmith.targets.c import LEVELS
+from tests.support import native
+from tests.support.models import assert_same, model, normal, run_onnxruntime
+
+TILES = [LEVELS[name] for name in ("x86-64-v3", "x86-64-v4", "aarch64", "generic", "cortex-m4")]
+every_tile = pytest.mark.parametrize("level", TILES, ids=lambda level: level.name)
+
+
+def weights(*shape):
+    return normal(*shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+
+
+def agree(proto, *feeds, **options):
+    run = native.build(proto, **options)
+    for inputs in feeds:
+        assert_same(run(inputs), run_onnxruntime(proto, inputs), rtol=1e-4, atol=1e-4)
+
+
+PRODUCTS = model(
+    """(float[n,37] x, float[n,m] r, float[2,n,k] a, float[2,k,m] b)
+        => (float[n,131] y, float[n,5] z, float[2,n,m] d) {
+        p = MatMul(x, w)  q = Add(p, bias)  y = Relu(q)
+        wide = MatMul(y, up)  g = Gelu(wide)  z = MatMul(g, down)
+        ab = MatMul(a, b)  d = Add(ab, r)
+    }""",
+    w=weights(131, 37).T,
+    bias=normal(131),
+    up=weights(1100, 131).T,
+    down=weights(5, 1100).T,
+)
+
+
+def product_feeds(n, k, m):
+    return {"x": normal(n, 37), "r": normal(n, m), "a": normal(2, n, k), "b": normal(2, k, m)}
+
+
+@every_tile
+def test_products_at_ragged_sizes(level):
+    sizes = (1, 9, 200), (7, 0, 3), (13, 64, 17), (317, 5, 64)
+    agree(PRODUCTS, *(product_feeds(*size) for size in sizes), level=level)
+
+
+IMAGES = model(
+    """(float[n,3,h,w] x) => (float[n,32,?,?] y, float[n,6,?,?] z, float[n,4,?,?] t) {
+        s = Conv<pads=[2,2,2,2]>(x, stem, bias)
+        r = Relu(s)
+        u = Conv<pads=[1,1,1,1]>(r, square, bias)
+        v = Add(u, r)
+        d = Conv<group=32, pads=[1,1,1,1]>(v, each, bias)
+        e = Conv<group=32, pads=[2,2,2,2], strides=[2,2]>(d, large)
+        y = MaxPool<kernel_shape=[3,2], pads=[1,1,1,0]>(e)
+        g = Conv<group=2, dilations=[2,1], pads=[2,0,2,1], strides=[1,2]>(v, halves)
+        z = AveragePool<kernel_shape=[2,2], pads=[1,1,0,0]>(g)
+        t = ConvTranspose<strides=[2,3], group=2, pads=[1,0,0,1], output_padding=[1,0]>(z, up, four)
+    }""",
+    stem=weights(32, 3, 5, 5),
+    bias=normal(32),
+    square=weights(32, 32, 3, 3),
+    each=weights(32, 1, 3, 3),
+    large=weights(32, 1, 5, 5),
+    halves=weights(6, 16, 3, 2),
+    up=weights(6, 2, 3, 4),
+    four=normal(4),
+)
+
+
+@every_tile
+def test_windows_at_odd_sizes(level):
+    agree(IMAGES, {"x": normal(1, 3, 1, 2)}, {"x": normal(3, 3, 29, 39)}, level=level)
+
+
+def conv(shape, kernel, attributes):
+    result = ",".join("?" * len(shape.split(",")))
+    graph = f"""(float[{shape}] x) => (float[{result}] y) {{
+        c = Conv<{attributes}>(x, w, b)  t = Add(c, x)  y = LeakyRelu(t)
+    }}"""
+    return model(graph, w=weights(*kernel), b=normal(kernel[0]))
+
+
+@pytest.mark.parametrize("size", [5, 8, 14])
+def test_winograd_with_few_tiles_and_many(size):
+    proto = conv(f"n,80,{size},{size}", (80, 80, 3, 3), "pads=[1,1,1,1]")
+    assert "winograd" in native.kernels(proto, level=LEVELS["x86-64-v3"])
+    agree(proto, *({"x": normal(n, 80, size, size)} for n in (1, 9)), level=LEVELS["x86-64-v3"])
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (4, 2), (5, 6), (7, 12), (9, 1), (11, 5)])
+def test_winograd_along_a_line(taps, dilation):
+    reach = (taps - 1) * dilation
+    attributes = f"dilations=[{dilation}], pads=[{reach // 3},{reach - reach // 3}]"
+    proto = conv("n,80,length", (80, 80, taps), attributes)
+    assert "winograd1d" in native.kernels(proto)
+    agree(proto, *({"x": normal(n, 80, length)} for n, length in ((1, 1), (2, 77), (3, 2501))))
+
+
+def test_exact_keeps_an_infinity_where_the_standard_does():
+    proto = conv("1,64,16,16", (64, 64, 3, 3), "pads=[1,1,1,1]")
+    x = normal(1, 64, 16, 16)
+    x[0, 3, 5, 6] = np.inf
+    agree(proto, {"x": x}, exact=True)
+
+
+def test_nan_survives_a_fused_clamp():
+    graph = "(float[n,8] x) => (float[n,35] y) {p = MatMul(x, w) y = Clip(p, low, high)}"
+    w, x = normal(8, 35), normal(7, 8)
+    x[2, 1] = np.nan
+    run = native.build(model(graph, w=w, low=np.float32(0), high=np.float32(1)))
+    assert_same(run({"x": x}), [np.clip(x @ w, 0, 1)])
+
+
+SEQUENCES = model(
+    """(float[b,4,q,20] x, float[b,2,k,20] keys, float[b,1,q,k] mask, float[q,b,9] frames)
+        => (float[b,4,q,20] y, float[b,4,q,20] s, float[q,1,b,70] l, float[q,1,b,70] g) {
+        a = Attention(x, keys, keys, mask)
+        y = LayerNormalization(a, scale, scale)
+        s = Softmax(x)
+        l = LSTM<hidden_size=70>(frames, lw, lr)
+        g = GRU<hidden_size=70, linear_before_reset=1>(frames, gw, gr, gb)
+    }""",
+    opset=23,
+    scale=normal(20),
+    lw=weights(280, 9)[None],
+    lr=weights(280, 70)[None],
+    gw=weights(210, 9)[None],
+    gr=weights(210, 70)[None],
+    gb=normal(1, 420),
+)
+
+
+def sequence_feeds(b, q, k):
+    feeds = {"x": normal(b, 4, q, 20), "keys": normal(b, 2, k, 20), "mask": normal(b, 1, q, k)}
+    return feeds | {"frames": normal(q, b, 9)}
+
+
+@every_tile
+def test_attention_rows_and_recurrence(level):
+    sizes = (1, 1, 33), (1, 5, 1), (2, 301, 203)
+    agree(SEQUENCES, *(sequence_feeds(*size) for size in sizes), level=level)
+
+
+@pytest.mark.parametrize("name", ["clang", "zig"])
+def test_other_compilers(name, monkeypatch):
+    if name == "clang" and not shutil.which(name):
+        pytest.skip("clang is not installed")
+    monkeypatch.setenv("CC", "clang")
+    compiler = toolchain.zig_compiler() if name == "zig" else toolchain.find_compiler()
+    agree(PRODUCTS, product_feeds(13, 5, 17), compiler=compiler)
+    agree(IMAGES, {"x": normal(1, 3, 9, 11)}, compiler=compiler)
