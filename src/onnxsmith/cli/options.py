@@ -48,6 +48,14 @@ Outputs = Annotated[
     str | None,
     typer.Option("--outputs", metavar="NAMES", help="Cut the graph at these values: a,b."),
 ]
+State = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--state",
+        metavar="OUTPUT=INPUT",
+        help="Keep an output as an input of the next call: 'present.*=past.*'.",
+    ),
+]
 Threads = Annotated[
     int | None,
     typer.Option("--threads", min=1, help="Threads for each call.", show_default="physical cores"),
@@ -66,6 +74,7 @@ def keywords(
     shapes: Sequence[str] | None = None,
     values: Sequence[str] | None = None,
     outputs: str | None = None,
+    state: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """The keywords that the library's functions take for these options. Absent ones are omitted."""
     parsed = {
@@ -73,6 +82,7 @@ def keywords(
         "shapes": {name: _shape(text) for name, text in _pairs("--shape", shapes)},
         "values": {name: _value(text) for name, text in _pairs("--value", values)},
         "outputs": _items(outputs or ""),
+        "state": dict(_pairs("--state", state)),
     }
     return {keyword: value for keyword, value in parsed.items() if value}
 

@@ -23,7 +23,7 @@ from onnxsmith.errors import BuildError, InputError, ResourceError
 CODE = {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
 WEIGHTS = "model.weights"
 
-_FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch"
+_FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "reset"
 _MISMATCH, _NO_MEMORY = 1, 4
 _MOST_MARKS = 1 << 18
 _Poll = ctypes.CFUNCTYPE(c_int)

@@ -9,19 +9,23 @@
 #include "vector.h"
 
 /* A tile is up to ROWS queries by SPAN keys, or by SPAN vectors of a value. */
-enum { ROWS = 3, SPAN = 4, BLOCK = 64, LINE = 16 };
+enum { ROWS = 3, SPAN = 4, BLOCK = 32, LINE = 16 };
 
 /* One query of one head, over the keys so far. */
 typedef struct {
     float peak, total, sums[];
 } partial;
 
+/* Rows to fetch for a later block. They may lie past the end, so they are only numbers. */
+typedef struct {
+    uintptr_t first, step;
+} lookahead;
+
 typedef struct {
     const float *query[ROWS], *keys, *values;
     partial *state[ROWS];
     int64_t count;
-    /* The keys of the next tile, and its own values, are fetched ahead unless this is NULL. */
-    const float *next_keys;
+    lookahead next_keys, next_values;
     float weights[ROWS][BLOCK];
 } tile;
 
@@ -50,8 +54,20 @@ SMITH_INLINE vec sum_each(const vec *vectors) {
     return v[0];
 }
 
-SMITH_INLINE void fetch(const float *row, int64_t width) {
-    for (int64_t d = 0; d < width; d += LINE) __builtin_prefetch(row + d);
+/* Memory is quickest in order. Where heads lie side by side, each fetches a run of the next
+ * block's rows for all of them; otherwise its own. */
+static lookahead look_ahead(const smith_attention_call *call, const float *block, int64_t group,
+                            const int64_t *steps, int64_t width) {
+    const bool woven = steps[2] == call->key_heads * width;
+    const int64_t start = BLOCK * steps[2] + group * (woven ? BLOCK * width : steps[1]);
+    return (lookahead){(uintptr_t)block + (uintptr_t)start * sizeof(float),
+                       (uintptr_t)(woven ? width : steps[2]) * sizeof(float)};
+}
+
+SMITH_INLINE void fetch(lookahead rows, int64_t row, int64_t column, int64_t count) {
+    const uintptr_t first = rows.first + (uintptr_t)row * rows.step;
+    for (int64_t d = column; d < column + count; d += LINE)
+        __builtin_prefetch((const void *)(first + (uintptr_t)d * sizeof(float)));
 }
 
 SMITH_INLINE void score(int rows, const smith_attention_call *call, tile *at) {
@@ -62,15 +78,15 @@ SMITH_INLINE void score(int rows, const smith_attention_call *call, tile *at) {
         const float *key[SPAN];
         vec sums[ROWS][SPAN];
         SMITH_UNROLL for (int j = 0; j < SPAN; j++) {
-            const int64_t place = size_min(k + j, at->count - 1);
-            key[j] = at->keys + place * step;
-            if (at->next_keys) fetch(at->values + place * call->value_strides[2], call->value_width);
+            key[j] = at->keys + size_min(k + j, at->count - 1) * step;
             SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][j] = (vec){0};
         }
         for (int64_t d = 0; d < whole; d += LANES)
-            SMITH_UNROLL for (int j = 0; j < SPAN; j++)
+            SMITH_UNROLL for (int j = 0; j < SPAN; j++) {
+                if (j * LANES % LINE == 0) fetch(at->next_keys, k, SPAN * d + j * LANES, 1);
                 SMITH_UNROLL for (int r = 0; r < rows; r++)
                     sums[r][j] += vec_load(at->query[r] + d) * vec_load(key[j] + d);
+            }
         SMITH_UNROLL for (int r = 0; r < rows; r++)
             SMITH_UNROLL for (int j = 0; j < SPAN; j++) dots[r][k + j] = sums[r][j];
     }
@@ -106,15 +122,14 @@ static void soften(float *scores, int64_t seen, partial *state, int64_t width) {
 
 SMITH_INLINE void blend_columns(int rows, int vectors, const smith_attention_call *call,
                                 const tile *at, int64_t column) {
-    const int64_t step = call->value_strides[2], key_step = call->key_strides[2];
+    const int64_t step = call->value_strides[2];
     const float *value = at->values + column;
-    const float *ahead = at->next_keys && column < call->width ? at->next_keys + column : NULL;
     vec sums[ROWS][SPAN];
     SMITH_UNROLL for (int r = 0; r < rows; r++)
         SMITH_UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = vec_load(at->state[r]->sums + column + v * LANES);
     for (int64_t k = 0; k < at->count; k++, value += step) {
-        if (ahead) fetch(ahead + k * key_step, vectors * LANES);
+        fetch(at->next_values, k, column, vectors * LANES);
         SMITH_UNROLL for (int v = 0; v < vectors; v++)
             SMITH_UNROLL for (int r = 0; r < rows; r++)
                 sums[r][v] += vec_splat(at->weights[r][k]) * vec_load(value + v * LANES);
@@ -159,7 +174,7 @@ static partial *find_partial(const smith_attention_call *call, int64_t task, int
 static void attend_group(const few_job *job, int64_t task, int64_t group, int64_t key, tile *at) {
     const smith_attention_call *call = job->call;
     const int64_t size = call->heads / call->key_heads * call->queries, *steps = call->mask_strides;
-    for (int64_t done = 0, rows; done < size; done += rows, at->next_keys = NULL) {
+    for (int64_t done = 0, rows; done < size; done += rows) {
         rows = size - done == ROWS + 1 ? 2 : size_min(size - done, ROWS);
         const float *mask[ROWS];
         int64_t seen[ROWS];
@@ -199,12 +214,13 @@ static void attend_part(const void *shared, int64_t task, int thread) {
     tile at;
     for (int64_t key = job->reach * part / job->parts; key < last; key += BLOCK) {
         const float *keys = first.key + key * key_steps[2];
-        const float *following = key + BLOCK < last ? keys + BLOCK * key_steps[2] : keys;
+        const float *values = first.value + key * value_steps[2];
         at.count = size_min(BLOCK, last - key);
         for (int64_t group = 0; group < call->key_heads; group++) {
             at.keys = keys + group * key_steps[1];
-            at.values = first.value + key * value_steps[2] + group * value_steps[1];
-            at.next_keys = group + 1 < call->key_heads ? at.keys + key_steps[1] : following;
+            at.values = values + group * value_steps[1];
+            at.next_keys = look_ahead(call, keys, group, key_steps, call->width);
+            at.next_values = look_ahead(call, values, group, value_steps, call->value_width);
             attend_group(job, task, group, key, &at);
         }
     }
