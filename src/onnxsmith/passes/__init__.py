@@ -1,7 +1,16 @@
 """Rewrites from core graph to core graph, the same on every machine."""
 
 from onnxsmith.core.graph import Graph
-from onnxsmith.passes import activations, algebra, attention, powers, products, quantised, views
+from onnxsmith.passes import (
+    activations,
+    algebra,
+    attention,
+    compressed,
+    powers,
+    products,
+    quantised,
+    views,
+)
 from onnxsmith.passes.driver import rewrite
 
 __all__ = ["optimise", "recognise"]
@@ -15,6 +24,7 @@ def recognise(graph: Graph) -> Graph:
 def optimise(graph: Graph) -> Graph:
     """`recognise`, and then what only speed wants."""
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
+    folds += [compressed.open_matmul_nbits, compressed.gather_before_expanding]
     if quantised.has_quantised_values(graph):
         graph = recognise(rewrite(graph, [quantised.drop_requantisation]))
         graph = rewrite(graph, [quantised.use_integers])

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.builder import current
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, is_float
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, is_float, is_narrow_float
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.tensor import Tensor, emit
@@ -78,6 +78,9 @@ def _fold_into_linear(op: str, linear: Linear, layer: Node, other: Node) -> Tens
     vector = _per_channel(other, layer, len(layer.shape) - 1)
     if vector is None or (op == "add" and linear.bias is None):
         return None
+    sources = (x for n in ancestors([linear.weight.node]) for x in n.result_types)
+    if op in ("mul", "div") and any(is_narrow_float(x.dtype) for x in sources):
+        return None  # Scaled weights would no longer fit their narrow type.
     folded = _fold(op, linear.weight, linear.bias, vector, vector)
     return None if folded is None else Linear(linear.x, *folded).trace()
 

@@ -17,6 +17,7 @@ from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.targets.c.forms import (
     attention,
     caches,
+    compressed,
     convolutions,
     integers,
     products,
@@ -33,6 +34,7 @@ Form = Callable[[Node, Options], Replacement]
 FORMS: dict[str, Form] = {
     "add": rotary.turn_halves,
     "matmul": products.matmul,
+    "gather": compressed.gather,
     "conv": convolutions.conv,
     "conv_transpose": convolutions.conv_transpose,
     "pool": convolutions.pool,

@@ -8,6 +8,7 @@ from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.shapes import ceil_div, product
 from onnxsmith.targets.c.block import Block, kernel, storage_type
+from onnxsmith.targets.c.forms import compressed
 from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.steps import Call, Epilogue
 from onnxsmith.targets.c.terms import View
@@ -35,6 +36,8 @@ def matmul(node: Node, options: Options) -> Tensor:
     if b.node.op == "broadcast" and product(b.node.inputs[0].shape[:-2]) == 1:
         shared = Tensor(b.node.inputs[0])
         b = shared.reshape(shared.shape[-2:]).broadcast_to(b.shape[-2:])
+    if (unpacking := compressed.multiply(a, b, options)) is not None:
+        return unpacking
     matrices, depth, columns = product(b.shape[:-2]), *b.shape[-2:]
     rows = product(a.shape[:-1]) if b.rank == 2 else a.shape[-2]
     result = emit(

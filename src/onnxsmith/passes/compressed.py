@@ -1,0 +1,178 @@
+"""Constants that are made from fewer bits, however their file spelt that.
+
+Folding them would inflate them to float32. Targets read them with `as_compressed` instead, and
+tables are gathered from first and expanded afterwards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxsmith.core import composites, ops
+from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, is_integer, limits
+from onnxsmith.core.graph import Node
+from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.tensor import Tensor, emit, fixed
+from onnxsmith.passes.driver import Replacement, Uses, on
+from onnxsmith.passes.patterns import number
+from onnxsmith.passes.views import merged_axes
+from onnxsmith.shapes import Shape
+
+HALVES = FLOAT16, BFLOAT16
+#: With fewer codes to a scale than this, the scales are the greater part.
+LEAST_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """`(codes - zero) * scale`, all of one shape. Codes that are floats stand for themselves."""
+
+    codes: Tensor
+    zero: Tensor
+    scale: Tensor
+
+    @property
+    def is_quantised(self) -> bool:
+        return is_integer(self.codes.dtype)
+
+    @property
+    def bits(self) -> int:
+        """How many a code needs."""
+        if not self.is_quantised:
+            return 16
+        source = self.codes.node
+        while source.op in VIEWS:
+            source = source.inputs[0]
+        low, high = limits(source.dtype)
+        mask = number(source.inputs[1]) if source.op == "and" and low == 0 else None
+        return int(mask or high - low).bit_length()
+
+    def block(self, axis: int) -> int:
+        """How many codes along the axis share their parameters; 0 if all do."""
+        return math.gcd(run_length(self.zero.node, axis), run_length(self.scale.node, axis))
+
+
+def as_compressed(node: Node) -> Compressed | None:
+    """Reads a float constant that is 16-bit floats, or dequantised from 8 bits or fewer."""
+    if not node.static or node.dtype not in (FLOAT32, *HALVES) or 0 in node.shape:
+        return None
+    if node.op in VIEWS:
+        if (inner := as_compressed(node.inputs[0])) is None:
+            return None
+        parts = inner.codes, inner.zero, inner.scale
+        return Compressed(*(emit(node.op, part, **node.params) for part in parts))
+    if found := _dequantised(node):
+        return found
+    source = node.inputs[0] if node.op == "cast" else node
+    # Weights that are computed with as they are need not be rounded to the narrow type first.
+    if node.dtype in HALVES and (found := _dequantised(source)):
+        return found
+    halves = next((x for x in (node, source) if x.dtype in HALVES), None)
+    return None if halves is None else _with_defaults(halves, None, None)
+
+
+def _dequantised(node: Node) -> Compressed | None:
+    readings = [node.inputs, node.inputs[::-1]] if node.op == "mul" else [(node, None)]
+    for steps, scale in readings:
+        widened, zero = steps.inputs if steps.op == "sub" else (steps, None)
+        if widened.op == "cast" and widened.dtype in (FLOAT32, *HALVES):
+            (codes,) = widened.inputs
+            if is_integer(codes.dtype) and codes.dtype.itemsize == 1:
+                return _with_defaults(codes, zero, scale)
+    return None
+
+
+def _with_defaults(codes: Node, zero: Node | None, scale: Node | None) -> Compressed:
+    return Compressed(
+        Tensor(codes),
+        ops.full(codes.shape, 0, FLOAT32) if zero is None else Tensor(zero),
+        ops.full(codes.shape, 1, FLOAT32) if scale is None else Tensor(scale),
+    )
+
+
+def run_length(node: Node, axis: int) -> int:
+    """The length of the runs in which a constant repeats along an axis; 0 if it does throughout.
+
+    It goes by how the node is made, and reads no weight. The last run may be short.
+    """
+    if node.shape[axis] == 1 or number(node) is not None:
+        return 0
+    if node.op not in VIEWS and node.op != "cast":
+        return 1
+    (source,) = node.inputs
+    if node.op == "transpose":
+        return run_length(source, node.params["order"][axis])
+    if node.op == "slice":
+        start, step = node.params["starts"][axis], node.params["steps"][axis]
+        run = run_length(source, axis)
+        return run and (math.gcd(run, start) if step == 1 else 1)
+    if node.op != "reshape":
+        at = axis + len(source.shape) - len(node.shape)
+        return run_length(source, at) if at >= 0 else 0
+    if (groups := merged_axes(source.shape, node.shape)) is None:
+        return 1
+    inner = 1
+    for at in reversed(groups[axis]):
+        size = fixed(source.shape[at])
+        if run := run_length(source, at):
+            return inner * (run if inner * size == node.shape[axis] else math.gcd(run, size))
+        inner *= size
+    return 0
+
+
+def one_of_each(parameter: Tensor, runs: Sequence[int]) -> Tensor:
+    """The first element of each run, along every axis, as float32."""
+    for axis, run in enumerate(runs):
+        parameter = parameter.slice(axis, None, None, run or fixed(parameter.shape[axis]))
+    return parameter.cast(FLOAT32)
+
+
+def repeated(parameter: Tensor, runs: Sequence[int], shape: Shape) -> Tensor:
+    """Undoes `one_of_each`."""
+    for axis, run in enumerate(runs):
+        if run > 1:
+            outer, count, inner = (
+                parameter.shape[:axis],
+                parameter.shape[axis],
+                parameter.shape[axis + 1 :],
+            )
+            spread = parameter.unsqueeze(axis + 1).broadcast_to([*outer, count, run, *inner])
+            parameter = spread.reshape([*outer, count * run, *inner]).narrow(axis, 0, shape[axis])
+    return parameter.broadcast_to(shape)
+
+
+@on("matmul_nbits")
+def open_matmul_nbits(node: Node, uses: Uses) -> Replacement:
+    """Its body is a product with dequantised weights like any other, and merges like them."""
+    return composites.inline(node)
+
+
+@on("gather")
+def gather_before_expanding(node: Node, uses: Uses) -> Replacement:
+    """Take the codes and their parameters from the table, and expand only those."""
+    if node.static or len(node.inputs) != 2 or (table := as_compressed(node.inputs[0])) is None:
+        return None
+    index, axis, shape = Tensor(node.inputs[1]), node.params["axis"], table.codes.shape
+    if not table.is_quantised:
+        widens = table.codes.dtype != node.dtype
+        return ops.gather(table.codes, index, axis=axis).cast(node.dtype) if widens else None
+    if math.prod(table.block(at) or fixed(size) for at, size in enumerate(shape)) < LEAST_BLOCK:
+        return None
+
+    def taken(parameter: Tensor) -> Tensor:
+        runs = [run_length(parameter.node, at) for at in range(len(shape))]
+        values, size = one_of_each(parameter, runs), shape[axis]
+        if runs[axis] == 0:
+            values = values.squeeze(axis).unsqueeze(*range(axis, axis + index.rank))
+        elif runs[axis] == 1:
+            values = ops.gather(values, index, axis=axis)
+        else:  # The gather of the codes reports a bad index.
+            wide = index.cast(INT64)
+            place = ops.clamp(ops.where(wide < 0, wide + size, wide), 0, size - 1)
+            values = ops.gather(values, place / runs[axis], axis=axis)
+        return repeated(values, [*runs[:axis], *[1] * index.rank, *runs[axis + 1 :]], node.shape)
+
+    steps = ops.gather(table.codes, index, axis=axis).cast(FLOAT32) - taken(table.zero)
+    return (steps * taken(table.scale)).cast(node.dtype)

@@ -1,0 +1,149 @@
+"""Weights that stay compressed in the weights file and in memory. See `compressed.h`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT16, FLOAT32, INT8, UINT8, is_integer, is_signed, limits
+from onnxsmith.core.graph import Node, TensorType
+from onnxsmith.core.tensor import Tensor, emit, fixed
+from onnxsmith.passes.compressed import Compressed, as_compressed, one_of_each, run_length
+from onnxsmith.shapes import Dim, ceil_div, product
+from onnxsmith.targets.c.block import Block, kernel
+from onnxsmith.targets.c.options import Options
+from onnxsmith.targets.c.steps import Call, Epilogue
+from onnxsmith.targets.c.terms import View
+
+_STRIP_VECTORS = 8
+_CODES_IN_WORD = {"uint4": 8, "int8": 4, "float16": 2, "bfloat16": 2}
+
+
+def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
+    """`x @ matrix`, if the matrix is compressed, or is several side by side of which one is."""
+    width = _STRIP_VECTORS * options.level.lanes
+    # A sliver of a strip would be mostly padding.
+    if matrix.rank != 2 or not matrix.is_constant or 8 * fixed(matrix.shape[1]) <= width:
+        return None
+    pieces = _side_by_side(matrix.node)
+    parts = [part for piece in pieces if (part := as_compressed(piece.mT.node))]
+    formats = {_format(part) for part in parts}
+    if not any(formats):
+        return None
+    if len(formats) > 1 or len(parts) < len(pieces):
+        return ops.concat([x @ piece for piece in pieces], axis=-1)
+    ((coding, block),) = filter(None, formats)
+    (depth, columns), rows = matrix.shape, product(x.shape[:-1])
+    left = _filled(x.reshape([rows, depth]), 1, _CODES_IN_WORD[coding])
+    codes = ops.concat([_codes(part, coding) for part in parts])
+    parameters, zero = _parameters(parts, coding, block)
+    result = emit(
+        compressed_product,
+        left,
+        _words(_filled(codes, width, _CODES_IN_WORD[coding]), coding, width),
+        *(_strips(_filled(values, width, 1), width) for values in parameters),
+        type=TensorType(x.dtype, (rows, columns)),
+        coding=coding,
+        block=block or left.shape[1],
+        zero=zero,
+    )
+    return result.reshape([*x.shape[:-1], columns])
+
+
+def _side_by_side(matrix: Node) -> list[Tensor]:
+    if matrix.op != "concat" or matrix.params["axis"] != 1:
+        return [Tensor(matrix)]
+    return [piece for source in matrix.inputs for piece in _side_by_side(source)]
+
+
+def _format(part: Compressed) -> tuple[str, int] | None:
+    """The kernel's coding and block for a [columns, depth] matrix, if it can take it."""
+    if not part.is_quantised:
+        return part.codes.dtype.name, 0
+    coding, block = "uint4" if part.bits <= 4 else "int8", part.block(1)
+    if block >= fixed(part.codes.shape[1]):
+        return coding, 0
+    return None if block % _CODES_IN_WORD[coding] else (coding, block)
+
+
+def _shift(part: Compressed, coding: str) -> int:
+    """What the kernel's codes are more than the file's."""
+    signed = is_signed(part.codes.dtype)
+    if coding == "int8":
+        return 0 if signed else -128
+    return 1 << (part.bits - 1) if signed else 0
+
+
+def _codes(part: Compressed, coding: str) -> Tensor:
+    if not part.is_quantised:
+        return part.codes
+    codes, shift = ops.bitcast(part.codes, UINT8), _shift(part, coding)
+    codes = codes ^ abs(shift) if shift else codes
+    return codes if part.codes.dtype in (INT8, UINT8) else codes & (2**part.bits - 1)
+
+
+def _parameters(parts: Sequence[Compressed], coding: str, block: int) -> tuple[list[Tensor], float]:
+    """The scales and then the zero points, as [columns, blocks]; or one zero point for all."""
+    if not parts[0].is_quantised:
+        return [], 0.0
+    scales = ops.concat([one_of_each(part.scale, [1, block]) for part in parts])
+    if not any(run_length(part.zero.node, axis) for part in parts for axis in (0, 1)):
+        found = {one_of_each(p.zero, [0, 0]).value().item() + _shift(p, coding) for p in parts}
+        if len(found) == 1:
+            return [scales], found.pop()
+    zeros = [one_of_each(part.zero, [1, block]) + _shift(part, coding) for part in parts]
+    return [scales, ops.concat(zeros)], 0.0
+
+
+def _filled(x: Tensor, *units: int) -> Tensor:
+    """Padded with zeros to whole units along its last axes."""
+    after: list[Dim] = [0] * (x.rank - len(units))
+    after += [ceil_div(n, unit) * unit - n for n, unit in zip(x.shape[-len(units) :], units)]
+    return ops.pad(x, [0] * x.rank, after)
+
+
+def _strips(x: Tensor, width: int) -> Tensor:
+    """[columns, n, ...] as [strips, n, width, ...]."""
+    return x.reshape([-1, width, *x.shape[1:]]).move_axis(1, 2)
+
+
+def _paired(nibbles: Tensor) -> Tensor:
+    return nibbles[..., ::2] | (nibbles[..., 1::2] << 4)
+
+
+def _words(codes: Tensor, coding: str, width: int) -> Tensor:
+    codes = _paired(codes) if coding == "uint4" else codes
+    together = 1 if codes.dtype == FLOAT16 else 4 // codes.dtype.itemsize
+    return _strips(codes.reshape([codes.shape[0], -1, together]), width)
+
+
+@kernel
+def compressed_product(block: Block, node: Node) -> View:
+    source, codes, *parameters = node.inputs
+    left, (rows, columns), depth = block.strided(source), node.shape, source.shape[1]
+    fields: dict[str, object] = {"left": left, "codes": block.dense(codes, codes.dtype)}
+    fields |= dict(zip(("scales", "zeros"), map(block.dense, parameters)))
+    out = block.new(FLOAT32, node.shape)
+    fields |= {"zero": node.params["zero"], "coding": f"SMITH_{node.params['coding'].upper()}"}
+    fields |= {"out": out, "rows": rows, "columns": columns, "left_stride": left.layout.strides[0]}
+    fields |= {"depth": depth, "block": node.params["block"]}
+    flops = 2 * depth * rows * columns
+    function = "compressed_product"
+    block.add(Call(function, "compressed", "compressed", fields, flops, Epilogue(), columns))
+    return out
+
+
+def gather(node: Node, options: Options) -> Tensor | None:
+    """A table of 4-bit integers holds two in a byte."""
+    table, *indices = map(Tensor, node.inputs)
+    axis = node.params["axis"]
+    if not table.is_constant or not is_integer(table.dtype) or axis + len(indices) == table.rank:
+        return None
+    low, high = limits(table.dtype)
+    if high - low != 15:
+        return None
+    nibbles = _filled((ops.bitcast(table, UINT8) ^ -low) & 15, 2)
+    pairs = ops.gather(_paired(nibbles), *indices, axis=axis)
+    taken = (pairs[..., None] >> ops.constant([0, 4], UINT8)) & 15
+    taken = taken.reshape([*node.shape[:-1], nibbles.shape[-1]]).narrow(-1, 0, node.shape[-1])
+    return (taken.cast(INT8) + low).cast(node.dtype)

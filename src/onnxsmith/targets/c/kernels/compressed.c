@@ -1,0 +1,222 @@
+#include "compressed.h"
+
+#include "narrow.h"
+#include "tile.h"
+
+enum {
+    STRIP = ROW_VECTORS * LANES,
+    /* Up to here, unpacking again for each row is quicker than storing what is unpacked. */
+    FEW_ROWS = 3,
+    /* Sums of uncentred codes grow and lose bits, so the zero point is taken out this often. */
+    LONGEST_RUN = 128,
+    /* The rows of a panel that are unpacked at once, to the stack and the level 1 cache. */
+    PASS_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 256,
+    MOST_ROWS = TABLE_SIZE < 300 ? TABLE_SIZE : 300,
+    WORDS_AHEAD = 512,
+    WORDS_IN_LINE = 16,
+};
+
+typedef uint32_t vec_words __attribute__((vector_size(4 * SMITH_LANES)));
+
+/* Calls `function` with the coding as a constant. */
+#define FOR_CODING(coding, function, ...)                        \
+    ((coding) == SMITH_UINT4     ? function(SMITH_UINT4, __VA_ARGS__)   \
+     : (coding) == SMITH_INT8    ? function(SMITH_INT8, __VA_ARGS__)    \
+     : (coding) == SMITH_FLOAT16 ? function(SMITH_FLOAT16, __VA_ARGS__) \
+                                 : function(SMITH_BFLOAT16, __VA_ARGS__))
+
+SMITH_INLINE int codes_in_word(smith_coding coding) {
+    return coding == SMITH_UINT4 ? 8 : coding == SMITH_INT8 ? 4 : 2;
+}
+
+SMITH_INLINE bool is_integer(smith_coding coding) { return coding <= SMITH_INT8; }
+
+SMITH_INLINE vec widen_float16(const uint16_t *halves) {
+    vec wide;
+#if defined(__F16C__) && (SMITH_LANES == 8 || (SMITH_LANES == 16 && defined(__AVX512F__)))
+    __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "m"(*(const uint16_t(*)[LANES])halves));
+#elif defined(__aarch64__) && SMITH_LANES == 4
+    typedef uint16_t four __attribute__((vector_size(8), aligned(2), may_alias));
+    __asm__("fcvtl %0.4s, %1.4h" : "=w"(wide) : "w"(*(const four *)halves));
+#else
+    float lanes[LANES];
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = smith_decode(halves[lane], 5, 10, 15, SMITH_IEEE);
+    wide = vec_load(lanes);
+#endif
+    return wide;
+}
+
+/* Masking a code where it lies saves a shift, and leaves it this many times too large. */
+SMITH_INLINE float magnified(smith_coding coding, int place) {
+    if (coding == SMITH_UINT4) return place == 7 ? 1 : (float)(1 << 4 * place);
+    return coding == SMITH_INT8 ? 0x1p24f : 1;
+}
+
+/* The magnified codes at one place in a row of words, from this column on. */
+SMITH_INLINE vec decode(smith_coding coding, const uint32_t *row, int place, int64_t column) {
+    if (coding == SMITH_FLOAT16) return widen_float16((const uint16_t *)row + place * STRIP + column);
+    vec_words words = (vec_words)vec_load((const float *)row + column);
+    if (coding == SMITH_BFLOAT16) return (vec)(place ? words & 0xffff0000u : words << 16);
+    if (coding == SMITH_INT8) words = place ? words << (24 - 8 * place) & 0xff000000u : words << 24;
+    else words = place == 7 ? words >> 28 : words & 15u << 4 * place;
+    return __builtin_convertvector((vec_int)words, vec);
+}
+
+SMITH_INLINE const uint32_t *words_at(smith_coding coding, const smith_compressed_call *call,
+                                      int64_t strip, int64_t k) {
+    return (const uint32_t *)call->codes + (strip * call->depth + k) / codes_in_word(coding) * STRIP;
+}
+
+SMITH_INLINE int64_t block_at(const smith_compressed_call *call, int64_t strip, int64_t k) {
+    return strip * size_ceil(call->depth, call->block) + k / call->block;
+}
+
+SMITH_INLINE vec zeros_at(const smith_compressed_call *call, int64_t at) {
+    return call->zeros ? vec_load(call->zeros + at) : vec_splat(call->zero);
+}
+
+/* totals += part of a row, times as much of a strip, all within one block. */
+SMITH_INLINE void add_run(smith_coding coding, const smith_compressed_call *call, const float *left,
+                          int64_t count, const uint32_t *words, int64_t block, float *totals) {
+    const int each = codes_in_word(coding);
+    /* Factors are scaled up to match the codes, never down, which could make them subnormal. */
+    const float unit = is_integer(coding) ? 0x1p24f : 1;
+    vec sums[ROW_VECTORS] = {{0}}, left_sum = {0};
+    for (const float *end = left + count; left < end; left += each, words += STRIP) {
+        SMITH_UNROLL for (int at = 0; at < STRIP; at += WORDS_IN_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)(words + at) + 4 * WORDS_AHEAD));
+        SMITH_UNROLL for (int place = 0; place < each; place++) {
+            const vec value = vec_splat(left[place]);
+            const vec factor = value * (unit / magnified(coding, place));
+            left_sum += value;
+            SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++)
+                sums[v] += factor * decode(coding, words, place, v * LANES);
+            /* Words that are kept in registers for the next place would push the sums out. */
+            __asm__("" : "+r"(words));
+        }
+    }
+    SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+        const int64_t at = block * STRIP + v * LANES;
+        vec sum = sums[v];
+        if (is_integer(coding))
+            sum = (sum * (1 / unit) - zeros_at(call, at) * left_sum) * vec_load(call->scales + at);
+        vec_store(totals + v * LANES, vec_load(totals + v * LANES) + sum);
+    }
+}
+
+/* One row times one strip, unpacked in registers. It regroups the arithmetic, which is right only
+ * for finite sums: on any other it writes nothing and returns false. */
+SMITH_INLINE bool multiply_strip(smith_coding coding, const smith_compressed_call *call,
+                                 int64_t row, int64_t strip) {
+    const float *left = call->left + row * call->left_stride;
+    float totals[STRIP] = {0};
+    int64_t block = block_at(call, strip, 0);
+    for (int64_t k = 0; k < call->depth; block++) {
+        const int64_t end = size_min(k + call->block, call->depth);
+        for (int64_t count; k < end; k += count) {
+            count = size_min(LONGEST_RUN, end - k);
+            add_run(coding, call, left + k, count, words_at(coding, call, strip, k), block, totals);
+        }
+    }
+    vec residue = {0};
+    SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) residue += vec_load(totals + v * LANES) * 0;
+    if (vec_sum(residue) != 0) return false;
+
+    const int64_t first = strip * STRIP, columns = size_min(STRIP, call->columns - first);
+    const smith_epilogue epilogue = smith_epilogue_at(&call->epilogue, row, first);
+    float *out = call->out + row * call->columns + first;
+    for (int64_t c = 0; c < columns; c++) out[c] = smith_finish(&epilogue, totals[c], 0, c);
+    return true;
+}
+
+/* Rows `k` to `end` of the panel that starts at this column, as floats. */
+SMITH_INLINE void unpack_panel(smith_coding coding, const smith_compressed_call *call, int64_t k,
+                               int64_t end, int64_t column, float *panel) {
+    const int each = codes_in_word(coding);
+    const int64_t strip = column / STRIP, first = column % STRIP;
+    const uint32_t *words = words_at(coding, call, strip, k);
+    const uintptr_t next_strip = 4 * (call->depth / each * STRIP + first);
+    while (k < end) {
+        const int64_t at = block_at(call, strip, k) * STRIP + first;
+        const int64_t stop = size_min(end, (k / call->block + 1) * call->block);
+        vec zeros[TILE_VECTORS], scales[TILE_VECTORS];
+        SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+            zeros[v] = is_integer(coding) ? zeros_at(call, at + v * LANES) : (vec){0};
+            scales[v] = is_integer(coding) ? vec_load(call->scales + at + v * LANES) : vec_splat(1);
+        }
+        for (; k < stop; k += each, words += STRIP) {
+            __builtin_prefetch((const void *)((uintptr_t)words + next_strip), 0, 2);
+            SMITH_UNROLL for (int place = 0; place < each; place++, panel += PANEL)
+                SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+                    const vec codes = decode(coding, words, place, first + v * LANES);
+                    const vec steps = codes * (1 / magnified(coding, place)) - zeros[v];
+                    vec_store(panel + v * LANES, steps * scales[v]);
+                }
+        }
+    }
+}
+
+/* Unpacks each panel once, for all the rows of the cell. */
+static void multiply_panels(const smith_compressed_call *call, smith_cell cell) {
+    _Alignas(64) float panel[PASS_DEPTH * PANEL];
+    const float *table[MOST_ROWS];
+    smith_block block = {
+        .table = table,
+        .rows = cell.rows,
+        .taps = 1,
+        .panels = panel,
+        .out_stride = call->columns,
+    };
+    const int64_t pass_depth = size_ceil(call->depth, 8 * size_ceil(call->depth, PASS_DEPTH)) * 8;
+    const int64_t last_column = cell.column + cell.columns;
+    for (int64_t k = 0, end; k < call->depth; k = end) {
+        end = size_min(k + pass_depth, call->depth);
+        block.depth = end - k;
+        for (int64_t r = 0; r < cell.rows; r++)
+            table[r] = call->left + (cell.row + r) * call->left_stride + k;
+        for (int64_t column = cell.column; column < last_column; column += PANEL) {
+            FOR_CODING(call->coding, unpack_panel, call, k, end, column, panel);
+            block.columns = size_min(PANEL, last_column - column);
+            block.out = call->out + cell.row * call->columns + column;
+            const smith_epilogue whole = smith_epilogue_at(&call->epilogue, cell.row, column);
+            block.epilogue = smith_pass_epilogue(whole, &block, k == 0, end == call->depth);
+            smith_multiply_block(&block);
+        }
+    }
+}
+
+typedef struct {
+    const smith_compressed_call *call;
+    smith_grid grid;
+} compressed_job;
+
+static void multiply_many_rows(const void *shared, int64_t task, int thread) {
+    const compressed_job *job = shared;
+    const smith_cell cell = smith_grid_cell(&job->grid, task);
+    (void)thread;
+    multiply_panels(job->call, cell);
+    smith_finish_block(&job->call->epilogue, cell.row, cell.rows, cell.column, cell.columns);
+}
+
+static void multiply_few_rows(const void *shared, int64_t first, int64_t last, int thread) {
+    const smith_compressed_call *call = shared;
+    const int64_t start = first * STRIP, end = size_min(last * STRIP, call->columns);
+    (void)thread;
+    for (int64_t column = start; column < end; column += STRIP)
+        for (int64_t row = 0; row < call->rows; row++)
+            if (!FOR_CODING(call->coding, multiply_strip, call, row, column / STRIP))
+                multiply_panels(call, (smith_cell){0, row, 1, column, size_min(STRIP, end - column)});
+    smith_finish_block(&call->epilogue, 0, call->rows, start, end - start);
+}
+
+void smith_compressed_product(smith_context *context, const smith_compressed_call *call) {
+    if (call->rows > FEW_ROWS) {
+        const compressed_job job = {
+            call, smith_plan_grid(context, 1, call->rows, call->depth, call->columns, MOST_ROWS)};
+        smith_run_grid(context, &job.grid, 1, multiply_many_rows, &job);
+    } else if (call->rows) {
+        const double cycles = (double)call->rows * call->depth * ROW_VECTORS;
+        smith_split(context, multiply_few_rows, call, size_ceil(call->columns, STRIP), cycles);
+    }
+}

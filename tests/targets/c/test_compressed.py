@@ -1,0 +1,213 @@
+"""Weights that stay compressed: the same numbers as expanding them gives, from fewer bytes."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import onnxsmith
+from onnxsmith import files, operators
+from onnxsmith.targets import c
+from tests.support.models import assert_same, check, model, normal
+
+MICROSOFT = {"com.microsoft": 1}
+#: None, few enough to unpack for each, and more than one task holds.
+ROWS = 0, 1, 2, 3, 4, 13, 307
+
+
+def codes(*shape, dtype=np.uint8, seed=0):
+    info = ml_dtypes.iinfo(dtype)
+    values = np.random.default_rng([seed, *shape]).integers(info.min, info.max + 1, shape)
+    return values.astype(dtype)
+
+
+def scales(*shape, seed=0):
+    return normal(*shape, seed=seed) / np.float32(200)
+
+
+def feeds(depth, dtype=np.float32):
+    return [{"x": normal(rows, depth, dtype=dtype)} for rows in ROWS]
+
+
+def generated(proto):
+    graph = operators.trace_model(files.load(proto)).graph
+    return c.generate(graph, c.Options(c.LEVELS["x86-64-v3"]))
+
+
+def kernels(proto):
+    return [step.function for step in generated(proto).steps if hasattr(step, "function")]
+
+
+def nbits(name, depth, columns, bits=4, block=32, zeros=None):
+    """The node's text, and its weights."""
+    blocks, seed = -(-depth // block), ord(name)
+    weights = {
+        f"{name}_codes": codes(columns, blocks, block * bits // 8, seed=seed),
+        f"{name}_scales": scales(columns * blocks, seed=seed),
+    }
+    if zeros == "packed":
+        weights[f"{name}_zeros"] = codes(columns * -(-blocks * bits // 8), seed=seed)
+    elif zeros:
+        weights[f"{name}_zeros"] = 8 + normal(columns * blocks)
+    sizes = f"K={depth}, N={columns}, bits={bits}, block_size={block}"
+    return f"{name} = com.microsoft.MatMulNBits<{sizes}>(x, {', '.join(weights)})\n", weights
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns", "bits", "block", "zeros"),
+    [
+        (576, 192, 4, 128, "packed"),
+        (301, 75, 4, 32, None),
+        (96, 131, 4, 16, "float"),
+        (600, 67, 8, 256, "packed"),
+        (70, 129, 8, 32, None),
+    ],
+)
+def test_matmul_nbits(depth, columns, bits, block, zeros):
+    node, weights = nbits("y", depth, columns, bits, block, zeros)
+    proto = model(f"(float[n,{depth}] x) => (float[n,?] y) {{{node}}}", 21, MICROSOFT, **weights)
+    check(proto, *feeds(depth), target="cpu", atol=1e-4, threads=2)
+    assert kernels(proto) == ["compressed_product"]
+    assert generated(proto).weights.size < depth * columns * (bits + 4) / 8 * 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attributes", "shape", "has_zero"),
+    [
+        (np.int8, "axis=1", (133,), False),
+        (np.uint8, "axis=1", (), True),
+        (np.uint8, "axis=0, block_size=16", (19, 133), True),
+        (ml_dtypes.int4, "axis=0, block_size=64", (5, 133), True),
+        (ml_dtypes.uint4, "axis=1", (133,), False),
+    ],
+)
+def test_dequantised_weights_with_an_epilogue(dtype, attributes, shape, has_zero):
+    weights = {"q": codes(299, 133, dtype=dtype), "s": scales(*shape)}
+    weights |= {"z": codes(*shape, dtype=dtype, seed=1)} if has_zero else {}
+    proto = model(
+        f"""(float[n,299] x, float[n,133] r) => (float[n,133] y) {{
+            w = DequantizeLinear<{attributes}>({", ".join(weights)})
+            p = Gemm(x, w, b)  t = Add(p, r)  u = Relu(t)  y = Sqrt(u)
+        }}""",
+        **weights,
+        b=normal(133),
+    )
+    inputs = [item | {"r": 20 * normal(len(item["x"]), 133)} for item in feeds(299)]
+    check(proto, *inputs, target="cpu", atol=1e-3)
+    assert kernels(proto) == ["compressed_product"]
+
+
+@pytest.mark.parametrize(("axis", "block", "compressed"), [(1, 32, 1), (1, 6, 0), (0, 32, 0)])
+def test_transposed_weights_and_blocks_that_the_kernel_lacks(axis, block, compressed):
+    shape = [96, 192]
+    shape[axis] //= block
+    proto = model(
+        f"""(float[n,192] x) => (float[n,96] y) {{
+            w = DequantizeLinear<axis={axis}, block_size={block}>(q, s)  y = Gemm<transB=1>(x, w)
+        }}""",
+        q=codes(96, 192, dtype=np.int8),
+        s=scales(*shape),
+    )
+    check(proto, *feeds(192), target="cpu", atol=1e-4)
+    assert kernels(proto).count("compressed_product") == compressed
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_widened_halves_are_exact_and_not_scaled_ahead(dtype):
+    w, factors = normal(271, 125).astype(dtype), normal(125)
+    w[:3, 0] = 6e-8, -3e-6, 65504
+    proto = model(
+        "(float[n,271] x) => (float[n,125] y) {v = Cast<to=1>(w)  p = MatMul(x, v)  y = Mul(p, f)}",
+        w=w,
+        f=factors,
+    )
+    compiled = onnxsmith.compile(proto)
+    for inputs in feeds(271):
+        want = inputs["x"] @ w.astype(np.float32) * factors
+        assert_same(compiled.run(inputs), [want], atol=1e-4)
+    for row in np.eye(3, 271, dtype=np.float32)[:, None]:
+        assert_same(compiled.run({"x": row}), [row @ w.astype(np.float32) * factors], 0, 0)
+    assert generated(proto).weights.size < 1.1 * w.nbytes
+
+
+def test_float16_models():
+    node, weights = nbits("a", 64, 80, zeros="packed")
+    weights["a_scales"] = weights["a_scales"].astype(np.float16)
+    proto = model(
+        f"""(float16[n,64] x) => (float16[n,40] y) {{
+            {node}  b = MatMul(a, w)  v = DequantizeLinear(q, s)  y = MatMul(b, v)
+        }}""",
+        21,
+        MICROSOFT,
+        **weights,
+        w=normal(80, 33, dtype=np.float16),
+        q=codes(33, 40, dtype=np.int8),
+        s=np.float16(0.001),
+    )
+    check(proto, *feeds(64, np.float16)[1:], target="cpu", rtol=1e-2, atol=1e-2)
+    assert kernels(proto) == ["compressed_product"] * 3
+
+
+@pytest.mark.parametrize(("last", "calls"), [({"zeros": "packed"}, 1), ({"bits": 8}, 3)])
+def test_siblings_merge_where_their_formats_agree(last, calls):
+    nodes, weights = zip(nbits("q", 64, 70), nbits("k", 64, 33), nbits("v", 64, 33, **last))
+    proto = model(
+        f"(float[n,64] x) => (float[n,70] q, float[n,33] k, float[n,33] v) {{{''.join(nodes)}}}",
+        21,
+        MICROSOFT,
+        **{name: array for some in weights for name, array in some.items()},
+    )
+    check(proto, *feeds(64), target="cpu", atol=1e-4)
+    assert kernels(proto) == ["compressed_product"] * calls
+
+
+def test_extreme_activations_give_what_the_expanded_weights_would():
+    q, s = codes(40, 70, dtype=ml_dtypes.uint4), scales(70)
+    z = np.full(70, 7).astype(ml_dtypes.uint4)
+    proto = model(
+        "(float[n,40] x) => (float[n,70] y) {w = DequantizeLinear(q, s, z)  y = MatMul(x, w)}",
+        q=q,
+        s=s,
+        z=z,
+    )
+    x = np.zeros((3, 40), np.float32)
+    x[:, 5] = np.inf, 1e37, 1e-33
+    with np.errstate(invalid="ignore"):
+        want = x[:, 5:6] * ((q[5].astype(np.float32) - 7) * s)
+    assert_same(onnxsmith.compile(proto).run({"x": x}), [want], atol=1e-40)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expansion", "shape", "bytes_each"),
+    [
+        (np.int8, "DequantizeLinear<axis=0>(q, s, z)", (301,), 1.1),
+        (np.uint8, "DequantizeLinear<axis=1>(q, s, z)", (259,), 1.1),
+        (ml_dtypes.int4, "DequantizeLinear<axis=1, block_size=32>(q, s, z)", (301, 9), 0.8),
+        (ml_dtypes.uint4, "DequantizeLinear<axis=0, block_size=32>(q, s, z)", (10, 259), 0.8),
+        (np.float16, "Cast<to=1>(q)", None, 2.1),
+    ],
+)
+def test_tables_are_gathered_from_as_they_are(dtype, expansion, shape, bytes_each):
+    weights = {"q": normal(301, 259, dtype=np.float16)}
+    if shape:
+        weights = {"q": codes(301, 259, dtype=dtype), "s": scales(*shape)}
+        weights["z"] = codes(*shape, dtype=dtype, seed=1)
+    text = f"(int64[a,b] i) => (float[a,b,259] y) {{t = {expansion}  y = Gather(t, i)}}"
+    proto = model(text, **weights)
+    compiled = check(proto, {"i": np.array([[0, 300, -1], [-301, 31, -30]])}, target="cpu")
+    assert generated(proto).weights.size < bytes_each * 301 * 259
+    with pytest.raises(onnxsmith.OnnxsmithError, match="301 is out of range"):
+        compiled.run({"i": np.array([[301]])})
+
+
+def test_gather_block_quantized_holds_two_codes_in_a_byte():
+    proto = model(
+        """(int64[n] i) => (float[n,256] y) {
+            y = com.microsoft.GatherBlockQuantized<block_size=64>(q, i, s)
+        }""",
+        21,
+        MICROSOFT,
+        q=codes(301, 256, dtype=ml_dtypes.int4),
+        s=scales(301, 4),
+    )
+    check(proto, {"i": np.array([0, 300, -7])}, target="cpu")
+    assert generated(proto).weights.size < 0.6 * 301 * 256
