@@ -114,7 +114,8 @@ def to_attribute(schema: OpSchema, name: str, value: Any) -> ir.Attr:
         return value
     if isinstance(value, np.ndarray):
         return ir.AttrTensor(name, to_tensor(value))
-    kind = ir.AttributeType[schema.attributes[name].type.name]
+    declared: Any = schema.attributes[name]  # onnx's stubs do not know that its type is an enum.
+    kind = ir.AttributeType[declared.type.name]
     if kind == ir.AttributeType.FLOAT:
         return ir.AttrFloat32(name, float(value))
     return (
