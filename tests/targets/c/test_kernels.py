@@ -85,7 +85,7 @@ def conv(shape, kernel, attributes):
     return model(graph, w=weights(*kernel), b=normal(kernel[0]))
 
 
-@pytest.mark.parametrize("size", [5, 8, 14])
+@pytest.mark.parametrize("size", [7, 10, 14])
 def test_winograd_with_few_tiles_and_many(size):
     proto = conv(f"n,80,{size},{size}", (80, 80, 3, 3), "pads=[1,1,1,1]")
     assert "winograd" in native.kernels(proto, level=LEVELS["x86-64-v3"])

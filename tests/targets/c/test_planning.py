@@ -56,7 +56,8 @@ def test_a_broadcast_constant_is_not_written_out():
 
 def test_buffers_that_live_together_do_not_overlap():
     graph = """(float[8,64] x) => (float[8,64] y) {
-        a = Softmax(x)  b = Softmax(a)  c = Softmax(b)  d = Softmax(c)  e = Softmax(d)  y = Add(a, e)
+        a = Softmax(x)  b = Softmax(a)  c = Softmax(b)
+        d = Softmax(c)  e = Softmax(d)  y = Add(a, e)
     }"""
     program = native.generate(model(graph))
     lives, offsets, size = lifetimes(program.steps), program.memory.offsets, 8 * 64 * 4

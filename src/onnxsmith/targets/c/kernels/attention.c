@@ -26,7 +26,7 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *prod
     }
     const int64_t step = product->depth_step;
     const float *const end = panel + product->depth * PANEL;
-    _Pragma("GCC unroll 2") for (int64_t k = 0; panel != end; k += step, panel += PANEL)
+    _Pragma("GCC unroll 4") for (int64_t k = 0; panel != end; k += step, panel += PANEL)
         smith_tile_step(rows, vectors, sums, left, k, panel);
     if (keep)
         SMITH_UNROLL for (int v = 0; v < vectors; v++)
@@ -76,13 +76,22 @@ static void apply_masks(const smith_attention_call *call, const float *mask, flo
 /* Turns scores into weights under the new peak, and says how much of the old sums to keep. */
 static void soften(float *scores, int64_t keys, float *peak, float *total, float *keep) {
     const vec before = vec_load(peak);
-    vec even = before, odd = before, sum = {0};
-    for (int64_t k = 0; k < keys; k += 2) {
-        even = vec_max(vec_load(scores + k * PANEL), even);
-        odd = vec_max(vec_load(scores + size_min(k + 1, keys - 1) * PANEL), odd);
+    const int64_t whole = keys - keys % DECAY_WAYS;
+    vec most = before, sum = {0}, x[DECAY_WAYS];
+    for (int64_t k = 0; k < whole; k += DECAY_WAYS) {
+        SMITH_UNROLL for (int i = 0; i < DECAY_WAYS; i++) x[i] = vec_load(scores + (k + i) * PANEL);
+        most = vec_max(vec_max(vec_max(x[0], x[1]), vec_max(x[2], x[3])), most);
     }
-    const vec most = vec_max(even, odd), kept = vec_decay(before - most);
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < keys; k++) {
+    for (int64_t k = whole; k < keys; k++) most = vec_max(vec_load(scores + k * PANEL), most);
+    const vec kept = vec_decay(before - most);
+    for (int64_t k = 0; k < whole; k += DECAY_WAYS) {
+        float *row = scores + k * PANEL;
+        SMITH_UNROLL for (int i = 0; i < DECAY_WAYS; i++) x[i] = vec_load(row + i * PANEL) - most;
+        vec_decay_all(DECAY_WAYS, x);
+        SMITH_UNROLL for (int i = 0; i < DECAY_WAYS; i++) vec_store(row + i * PANEL, x[i]);
+        sum += (x[0] + x[1]) + (x[2] + x[3]);
+    }
+    for (int64_t k = whole; k < keys; k++) {
         const vec weight = vec_decay(vec_load(scores + k * PANEL) - most);
         vec_store(scores + k * PANEL, weight);
         sum += weight;
@@ -92,12 +101,20 @@ static void soften(float *scores, int64_t keys, float *peak, float *total, float
     vec_store(total, vec_load(total) * kept + sum);
 }
 
+enum { ROWS_AHEAD = 8 };
+
+SMITH_INLINE void fetch_row(const float *row, int64_t width) {
+    for (int64_t d = 0; d < width; d += 16) __builtin_prefetch(row + d);
+}
+
 /* Rows that are far apart would share a few sets of the cache. */
 static const float *gather_rows(float *to, const float *from, int64_t rows, int64_t width,
                                 int64_t stride) {
     if (stride == width) return from;
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; row < rows; row++) {
+        fetch_row(from + size_min(row + ROWS_AHEAD, rows - 1) * stride, width);
         memcpy(to + row * width, from + row * stride, (size_t)width * sizeof *to);
+    }
     return to;
 }
 
@@ -137,6 +154,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     for (int64_t q = 0; q < padded; q++) peaks[q] = -__FLT_MAX__;
     for (int64_t q = 0; q < count; q++) {
         const float *from = at.query + (first + q) * call->query_strides[2], scale = call->scale;
+        fetch_row(from + size_min(ROWS_AHEAD, count - 1 - q) * call->query_strides[2], width);
         float *to = queries + q / PANEL * PANEL * width + q % PANEL;
         for (int64_t d = 0; d < width; d++) to[d * PANEL] = from[d] * scale;
     }
@@ -172,6 +190,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         const float *from = sums + q / PANEL * PANEL * value_width + q % PANEL;
         const float factor = reciprocal(call, totals[q]);
         float *to = at.out + (first + q) * call->heads * value_width;
+        fetch_row(to + size_min(ROWS_AHEAD, count - 1 - q) * call->heads * value_width, value_width);
         for (int64_t d = 0; d < value_width; d++) to[d] = from[d * PANEL] * factor;
     }
 }

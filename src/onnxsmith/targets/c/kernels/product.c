@@ -3,9 +3,9 @@
 #include "tile.h"
 
 enum {
-    /* A pass over this much of the inner axis keeps a block of the left matrix in level 2. */
-    PASS_DEPTH = 512,
-    LEFT_BLOCK = 76800,
+    /* A pass over this much of the inner axis keeps a block of the left matrix near level 2. */
+    PASS_DEPTH = 768,
+    LEFT_BLOCK = 160000,
     MOST_ROWS = TABLE_SIZE < 300 ? TABLE_SIZE : 300,
 };
 

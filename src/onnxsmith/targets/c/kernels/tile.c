@@ -18,7 +18,7 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
         SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
-        _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++, panel += PANEL) {
+        _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, panel += PANEL) {
             __builtin_prefetch((const void *)ahead.address, 0, 2);
             ahead.address += ahead.step;
             smith_tile_step(rows, vectors, sums, left, k, panel);

@@ -36,15 +36,35 @@ SMITH_INLINE float vec_sum(vec value) {
     return total;
 }
 
-/* exp(x) for x <= 0, as softmax needs it. What would be subnormal becomes 0. */
-SMITH_INLINE vec vec_decay(vec x) {
-    const vec shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
-    const vec r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
-    vec p = (r * 0.00833384723f + 0.0418986182f) * r + 0.166668864f;
-    p = ((p * r + 0.499991423f) * r + 1.0f) * r + 1.0f;
+/* exp(x) in place for x <= 0, as softmax needs it. What would be subnormal becomes 0.
+ * Each step goes over all the vectors: one chain alone would wait on every result. */
+enum { DECAY_WAYS = 4 };
+SMITH_INLINE void vec_decay_all(int count, vec *x) {
     typedef uint32_t vec_bits __attribute__((vector_size(4 * SMITH_LANES)));
-    const vec power = (vec)(((vec_bits)shifted + 127) << 23);
-    return (vec)((vec_int)(p * power) & ~(x < -87.0f));
+    vec shifted[DECAY_WAYS], r[DECAY_WAYS], p[DECAY_WAYS];
+#define EACH SMITH_UNROLL for (int i = 0; i < count; i++)
+#if SMITH_LANES == 8 && defined(__AVX__)
+#define IN_ORDER(v) __asm__ volatile("" : "+x"(v)) /* Or the chains are put back in a row. */
+#else
+#define IN_ORDER(v) (void)0
+#endif
+    EACH x[i] = vec_max(vec_splat(-88.0f), x[i]); /* There the power of two is 0. */
+    EACH { shifted[i] = x[i] * 1.44269504f + (12582912.0f + 127); IN_ORDER(shifted[i]); }
+    EACH { r[i] = x[i] - (shifted[i] - (12582912.0f + 127)) * 0.693147182f; IN_ORDER(r[i]); }
+    EACH x[i] = (vec)((vec_bits)shifted[i] << 23);
+    EACH { p[i] = r[i] * 0.00833384723f + 0.0418986182f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * r[i] + 0.166668864f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * r[i] + 0.499991423f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * r[i] + 1.0f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * r[i] + 1.0f; IN_ORDER(p[i]); }
+    EACH x[i] *= p[i];
+#undef IN_ORDER
+#undef EACH
+}
+
+SMITH_INLINE vec vec_decay(vec x) {
+    vec_decay_all(1, &x);
+    return x;
 }
 
 #endif

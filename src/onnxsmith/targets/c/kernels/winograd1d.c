@@ -59,6 +59,12 @@ SMITH_INLINE void transform_output(const line_job *job, const smith_epilogue *ep
     }
 }
 
+/* Tiles go through their rows in no order that the processor could foresee. */
+static void prefetch_share(const float *start, int64_t floats, int64_t share, int64_t shares) {
+    const int64_t each = size_ceil(floats, shares), end = size_min((share + 1) * each, floats);
+    for (int64_t at = share * each; at < end; at += 16) __builtin_prefetch(start + at, 0, 2);
+}
+
 static void convolve_block(const void *shared, int64_t task, int thread) {
     const line_job *job = shared;
     const smith_winograd1d_call *call = job->call;
@@ -69,6 +75,7 @@ static void convolve_block(const void *shared, int64_t task, int thread) {
     const int64_t image = task / job->column_blocks / job->blocks, origin = image * window->output[2];
     const int64_t first = job->runs * down / job->blocks, last = job->runs * (down + 1) / job->blocks;
     const int64_t end = origin + size_min(last * span, window->output[2]);
+    const int64_t row = origin + first * span, rows = end - row;
     float *const inputs = call->scratch + thread * POINTS * (job->point_stride + job->sums_stride);
     float *const sums = inputs + POINTS * job->point_stride;
 
@@ -101,16 +108,26 @@ static void convolve_block(const void *shared, int64_t task, int thread) {
             block.next_panel += weights;
             block.out = sums + point * job->sums_stride;
             smith_multiply_block(&block);
+            if (column == 0 && job->column_blocks == 1) {
+                const int64_t stride = epilogue.residual_stride;
+                prefetch_share(call->out + row * call->columns, rows * call->columns, point, POINTS);
+                if (epilogue.residual)
+                    prefetch_share(epilogue.residual + row * stride, rows * stride, point, POINTS);
+            } else if (column + PANEL >= call->columns && job->column_blocks == 1) {
+                const int64_t next = size_min(last * span, window->input[2]);
+                const int64_t count = size_min(rows + span, window->input[2] - next);
+                prefetch_share(line + next * channels, count * channels, point, POINTS);
+            }
         }
         const float *from = sums;
         for (int64_t run = first; run < last; run++)
             for (int64_t phase = 0; phase < step; phase++, from += PANEL) {
-                const int64_t row = origin + run * span + phase;
-                transform_output(job, &epilogue, from, row, end, column, block.columns);
+                const int64_t place = origin + run * span + phase;
+                transform_output(job, &epilogue, from, place, end, column, block.columns);
             }
     }
-    const int64_t row = origin + first * span, column = first_panel * PANEL;
-    smith_finish_block(&epilogue, row, end - row, column,
+    const int64_t column = first_panel * PANEL;
+    smith_finish_block(&epilogue, row, rows, column,
                        size_min(last_panel * PANEL, call->columns) - column);
 }
 
