@@ -147,6 +147,21 @@ def test_a_fixed_state_must_keep_its_size(target):
     assert_same(stream.run({"x": normal(2, seed=1)}), [normal(2)])
 
 
+def test_half_floats_after_a_sequence(target):
+    proto = model(
+        """(seq(float16[2]) items, float16[n] log) => (seq(float16[2]) same, float16[m] y,
+                                                      float16[m] longer) {
+            same = Identity(items)  flat = ConcatFromSequence<axis = 0>(items)
+            longer = Concat<axis = 0>(log, flat)  y = Identity(longer)
+        }"""
+    )
+    stream = onnxsmith.compile(proto, target, state={"longer": "log"}).stream()
+    expected = ByHand(proto, {"log": np.zeros(0, np.float16)})
+    for count in 2, 1, 3:
+        feeds = {"items": list(normal(count, 2, dtype=np.float16))}
+        assert_same(stream.run(feeds), expected.run(feeds))
+
+
 def test_state_moves_between_variants(target):
     proto = model(
         """(float[2, 2] x, int64[1] axes, float[n] log) => (float[m] y, float[m] longer) {

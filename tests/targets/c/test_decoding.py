@@ -4,13 +4,13 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-import onnxsmith
 from onnxsmith.operators import trace_model
+from onnxsmith.runtime.toolchain import zig_compiler
 from onnxsmith.shapes import evaluate, product
 from onnxsmith.targets import c
 from onnxsmith.targets.c import steps
 from onnxsmith.tools.pairs import find_pairs
-from tests.support import decoders
+from tests.support import decoders, native
 from tests.support.models import assert_same, check, model, normal
 
 
@@ -58,15 +58,23 @@ def softmax_attention(q, k, v, mask):
     return (weights / weights.sum(3, keepdims=True) @ v).astype(np.float32)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_attention_at_every_kind_of_size(threads):
+@pytest.mark.parametrize(
+    ("level", "threads", "zig"),
+    [
+        ("x86-64-v3", 3, False),
+        ("cortex-m4", 1, False),
+        ("generic", 3, True),
+    ],
+)
+def test_attention_at_every_kind_of_size(level, threads, zig):
     proto = model(
         """(float[b, h, n, w] q, float[b, g, t, w] k, float[b, g, t, u] v, float[b, 1, n, t] mask)
             => (float[b, h, n, u] y) {y = Attention<scale = 0.25>(q, k, v, mask)}""",
         opset=23,
     )
-    compiled, random = onnxsmith.compile(proto, threads=threads), np.random.default_rng(0)
-    for _ in range(80):
+    run = native.build(proto, c.LEVELS[level], threads, zig_compiler() if zig else None)
+    random = np.random.default_rng(0)
+    for _ in range(50):
         b, g, group, n = (random.integers(1, most) for most in (4, 4, 8, 7))
         t, w, u = (random.choice(sizes) for sizes in ([1, 31, 33, 400], [3, 20, 64], [1, 27, 72]))
         n = random.choice([n, n, 40])
@@ -76,7 +84,7 @@ def test_attention_at_every_kind_of_size(threads):
         mask[0, 0, -1] = lowest  # Such a row weighs every key alike.
         feeds = {"q": normal(b, g * group, n, w), "k": normal(b, g, t, w, seed=1)}
         feeds |= {"v": normal(b, g, t, u, seed=2), "mask": mask.astype(np.float32)}
-        assert_same(compiled.run(feeds), [softmax_attention(**feeds)])
+        assert_same(run(feeds), [softmax_attention(**feeds)])
 
 
 def test_a_spelt_out_rotation_is_one_loop_beside_that_of_its_sines():

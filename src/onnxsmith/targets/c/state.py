@@ -84,7 +84,7 @@ class State:
             self._held[pair.input] = _Held(pair, name, node.tensor_type, axes.get(pair.input))
 
         def append_in_place(node: Node, uses: Uses) -> Replacement:
-            if (old := uses.previous(node)) not in appends:
+            if (old := uses.previous(node)) is None or old not in appends:
                 return None
             pair, axis, reshapes = appends[old]
             past, *parts = node.inputs
