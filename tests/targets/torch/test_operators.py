@@ -1,9 +1,11 @@
 """Each form that is written, against onnxruntime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
 
+from onnxsmith import OnnxsmithError
 from tests.support.models import assert_same, model, normal
 from tests.support.passes import ints, scalars
 
@@ -187,3 +189,30 @@ def test_coordinates_stay_exact_in_a_halved_model(export):
     x = torch.zeros(5000).index_fill(0, torch.tensor(4099), 1)
     module = export(model(text, **scalars(half=0.5))).module.half()
     assert module(x.half(), torch.tensor([8198])) == 1
+
+
+def test_narrow_weights_are_stored_wider(export):
+    text = """(float[2,40] x) => (float[2,40] y) {
+        w = DequantizeLinear(q, half) y = MatMul(x, w)}"""
+    q = (np.arange(1600).reshape(40, 40) % 15 - 7).astype(ml_dtypes.int4)
+    result, x = export(model(text, q=q, **scalars(half=0.5))), normal(2, 40)
+    assert_same(result.run({"x": x}), [x @ q.astype(np.float32) * np.float32(0.5)], atol=1e-4)
+
+
+def test_what_torch_cannot_compute_is_refused(export):
+    proto = model("(uint64[2] a) => (uint64[2] y) {[ratio] y = Div(a, a)}")
+    with pytest.raises(OnnxsmithError, match=r"'ratio'.*uint64"):
+        export(proto)
+
+
+@pytest.mark.parametrize(
+    ("operator", "expected"), [("ReduceLogSum", np.log(90_000)), ("ReduceL2", 300 * np.sqrt(300))]
+)
+def test_a_sum_beyond_half_precision(export, operator, expected):
+    result = export(model(f"(float16[300] x) => (float16 y) {{y = {operator}<keepdims=0>(x)}}"))
+    np.testing.assert_allclose(result.run({"x": np.full(300, 300, np.float16)})[0], expected, 1e-3)
+
+
+def test_a_convolution_without_a_result(export):
+    proto = model("(float[1,4,2,5] x) => (float[1,4,0,3] y) {y = Conv(x, w)}", w=CONSTANTS["w"])
+    assert export(proto).run({"x": normal(1, 4, 2, 5)})[0].shape == (1, 4, 0, 3)

@@ -39,7 +39,16 @@ _ROUND_EARLY = {"log_softmax", "instance_norm"}
 
 
 def lower(graph: Graph) -> Graph:
-    rules = [widen, pad_first, cut_afterwards, split_affine, spell_out_mask, open_composite]
+    rules = [
+        skip_empty,
+        widen,
+        widen_sum,
+        pad_first,
+        cut_afterwards,
+        split_affine,
+        spell_out_mask,
+        open_composite,
+    ]
     return rewrite(recognise(graph), [*rules, algebra.drop_neutral, views.merge_views])
 
 
@@ -76,6 +85,27 @@ def widen(node: Node, uses: Uses) -> Replacement:
     if dtype == UINT64 and node.op not in _SIGN_BLIND and node.params.get("combine") != "add":
         return None
     return _in_type(node, FLOAT32 if is_float(dtype) else INT64, lambda x: _call(node, x))
+
+
+@on("log", "sqrt")
+def widen_sum(node: Node, uses: Uses) -> Replacement:
+    """A sum may overflow half precision although its logarithm or its root does not."""
+    (source,) = node.inputs
+    total = source.inputs[0] if source.op == "reshape" else source
+    if not is_narrow_float(node.dtype) or total.op != "reduce" or total.params["combine"] != "add":
+        return None
+    (terms,) = total.inputs
+    wide = Tensor(terms).cast(FLOAT32)
+    if terms.op == "mul":
+        wide = _call(terms, [Tensor(x).cast(FLOAT32) for x in terms.inputs])
+    result: Tensor = _call(node, [_call(total, [wide]).reshape(node.shape)])
+    return result.cast(node.dtype)
+
+
+@on("conv", "conv_transpose", "pool", "average_pool", "resize")
+def skip_empty(node: Node, uses: Uses) -> Replacement:
+    """torch refuses to compute an image without pixels."""
+    return ops.full(node.shape, 0, node.dtype) if 0 in node.shape else None
 
 
 def _is_exact_in_float64(node: Node) -> bool:

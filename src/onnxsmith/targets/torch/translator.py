@@ -224,4 +224,4 @@ def _is_table(weight: Node) -> bool:
         return True
     if not is_small(weight, 1 << 20):
         return False
-    return bool((np.abs(static_value(weight).astype(FLOAT32)) >= _MASK_MAGNITUDE).any())
+    return bool((np.abs(static_value(weight).astype(FLOAT64)) >= _MASK_MAGNITUDE).any())
