@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT16, FLOAT32, INT8, UINT8, is_integer, is_signed, limits
+from onnxsmith.core.dtypes import FLOAT32, INT8, UINT8, is_integer, is_signed, limits
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.compressed import Compressed, as_compressed, one_of_each, run_length
@@ -40,7 +40,7 @@ def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
     result = emit(
         compressed_product,
         left,
-        _words(_filled(codes, width, _CODES_IN_WORD[coding]), coding, width),
+        _streams(_filled(codes, width, _CODES_IN_WORD[coding]), coding, width, options),
         *(_strips(_filled(values, width, 1), width) for values in parameters),
         type=TensorType(x.dtype, (rows, columns)),
         coding=coding,
@@ -103,18 +103,20 @@ def _filled(x: Tensor, *units: int) -> Tensor:
 
 
 def _strips(x: Tensor, width: int) -> Tensor:
-    """[columns, n, ...] as [strips, n, width, ...]."""
-    return x.reshape([-1, width, *x.shape[1:]]).move_axis(1, 2)
+    """[columns, blocks] as [strip, block, column]."""
+    return x.reshape([-1, width, x.shape[1]]).mT
 
 
 def _paired(nibbles: Tensor) -> Tensor:
     return nibbles[..., ::2] | (nibbles[..., 1::2] << 4)
 
 
-def _words(codes: Tensor, coding: str, width: int) -> Tensor:
+def _streams(codes: Tensor, coding: str, width: int, options: Options) -> Tensor:
+    """[columns, depth] as [panel in its strip, strip, depth, column, elements in a word]."""
     codes = _paired(codes) if coding == "uint4" else codes
-    together = 1 if codes.dtype == FLOAT16 else 4 // codes.dtype.itemsize
-    return _strips(codes.reshape([codes.shape[0], -1, together]), width)
+    together = 4 // codes.dtype.itemsize if coding in ("uint4", "bfloat16") else 1
+    panel, length = options.level.panel, codes.shape[1] // together
+    return codes.reshape([-1, width // panel, panel, length, together]).transpose([1, 0, 3, 2, 4])
 
 
 @kernel

@@ -12,14 +12,12 @@ enum {
     /* The rows of a panel that are unpacked at once, to the stack and the level 1 cache. */
     PASS_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 256,
     MOST_ROWS = TABLE_SIZE < 300 ? TABLE_SIZE : 300,
-    WORDS_AHEAD = 512,
-    WORDS_IN_LINE = 16,
 };
 
 typedef uint32_t vec_words __attribute__((vector_size(4 * SMITH_LANES)));
 
 /* Calls `function` with the coding as a constant. */
-#define FOR_CODING(coding, function, ...)                        \
+#define FOR_CODING(coding, function, ...)                               \
     ((coding) == SMITH_UINT4     ? function(SMITH_UINT4, __VA_ARGS__)   \
      : (coding) == SMITH_INT8    ? function(SMITH_INT8, __VA_ARGS__)    \
      : (coding) == SMITH_FLOAT16 ? function(SMITH_FLOAT16, __VA_ARGS__) \
@@ -30,6 +28,22 @@ SMITH_INLINE int codes_in_word(smith_coding coding) {
 }
 
 SMITH_INLINE bool is_integer(smith_coding coding) { return coding <= SMITH_INT8; }
+
+/* gcc 12 widens a vector in halves or lane by lane, so these name the instructions. */
+SMITH_INLINE vec widen_int8(const int8_t *bytes) {
+    typedef int8_t narrow __attribute__((vector_size(SMITH_LANES), aligned(1), may_alias));
+    vec_int wide;
+#if defined(__AVX2__) && (SMITH_LANES == 8 || (SMITH_LANES == 16 && defined(__AVX512F__)))
+    __asm__("vpmovsxbd %1, %0" : "=v"(wide) : "m"(*(const narrow *)bytes));
+#elif defined(__aarch64__) && SMITH_LANES == 4
+    __asm__("ldr %s0, %1\n\tsxtl %0.8h, %0.8b\n\tsxtl %0.4s, %0.4h"
+            : "=w"(wide)
+            : "m"(*(const narrow *)bytes));
+#else
+    wide = __builtin_convertvector(*(const narrow *)bytes, vec_int);
+#endif
+    return __builtin_convertvector(wide, vec);
+}
 
 SMITH_INLINE vec widen_float16(const uint16_t *halves) {
     vec wide;
@@ -47,25 +61,30 @@ SMITH_INLINE vec widen_float16(const uint16_t *halves) {
     return wide;
 }
 
-/* Masking a code where it lies saves a shift, and leaves it this many times too large. */
+static const uint32_t nibble_masks[] = {0xf, 0xf0, 0xf00, 0xf000, 0xf0000, 0xf00000, 0xf000000};
+
+/* Masking a nibble where it lies saves a shift, and leaves it this many times too large. */
 SMITH_INLINE float magnified(smith_coding coding, int place) {
-    if (coding == SMITH_UINT4) return place == 7 ? 1 : (float)(1 << 4 * place);
-    return coding == SMITH_INT8 ? 0x1p24f : 1;
+    return coding == SMITH_UINT4 && place < 7 ? (float)(1 << 4 * place) : 1;
 }
 
 /* The magnified codes at one place in a row of words, from this column on. */
-SMITH_INLINE vec decode(smith_coding coding, const uint32_t *row, int place, int64_t column) {
-    if (coding == SMITH_FLOAT16) return widen_float16((const uint16_t *)row + place * STRIP + column);
-    vec_words words = (vec_words)vec_load((const float *)row + column);
+SMITH_INLINE vec decode(smith_coding coding, const uint32_t *row, int place, int64_t column,
+                        const uint32_t *masks) {
+    if (coding == SMITH_INT8) return widen_int8((const int8_t *)row + place * PANEL + column);
+    if (coding == SMITH_FLOAT16)
+        return widen_float16((const uint16_t *)row + place * PANEL + column);
+    const vec_words words = (vec_words)vec_load((const float *)row + column);
     if (coding == SMITH_BFLOAT16) return (vec)(place ? words & 0xffff0000u : words << 16);
-    if (coding == SMITH_INT8) words = place ? words << (24 - 8 * place) & 0xff000000u : words << 24;
-    else words = place == 7 ? words >> 28 : words & 15u << 4 * place;
-    return __builtin_convertvector((vec_int)words, vec);
+    const vec_words codes = place == 7 ? words >> 28 : words & masks[place];
+    return __builtin_convertvector((vec_int)codes, vec);
 }
 
+/* Row `k` of the panel that starts at this column. */
 SMITH_INLINE const uint32_t *words_at(smith_coding coding, const smith_compressed_call *call,
-                                      int64_t strip, int64_t k) {
-    return (const uint32_t *)call->codes + (strip * call->depth + k) / codes_in_word(coding) * STRIP;
+                                      int64_t column, int64_t k) {
+    const int64_t panel = column % STRIP / PANEL * size_ceil(call->columns, STRIP) + column / STRIP;
+    return (const uint32_t *)call->codes + (panel * call->depth + k) / codes_in_word(coding) * PANEL;
 }
 
 SMITH_INLINE int64_t block_at(const smith_compressed_call *call, int64_t strip, int64_t k) {
@@ -76,32 +95,61 @@ SMITH_INLINE vec zeros_at(const smith_compressed_call *call, int64_t at) {
     return call->zeros ? vec_load(call->zeros + at) : vec_splat(call->zero);
 }
 
-/* totals += part of a row, times as much of a strip, all within one block. */
+/* Factors are scaled up to match the nibbles, never down, which could make them subnormal. */
+#define NIBBLE_UNIT 0x1p24f
+
+/* Returns the sum of the factors as they were. */
+SMITH_INLINE float scale_for_nibbles(const float *left, int64_t count, float *scaled) {
+    typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
+    eight sum = {0}, ratios = {0};
+    SMITH_UNROLL for (int at = 0; at < 8; at++) ratios[at] = NIBBLE_UNIT / magnified(SMITH_UINT4, at);
+    for (int64_t k = 0; k < count; k += 8) {
+        sum += *(const eight *)(left + k);
+        *(eight *)(scaled + k) = *(const eight *)(left + k) * ratios;
+    }
+    return ((sum[0] + sum[1]) + (sum[2] + sum[3])) + ((sum[4] + sum[5]) + (sum[6] + sum[7]));
+}
+
+SMITH_INLINE float sum_of_fours(const float *left, int64_t count) {
+    typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
+    four sum = {0};
+    for (int64_t k = 0; k < count; k += 4) sum += *(const four *)(left + k);
+    return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+}
+
+/* totals += part of a row, times as much of a strip, all within one block. `words` move on. */
 SMITH_INLINE void add_run(smith_coding coding, const smith_compressed_call *call, const float *left,
-                          int64_t count, const uint32_t *words, int64_t block, float *totals) {
+                          int64_t count, const uint32_t *words[ROW_PANELS], int64_t block,
+                          vec totals[ROW_VECTORS]) {
     const int each = codes_in_word(coding);
-    /* Factors are scaled up to match the codes, never down, which could make them subnormal. */
-    const float unit = is_integer(coding) ? 0x1p24f : 1;
-    vec sums[ROW_VECTORS] = {{0}}, left_sum = {0};
-    for (const float *end = left + count; left < end; left += each, words += STRIP) {
-        SMITH_UNROLL for (int at = 0; at < STRIP; at += WORDS_IN_LINE)
-            __builtin_prefetch((const void *)((uintptr_t)(words + at) + 4 * WORDS_AHEAD));
+    float scaled[LONGEST_RUN], left_sum = 0;
+    if (coding == SMITH_UINT4) {
+        left_sum = scale_for_nibbles(left, count, scaled);
+        left = scaled;
+    } else if (coding == SMITH_INT8 && (call->zeros || call->zero != 0)) {
+        left_sum = sum_of_fours(left, count);
+    }
+    const float unit = coding == SMITH_UINT4 ? NIBBLE_UNIT : 1;
+    const uint32_t *masks = nibble_masks;
+    vec sums[ROW_VECTORS] = {{0}};
+    for (const float *end = left + count; left < end; left += each) {
         SMITH_UNROLL for (int place = 0; place < each; place++) {
-            const vec value = vec_splat(left[place]);
-            const vec factor = value * (unit / magnified(coding, place));
-            left_sum += value;
+            const vec factor = vec_splat(left[place]);
             SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++)
-                sums[v] += factor * decode(coding, words, place, v * LANES);
-            /* Words that are kept in registers for the next place would push the sums out. */
-            __asm__("" : "+r"(words));
+                sums[v] += factor * decode(coding, words[v / TILE_VECTORS], place,
+                                           v % TILE_VECTORS * LANES, masks);
+            /* Words and masks that are kept in registers would push the sums out. */
+            __asm__("" : "+r"(masks));
+            SMITH_UNROLL for (int p = 0; p < ROW_PANELS; p++) __asm__("" : "+r"(words[p]));
         }
+        SMITH_UNROLL for (int p = 0; p < ROW_PANELS; p++) words[p] += PANEL;
     }
     SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
         const int64_t at = block * STRIP + v * LANES;
         vec sum = sums[v];
         if (is_integer(coding))
             sum = (sum * (1 / unit) - zeros_at(call, at) * left_sum) * vec_load(call->scales + at);
-        vec_store(totals + v * LANES, vec_load(totals + v * LANES) + sum);
+        totals[v] += sum;
     }
 }
 
@@ -110,23 +158,36 @@ SMITH_INLINE void add_run(smith_coding coding, const smith_compressed_call *call
 SMITH_INLINE bool multiply_strip(smith_coding coding, const smith_compressed_call *call,
                                  int64_t row, int64_t strip) {
     const float *left = call->left + row * call->left_stride;
-    float totals[STRIP] = {0};
+    vec totals[ROW_VECTORS];
+    SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) totals[v] = (vec){0};
+    const uint32_t *words[ROW_PANELS];
+    SMITH_UNROLL for (int p = 0; p < ROW_PANELS; p++)
+        words[p] = words_at(coding, call, strip * STRIP + p * PANEL, 0);
     int64_t block = block_at(call, strip, 0);
     for (int64_t k = 0; k < call->depth; block++) {
         const int64_t end = size_min(k + call->block, call->depth);
         for (int64_t count; k < end; k += count) {
             count = size_min(LONGEST_RUN, end - k);
-            add_run(coding, call, left + k, count, words_at(coding, call, strip, k), block, totals);
+            add_run(coding, call, left + k, count, words, block, totals);
         }
     }
     vec residue = {0};
-    SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) residue += vec_load(totals + v * LANES) * 0;
+    SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) residue += totals[v] * 0;
     if (vec_sum(residue) != 0) return false;
 
     const int64_t first = strip * STRIP, columns = size_min(STRIP, call->columns - first);
     const smith_epilogue epilogue = smith_epilogue_at(&call->epilogue, row, first);
     float *out = call->out + row * call->columns + first;
-    for (int64_t c = 0; c < columns; c++) out[c] = smith_finish(&epilogue, totals[c], 0, c);
+    int64_t c = 0;
+    for (; c + LANES <= columns; c += LANES) {
+        vec sum = totals[c / LANES];
+        if (epilogue.bias) sum += vec_load(epilogue.bias + c);
+        if (epilogue.residual) sum += vec_load(epilogue.residual + c);
+        if (epilogue.clamps)
+            sum = vec_min(vec_splat(epilogue.high), vec_max(vec_splat(epilogue.low), sum));
+        vec_store(out + c, sum);
+    }
+    for (; c < columns; c++) out[c] = smith_finish(&epilogue, totals[c / LANES][c % LANES], 0, c);
     return true;
 }
 
@@ -135,8 +196,8 @@ SMITH_INLINE void unpack_panel(smith_coding coding, const smith_compressed_call 
                                int64_t end, int64_t column, float *panel) {
     const int each = codes_in_word(coding);
     const int64_t strip = column / STRIP, first = column % STRIP;
-    const uint32_t *words = words_at(coding, call, strip, k);
-    const uintptr_t next_strip = 4 * (call->depth / each * STRIP + first);
+    const uint32_t *words = words_at(coding, call, column, k);
+    const uintptr_t ahead = (uintptr_t)words_at(coding, call, column + PANEL, k) - (uintptr_t)words;
     while (k < end) {
         const int64_t at = block_at(call, strip, k) * STRIP + first;
         const int64_t stop = size_min(end, (k / call->block + 1) * call->block);
@@ -145,11 +206,11 @@ SMITH_INLINE void unpack_panel(smith_coding coding, const smith_compressed_call 
             zeros[v] = is_integer(coding) ? zeros_at(call, at + v * LANES) : (vec){0};
             scales[v] = is_integer(coding) ? vec_load(call->scales + at + v * LANES) : vec_splat(1);
         }
-        for (; k < stop; k += each, words += STRIP) {
-            __builtin_prefetch((const void *)((uintptr_t)words + next_strip), 0, 2);
+        for (; k < stop; k += each, words += PANEL) {
+            __builtin_prefetch((const void *)((uintptr_t)words + ahead), 0, 2);
             SMITH_UNROLL for (int place = 0; place < each; place++, panel += PANEL)
                 SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-                    const vec codes = decode(coding, words, place, first + v * LANES);
+                    const vec codes = decode(coding, words, place, v * LANES, nibble_masks);
                     const vec steps = codes * (1 / magnified(coding, place)) - zeros[v];
                     vec_store(panel + v * LANES, steps * scales[v]);
                 }

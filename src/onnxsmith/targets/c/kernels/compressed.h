@@ -1,8 +1,9 @@
 /* Products of [rows, depth] floats and a constant matrix that stays compressed.
  *
- * The matrix lies in strips of STRIP columns, the last filled up. A strip is rows of 32-bit words,
- * a word for each column, which holds that column's next codes from the low bits up. Only float16
- * lies row after row, as the machines' conversions take it. */
+ * One row is multiplied by a strip of ROW_PANELS panels at once. The codes lie as [panel in its
+ * strip, strip, depth, column], the last strip filled up: a core needs several long streams to
+ * read memory at its full speed. Nibbles and bfloat16 are unpacked by masking, so there each
+ * column has a 32-bit word, which holds its next codes from the low bits up. */
 #ifndef SMITH_COMPRESSED_H
 #define SMITH_COMPRESSED_H
 
@@ -13,7 +14,7 @@ typedef enum { SMITH_UINT4, SMITH_INT8, SMITH_FLOAT16, SMITH_BFLOAT16 } smith_co
 typedef struct {
     const float *left;
     const void *codes;
-    /* Integers stand for (code - zero) * scale. Both are [strips, blocks, STRIP]. */
+    /* Integers stand for (code - zero) * scale. Both are [strip, block, column]. */
     const float *scales, *zeros;
     float zero; /* For all, where `zeros` is NULL. */
     smith_coding coding;
