@@ -57,7 +57,7 @@ def test_masks_also_over_a_whole_row(masks):
 def test_the_guard_against_masked_rows():
     guard = "p = Softmax(z) n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, v)"
     graph = recognised(PRODUCT + "z = Where(keep, s, inf) " + guard)
-    assert only(graph, "attention").params["zero_masked_rows"]
+    assert only(graph, "attention").params["zero_nan_rows"]
 
 
 @pytest.mark.parametrize(

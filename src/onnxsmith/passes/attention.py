@@ -65,7 +65,7 @@ def find_attention(node: Node, uses: Uses) -> Replacement:
         return None
     for scores in _read_scores(_Scores(weights.inputs[0]), uses, _MAX_STEPS):
         if _is_attention(scores, node):
-            return _attend(scores, value, node, zero_masked_rows=guard is not None)
+            return _attend(scores, value, node, zero_nan_rows=guard is not None)
     return None
 
 
@@ -132,7 +132,7 @@ def _is_attention(scores: _Scores, result: Node) -> bool:
     return all(m.shape[-2:] == shape[-2:] and (m.fill is None or m.fill <= lowest) for m in masks)
 
 
-def _attend(scores: _Scores, value: Node, result: Node, zero_masked_rows: bool) -> Tensor:
+def _attend(scores: _Scores, value: Node, result: Node, zero_nan_rows: bool) -> Tensor:
     query, keys = scores.product.inputs
     lead = (scores.masks[0].shape if scores.masks else _unfolded(query))[:-2]
     terms = [mask.operand for mask in scores.masks if mask.fill is None]
@@ -157,9 +157,7 @@ def _attend(scores: _Scores, value: Node, result: Node, zero_masked_rows: bool) 
             # A row that is all fill weighs every key alike, as it does with a query of zeros.
             seen = ops.max(~operand if mask.fills_where else operand, -1, keepdims=True)
             q = emit("where", *(emit("broadcast", x, shape=q.shape) for x in (seen, q, choices[1])))
-    attended = composites.attention(
-        q, k, v, total, scale=scores.scale, zero_masked_rows=zero_masked_rows
-    )
+    attended = composites.attention(q, k, v, total, scale=scores.scale, zero_nan_rows=zero_nan_rows)
     return reshaped(attended.cast(result.dtype).node, result.shape)
 
 

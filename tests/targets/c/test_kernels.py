@@ -154,3 +154,18 @@ def test_other_compilers(name, monkeypatch):
     compiler = toolchain.zig_compiler() if name == "zig" else toolchain.find_compiler()
     agree(PRODUCTS, product_feeds(13, 5, 17), compiler=compiler)
     agree(IMAGES, {"x": normal(1, 3, 9, 11)}, compiler=compiler)
+
+
+def test_a_guard_after_softmax_zeroes_every_row_of_nans():
+    proto = model(
+        """(float[1,2,q,8] x, float[1,2,k,8] keys) => (float[1,2,q,8] y) {
+            t = Transpose<perm=[0,1,3,2]>(keys)  s = MatMul(x, t)  p = Softmax(s)
+            bad = IsNaN(p)  safe = Where(bad, zero, p)  y = MatMul(safe, keys)
+        }""",
+        zero=np.float32(0),
+    )
+    assert "attention" in native.kernels(proto)
+    feeds = [{"x": normal(1, 2, q, 8), "keys": normal(1, 2, 11, 8)} for q in (1, 21)]
+    for inputs in feeds:
+        inputs["x"][0, 1, 0, 3] = np.nan
+    agree(proto, *feeds)

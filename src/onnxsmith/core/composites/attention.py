@@ -22,12 +22,14 @@ def attention(
     scale: float,
     causal_offset: Dim | None = None,
     zero_masked_rows: bool = False,
+    zero_nan_rows: bool = False,
 ) -> Tensor:
     """`softmax(scale * query @ key.mT + mask) @ value`, on [batch, heads, length, width].
 
     Key and value may have fewer heads, each serving a run of consecutive query heads. The mask
     is added, and broadcasts to the scores. With `causal_offset`, query i sees the keys up to
     `i + causal_offset`. A row whose scores are all -inf gives NaN, or with `zero_masked_rows` 0.
+    With `zero_nan_rows`, so does any row whose softmax is NaN.
     """
     batch, heads, queries, width = query.shape
     _, shared, keys, _ = key.shape
@@ -46,6 +48,8 @@ def attention(
         visible = ops.iota(keys) <= ops.iota(queries)[:, None] + causal_offset
         scores = ops.where(visible, scores, -math.inf)
     weights = softmax(scores, axis=3)
-    if zero_masked_rows:
+    if zero_nan_rows:
+        weights = ops.where(ops.isnan(weights), 0, weights)
+    elif zero_masked_rows:
         weights = ops.where(ops.max(scores, 3, keepdims=True) == -math.inf, 0, weights)
     return weights @ repeated(value)

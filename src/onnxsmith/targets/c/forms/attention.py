@@ -60,6 +60,7 @@ def fused_attention(block: Block, node: Node) -> View:
         "causal": offset is not None,
         "causal_offset": offset,
         "zero_masked_rows": bool(node.params["zero_masked_rows"]),
+        "zero_nan_rows": bool(node.params["zero_nan_rows"]),
         "scratch": block.new(FLOAT32, (threads * (1 - are_few), stride)),
         "scratch_stride": stride,
         "query_block": query_block,

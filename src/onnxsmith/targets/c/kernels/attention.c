@@ -188,10 +188,9 @@ static void attend_block(const void *shared, int64_t task, int thread) {
 
     for (int64_t q = 0; q < count; q++) {
         const float *from = sums + q / PANEL * PANEL * value_width + q % PANEL;
-        const float factor = reciprocal(call, totals[q]);
         float *to = at.out + (first + q) * call->heads * value_width;
         fetch_row(to + size_min(ROWS_AHEAD, count - 1 - q) * call->heads * value_width, value_width);
-        for (int64_t d = 0; d < value_width; d++) to[d] = from[d * PANEL] * factor;
+        normalise(call, from, PANEL, totals[q], to);
     }
 }
 

@@ -11,7 +11,7 @@ typedef struct {
     int64_t query_strides[3], key_strides[3], value_strides[3], mask_strides[4];
     int64_t batch, heads, key_heads, queries, keys, width, value_width;
     float scale;
-    bool causal, zero_masked_rows;
+    bool causal, zero_masked_rows, zero_nan_rows;
     int64_t causal_offset;
     /* For each thread, (query_block + key_block) * (width + value_width + 2 + PANEL) floats or
      * more. `query_block` is a number of whole panels, and at most 256. */

@@ -241,8 +241,7 @@ static void merge_parts(const few_job *job, int64_t image, int64_t row) {
         total += state->total * keep;
         for (int64_t d = 0; d < width; d++) out[d] += state->sums[d] * keep;
     }
-    const float factor = reciprocal(call, total);
-    for (int64_t d = 0; d < width; d++) out[d] *= factor;
+    normalise(call, out, 1, total, out);
 }
 
 void smith_attend_few(smith_context *context, const smith_attention_call *call) {
