@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from onnxsmith.cli import options
+from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import (
     console,
     format_bytes,
@@ -45,6 +46,7 @@ def bench(
     shapes: options.Shapes = None,
     values: options.Values = None,
     outputs: options.Outputs = None,
+    weights: options.Weights = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
     seed: options.Seed = 0,
@@ -65,6 +67,7 @@ def bench(
     threads = threads or machine.default_threads()
     keywords = options.keywords(dims, shapes, values, outputs)
     keywords |= {"target": target.value, "threads": threads, "exact": exact}
+    keywords["weights"] = weights and weights.value
     call = first_call(model, inputs, seed, keywords)
     with progress("Timing") as report:
         timings = time_engines(engines, model, call.inputs, call.outputs, keywords, seconds, report)
@@ -91,9 +94,10 @@ def bench(
         result["limits"] = limits._asdict()
         result["kernels"] = [_kernel_figures(kernel, limits) for kernel in kernels]
     if json:
-        print_json(result)
+        print_json(result | drift_figures(call.drift))
         return
     _print_engines(model, result)
+    print_drift(call.drift, bool(call.random))
     if limits:
         _print_kernels(result["kernels"], limits)
 

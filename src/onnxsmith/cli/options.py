@@ -18,6 +18,12 @@ class TargetName(StrEnum):
     reference = "reference"
 
 
+class WeightsName(StrEnum):
+    float16 = "float16"
+    int8 = "int8"
+    int4 = "int4"
+
+
 Model = Annotated[Path, typer.Argument(help="The ONNX file.", show_default=False)]
 Inputs = Annotated[
     list[str] | None,
@@ -63,6 +69,10 @@ Threads = Annotated[
 Target = Annotated[TargetName, typer.Option("--target", help="Native code, or NumPy.")]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Use no method that can spread a NaN, such as Winograd's.")
+]
+Weights = Annotated[
+    WeightsName | None,
+    typer.Option("--weights", help="Compress large float weights, and say how far outputs move."),
 ]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from onnxsmith.cli import options
+from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import print_json, print_table
 
 
@@ -17,6 +18,7 @@ def run(
     shapes: options.Shapes = None,
     values: options.Values = None,
     outputs: options.Outputs = None,
+    weights: options.Weights = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
     seed: options.Seed = 0,
@@ -28,6 +30,7 @@ def run(
 
     keywords = options.keywords(dims, shapes, values, outputs)
     keywords |= {"target": target.value, "threads": threads, "exact": exact}
+    keywords["weights"] = weights and weights.value
     call = first_call(model, inputs, seed, keywords)
     if output:
         write_outputs(output, call.outputs)
@@ -37,11 +40,13 @@ def run(
     ]
     given = [{"name": name, **describe_value(value)} for name, value in call.outputs.items()]
     if json:
-        print_json({"inputs": taken, "outputs": given, "interpreted": call.interpreted})
+        result = {"inputs": taken, "outputs": given, "interpreted": call.interpreted}
+        print_json(result | drift_figures(call.drift))
         return
     rows = [_row("random input" if item["random"] else "input", item) for item in taken]
     rows += [_row("output", item) for item in given]
     print_table(["", "name", "type", "shape", "range"], rows, left=5)
+    print_drift(call.drift, bool(call.random))
 
 
 def _row(role: str, item: dict[str, Any]) -> list[str]:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxsmith.cli.printing import print_problem, progress
 from onnxsmith.tools.arrays import read_inputs
 from onnxsmith.tools.compile import prepare
 from onnxsmith.tools.feeds import listed
 from onnxsmith.tools.variants import Variants
+
+if TYPE_CHECKING:
+    from onnxsmith.tools.compare import Comparison
 
 
 class FirstCall(NamedTuple):
@@ -22,6 +25,8 @@ class FirstCall(NamedTuple):
     random: list[str]
     outputs: dict[str, Any]
     interpreted: list[str]
+    #: How far the outputs are from those of uncompressed weights.
+    drift: Comparison | None
 
 
 def first_call(
@@ -40,9 +45,15 @@ def first_call(
             feeds, results = run_on_samples(variants, feeds, seed)
         else:
             results = variants.run(feeds)
+        drift = None
+        if options.get("weights"):
+            from onnxsmith.tools.drift import drift_of_call
+
+            report("Running with the weights as they are")
+            drift = drift_of_call(model, feeds, results, **options)
     stage = variants.select(feeds)[0]
     if stage.interpreted and options["target"] == "cpu":
         print_problem("warning", f"not native, and run by NumPy: {listed(stage.interpreted, str)}")
     feeds = {name: feeds[name] for name in names} | feeds
     outputs = {port.name: value for port, value in zip(stage.outputs, results)}
-    return FirstCall(variants, seconds, feeds, random, outputs, list(stage.interpreted))
+    return FirstCall(variants, seconds, feeds, random, outputs, list(stage.interpreted), drift)

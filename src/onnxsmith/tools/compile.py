@@ -26,6 +26,7 @@ def compile(
     values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     state: Mapping[str, str] | None = None,
+    weights: str | None = None,
     threads: int | None = None,
     exact: bool = False,
 ) -> CompiledModel:
@@ -40,11 +41,13 @@ def compile(
         outputs: The names of the values to compute, in place of the model's outputs.
         state: Outputs that become inputs of the next call in a `stream`, such as
             `{"present.*": "past.*"}`. Both are then left out of calls.
+        weights: "float16", "int8" or "int4", to compress large matrices and embedding tables.
+            It changes the results.
         threads: How many work on one call; by default, the physical cores available.
         exact: Use no method that can spread a NaN or an infinity further than the standard does.
     """
     options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
-    options["state"] = state
+    options |= {"state": state, "weights": weights}
     return CompiledModel(prepare(model, target, threads=threads, exact=exact, **options))
 
 
@@ -82,8 +85,19 @@ def check_state(state: Any) -> dict[str, str]:
     return dict(state or {})
 
 
+def check_weights(weights: object) -> str | None:
+    if weights is None or (isinstance(weights, str) and weights in ("float16", "int8", "int4")):
+        return weights
+    raise InputError(f'weights must be "float16", "int8" or "int4", not {weights!r}')
+
+
 def _choices(
-    dims: Any = None, shapes: Any = None, values: Any = None, outputs: Any = None, state: Any = None
+    dims: Any = None,
+    shapes: Any = None,
+    values: Any = None,
+    outputs: Any = None,
+    state: Any = None,
+    weights: Any = None,
 ) -> Choices:
     tables = {"dims": dims, "shapes": shapes, "values": values}
     for keyword, table in tables.items():
@@ -99,4 +113,5 @@ def _choices(
             raise InputError(f"outputs must list one name or more, not {outputs!r}")
     # Variants are built later, from what these are now.
     dims, shapes, values = (copy.deepcopy(dict(table or {})) for table in tables.values())
-    return Choices(dims, shapes, values, outputs, state=check_state(state))
+    state, weights = check_state(state), check_weights(weights)
+    return Choices(dims, shapes, values, outputs, state=state, weights=weights)

@@ -35,16 +35,19 @@ class Choices(NamedTuple):
     overridden: tuple[str, ...] = ()
     apart: bool = False
     state: Mapping[str, str] = {}
+    #: What large float weights are compressed to.
+    weights: str | None = None
 
     def for_trace(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if name != "state"}
+        later = "state", "weights"
+        return {name: value for name, value in self._asdict().items() if name not in later}
 
     def digest(self) -> str:
         tables = self.dims, self.shapes, self.values, self.state
         spelt = [
             [(name, spell(table[name])) for name in sorted(table, key=str)] for table in tables
         ]
-        return cache.digest(repr([spelt, self.outputs, self.overridden, self.apart]))
+        return cache.digest(repr([spelt, self.outputs, self.overridden, self.apart, self.weights]))
 
 
 class Needs(NamedTuple):

@@ -18,6 +18,7 @@ from onnxsmith.core.tensor import NeedsValueError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators import NeedsShapeError, trace_model
 from onnxsmith.operators.interface import declared_shape
+from onnxsmith.passes.compression import compress_weights
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Kind, Port
 from onnxsmith.tools.pairs import find_pairs
@@ -33,7 +34,8 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
     try:
         traced = trace_model(model, **choices.for_trace())
         pairs = find_pairs(choices.state, traced.inputs, traced.outputs, traced.graph)
-        return Stage(choices, traced.inputs, traced.outputs, pairs=pairs), traced.graph
+        graph = compress_weights(traced.graph, choices.weights)
+        return Stage(choices, traced.inputs, traced.outputs, pairs=pairs), graph
     except NeedsValueError as error:
         ranks = error.unranked if isinstance(error, NeedsShapeError) else ()
         if not (ranks or error.inputs or error.symbols):

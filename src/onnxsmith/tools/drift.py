@@ -1,0 +1,37 @@
+"""How far compressing a model's weights moves its outputs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnxsmith.errors import InputError, OnnxsmithWarning, ResourceError, UnsupportedError
+from onnxsmith.tools.compare import Comparison, differences
+from onnxsmith.tools.compile import prepare
+from onnxsmith.tools.samples import run_on_samples
+from onnxsmith.tools.source import Model
+
+
+def drift_of_call(
+    model: Model, feeds: Mapping[str, Any], results: Sequence[Any], **options: Any
+) -> Comparison:
+    """Compares the results of a call with those that the same options give without `weights`."""
+    with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
+        try:
+            plain = prepare(model, **options | {"weights": None})
+            expected = plain.run(feeds)
+        except (InputError, ResourceError) as error:
+            return Comparison(unchecked=str(error))
+    return Comparison(differences([port.name for port in plain.first.outputs], results, expected))
+
+
+def drift_on_samples(model: Model, **options: Any) -> Comparison:
+    """The same for random inputs, on the reference target, which needs no C compiler."""
+    options |= {"target": "reference", "seed": 0}
+    with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
+        try:
+            feeds, results = run_on_samples(prepare(model, **options))
+        except (InputError, ResourceError, UnsupportedError) as error:
+            return Comparison(unchecked=str(error))
+    return drift_of_call(model, feeds, results, **options)

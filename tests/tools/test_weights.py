@@ -1,0 +1,123 @@
+"""`weights=`, which compresses a float model's large matrices and tables."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxsmith
+from onnxsmith.cli import main
+from tests.support.models import assert_same, model, normal, run_onnxruntime
+
+#: The table is the last layer's matrix too.
+LANGUAGE = """(int64[n] tokens) => (float[n,301] y) {
+    e = Gather(table, tokens)  h = Gemm(e, w, b)  r = Relu(h)  y = Gemm<transB=1>(r, table)
+}"""
+WEIGHTS = {"table": normal(301, 165), "w": normal(165, 165) / np.float32(13), "b": normal(165)}
+TOKENS = {"tokens": np.array([0, 7, 300, -2, 11])}
+#: Bytes for each weight, and the error as a share of the largest result.
+KINDS = {"float16": (2, 1e-3), "int8": (1.07, 2e-2), "int4": (0.68, 0.25)}
+
+
+def share(got, want):
+    return np.abs(got - want).max() / np.abs(want).max()
+
+
+def product(w):
+    text = f"(float[n,{len(w)}] x) => (float[n,?] y) {{y = MatMul(x, w)}}"
+    return model(text, w=w)
+
+
+def as_used(w, kind):
+    compiled = onnxsmith.compile(product(w), "reference", weights=kind)
+    return compiled.run({"x": np.eye(len(w), dtype=np.float32)})[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_both_targets_move_the_results_a_little_and_alike(kind):
+    proto = model(LANGUAGE, **WEIGHTS)
+    (want,) = run_onnxruntime(proto, TOKENS)
+    assert share(onnxsmith.compile(proto).run(TOKENS)[0], want) < 1e-5
+    compiled = onnxsmith.compile(proto, weights=kind)
+    (got,) = compiled.run(TOKENS)
+    assert KINDS[kind][1] / 20 < share(got, want) < KINDS[kind][1]
+    assert share(onnxsmith.compile(proto, "reference", weights=kind).run(TOKENS)[0], got) < 1e-5
+    assert_same(pickle.loads(pickle.dumps(compiled)).run(TOKENS), [got], 0, 0)
+
+
+@pytest.mark.parametrize(("kind", "block", "steps"), [("int8", 128, 128), ("int4", 32, 8)])
+def test_each_weight_is_within_a_step_of_its_own_block(kind, block, steps):
+    sizes = np.float32(10) ** np.arange(-2, 3, dtype=np.float32).repeat(block)[:, None]
+    w = normal(5 * block, 131) * sizes
+    w[:block, 0] = 0
+    errors, blocks = (np.abs(x).reshape(5, block, -1) for x in (as_used(w, kind) - w, w))
+    step = blocks.max(1, keepdims=True) / steps
+    assert (errors <= step * 1.001).all()
+    assert errors.mean() < 0.3 * step.mean()
+
+
+def test_float16_is_plain_rounding():
+    w = normal(130, 131)
+    assert_same(as_used(w, "float16"), w.astype(np.float16).astype(np.float32), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "first", "kind"),
+    [((100, 100), 1, "int4"), ((20, 2000), 1, "int4"), ((130, 131), 1e6, "float16")],
+)
+def test_small_matrices_and_those_out_of_range_stay(shape, first, kind):
+    w = normal(*shape)
+    w[0, 0] = first
+    assert_same(as_used(w, kind), w, 0, 0)
+
+
+def test_masks_rotary_tables_and_quantised_weights_stay():
+    proto = model(
+        """(int64[n] i, float[n,128] x) => (float[n,128] a, float[n,128] b, float[n,128] c) {
+            a = Gather(mask, i)
+            rows = Gather(sines, i)  b = Mul(rows, x)
+            w = DequantizeLinear(q, s)  c = MatMul(x, w)
+        }""",
+        mask=np.where(np.tri(128), normal(128, 128), -np.inf).astype(np.float32),
+        sines=np.sin(normal(128, 128)),
+        q=(normal(128, 128) * 20).astype(np.int8),
+        s=np.float32(0.01),
+    )
+    feeds = {"i": np.array([3, 99]), "x": normal(2, 128)}
+    compiled = onnxsmith.compile(proto, "reference", weights="int4")
+    assert_same(compiled.run(feeds), run_onnxruntime(proto, feeds))
+
+
+def test_weights_inside_a_branch():
+    proto = model(
+        """(bool c, float[n,165] x) => (float[n,165] y) {y = If(c) <
+            then_branch = t () => (float[n,165] a) {a = MatMul(x, w)},
+            else_branch = e () => (float[n,165] b) {b = Neg(x)}>
+        }""",
+        w=WEIGHTS["w"],
+    )
+    feeds = {"c": np.array(True), "x": normal(2, 165)}
+    (got,) = onnxsmith.compile(proto, weights="int8").run(feeds)
+    assert 1e-3 < share(got, feeds["x"] @ WEIGHTS["w"]) < 2e-2
+
+
+def test_an_unknown_kind_is_refused():
+    with pytest.raises(onnxsmith.OnnxsmithError, match=r"weights must be .*, not 'int3'"):
+        onnxsmith.compile(model(LANGUAGE, **WEIGHTS), weights="int3")
+
+
+@pytest.mark.parametrize("command", ["run", "bench --seconds 0"])
+def test_commands_say_how_far_the_outputs_moved(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(proto := model(LANGUAGE, **WEIGHTS), "m.onnx")
+    np.savez("in.npz", **TOKENS)
+    (got,) = onnxsmith.compile(proto, weights="int8").run(TOKENS)
+    error = share(got, run_onnxruntime(proto, TOKENS)[0])
+    line = f"{command} m.onnx in.npz --weights int8".split()
+    assert main(line) == 0
+    assert f"'y' moved by up to {100 * error:.2g}% of" in capsys.readouterr().out
+    assert main([*line, "--json"]) == 0
+    outputs = json.loads(capsys.readouterr().out)["drift"]["outputs"]
+    assert outputs == [{"name": "y", "error": pytest.approx(error, rel=1e-2)}]
