@@ -44,7 +44,7 @@ def compile(
         weights: "float16", "int8" or "int4", to compress large matrices and embedding tables.
             It changes the results.
         threads: How many work on one call; by default, the physical cores available.
-        exact: Use no method that can spread a NaN or an infinity further than the standard does.
+        exact: Use no method that can put a NaN elsewhere than the standard does.
     """
     options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
     options |= {"state": state, "weights": weights}

@@ -169,3 +169,15 @@ def test_a_guard_after_softmax_zeroes_every_row_of_nans():
     for inputs in feeds:
         inputs["x"][0, 1, 0, 3] = np.nan
     agree(proto, *feeds)
+
+
+def test_exact_attention_reads_the_keys_that_are_masked():
+    proto = model(
+        """(float[1,1,40,8] x, float[1,1,9,8] keys, float[9] mask) => (float[1,1,40,8] y) {
+            t = Transpose<perm=[0,1,3,2]>(keys)  s = MatMul(x, t)  m = Add(s, mask)
+            p = Softmax(m)  y = MatMul(p, keys)
+        }"""
+    )
+    keys, mask = normal(1, 1, 9, 8), np.float32([0] * 8 + [-np.inf])
+    keys[0, 0, 8, 0] = np.nan
+    agree(proto, {"x": normal(1, 1, 40, 8), "keys": keys, "mask": mask}, exact=True)

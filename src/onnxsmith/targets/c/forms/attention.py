@@ -59,6 +59,7 @@ def fused_attention(block: Block, node: Node) -> View:
         "scale": float(node.params["scale"]),
         "causal": offset is not None,
         "causal_offset": offset,
+        "exact": block.options.exact,
         "zero_masked_rows": bool(node.params["zero_masked_rows"]),
         "zero_nan_rows": bool(node.params["zero_nan_rows"]),
         "scratch": block.new(FLOAT32, (threads * (1 - are_few), stride)),

@@ -121,7 +121,7 @@ static const float *gather_rows(float *to, const float *from, int64_t rows, int6
 /* How many keys matter to a query. A mask from data is often causal too, and then hides half. */
 static int64_t needed(const smith_attention_call *call, const float *mask, int64_t query) {
     const int64_t seen = visible(call, query), step = call->mask_strides[3];
-    if (!mask) return seen;
+    if (!mask || call->exact) return seen;
     mask += query * call->mask_strides[2];
     int64_t count = seen;
     while (count && mask[(count - 1) * step] <= -1e30f) count--;

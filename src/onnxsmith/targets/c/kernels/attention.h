@@ -12,6 +12,7 @@ typedef struct {
     int64_t batch, heads, key_heads, queries, keys, width, value_width;
     float scale;
     bool causal, zero_masked_rows, zero_nan_rows;
+    bool exact; /* Read masked keys too, since a NaN among them spoils the result. */
     int64_t causal_offset;
     /* For each thread, (query_block + key_block) * (width + value_width + 2 + PANEL) floats or
      * more. `query_block` is a number of whole panels, and at most 256. */

@@ -62,10 +62,12 @@ SMITH_INLINE int64_t convolve_runs(int size, int stride, const smith_depthwise_c
     int64_t done = 0;
     for (; done + LONG_RUN <= count; done += LONG_RUN)
         convolve_run(size, stride, LONG_RUN, call, lines, x + done * stride, row + done);
-    for (; done + RUN <= count; done += RUN)
-        convolve_run(size, stride, RUN, call, lines, x + done * stride, row + done);
-    for (; done < count; done++)
-        convolve_run(size, stride, 1, call, lines, x + done * stride, row + done);
+    /* A lone pixel waits on each of its additions, so the usual kernel takes the rest at once. */
+    SMITH_UNROLL for (int pixels = LONG_RUN - 1; pixels; pixels--) {
+        if (pixels != 1 && pixels != RUN && (size != 3 || stride != 1 || LANES == 1)) continue;
+        for (; done + pixels <= count; done += pixels)
+            convolve_run(size, stride, pixels, call, lines, x + done * stride, row + done);
+    }
     return done;
 }
 
