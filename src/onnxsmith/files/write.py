@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import errno
 import itertools
 import os
-import secrets
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,11 +13,12 @@ from typing import BinaryIO
 import onnx
 import onnx_ir as ir
 
-from onnxsmith.errors import InputError, ResourceError, UnsupportedError
+from onnxsmith.errors import UnsupportedError
 from onnxsmith.files import maps
 from onnxsmith.files.formats import format_for
 from onnxsmith.files.limits import MAX_PROTO_BYTES
 from onnxsmith.files.read import all_graphs, external_files
+from onnxsmith.runtime.replacing import replacing
 
 #: Tensors may fill this much of one message; the rest is left for the nodes.
 _INLINE_BYTES = MAX_PROTO_BYTES - 2**27
@@ -43,20 +42,16 @@ def save(model: ir.Model, path: str | os.PathLike[str], *, external: bool | None
     path = Path(path)
     if external is None:
         external = stored_bytes(model) > _INLINE_BYTES
-    try:
-        # The files take their names in reverse order: the data first, and then the model.
-        with _replacing(path) as model_file, ExitStack() as stack:
-            if external:
-                data_path = _data_path(model, path)
-                data_file = stack.enter_context(_replacing(data_path))
-                stack.enter_context(_moved_out(model, data_file, data_path.name))
-            with warnings.catch_warnings(action="ignore"):
-                serialiser = onnx.serialization.registry.get(format_for(path.suffix))
-                model_file.write(serialiser.serialize_proto(_serialise(model)))
-            model_file.flush()
-    except OSError as error:
-        kind = ResourceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
-        raise kind(f"cannot write {path}: {error.strerror or error}") from None
+    # The files take their names in reverse order: the data first, and then the model.
+    with replacing(path) as model_file, ExitStack() as stack:
+        if external:
+            data_path = _data_path(model, path)
+            data_file = stack.enter_context(replacing(data_path))
+            stack.enter_context(_moved_out(model, data_file, data_path.name))
+        with warnings.catch_warnings(action="ignore"):
+            serialiser = onnx.serialization.registry.get(format_for(path.suffix))
+            model_file.write(serialiser.serialize_proto(_serialise(model)))
+        model_file.flush()
 
 
 def stored_bytes(model: ir.Model) -> int:
@@ -129,18 +124,3 @@ def _moved_out(model: ir.Model, file: BinaryIO, location: str) -> Iterator[None]
             undo.callback(put, holder, name, tensor)
             put(holder, name, reference)
         yield
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, "it is a folder")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with draft.open("xb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

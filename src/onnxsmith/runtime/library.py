@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.errors import BuildError, InputError, ResourceError
+from onnxsmith.runtime.ports import numpy_dtype
 
 CODE = {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
 WEIGHTS = "model.weights"
@@ -55,12 +56,15 @@ class Library:
         """An export has its own name for the `file`, and may have a `prefix` on its functions."""
         self._code = code = _open(file or folder / CODE)
         for name in _FUNCTIONS:
-            setattr(code, f"smith_{name}", code[f"{prefix}smith_{name}"])
+            if function := getattr(code, f"{prefix}smith_{name}", None):  # Old exports have fewer.
+                setattr(code, f"smith_{name}", function)
+        if not hasattr(code, "smith_run"):
+            raise BuildError(f"the library in {folder} has no function {prefix}smith_run")
         code.smith_describe.restype = code.smith_message.restype = c_char_p
         code.smith_open.restype, code.smith_watch.restype = c_void_p, c_int64
         description = json.loads(code.smith_describe())
         self._inputs, self._outputs = (
-            [(_dtype(name), rank) for name, rank in description[side]]
+            [(numpy_dtype(name), rank) for name, rank in description[side]]
             for side in ("inputs", "outputs")
         )
         self._steps = description["steps"]
@@ -206,14 +210,6 @@ def _open(path: Path) -> ctypes.CDLL:
 def _close(code: ctypes.CDLL, handle: c_void_p, owner: int) -> None:
     if os.getpid() == owner:  # In a forked child, the threads to wait for do not exist.
         code.smith_close(handle)
-
-
-def _dtype(name: str) -> np.dtype[Any]:
-    if hasattr(np, name):
-        return np.dtype(name)
-    import ml_dtypes
-
-    return np.dtype(getattr(ml_dtypes, name))
 
 
 def _map_weights(path: Path, size: int) -> NDArray[np.uint8]:

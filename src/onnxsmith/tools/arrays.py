@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.errors import InputError
+from onnxsmith.runtime.replacing import replacing
 
 
 def read_array(path: Path) -> NDArray[Any]:
@@ -81,22 +81,6 @@ def describe_value(value: Any) -> dict[str, Any]:
     elif value.size and value.dtype.type is not np.void:
         facts |= {"min": value.min().item(), "max": value.max().item()}
     return facts
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _read(path: Path) -> NDArray[Any] | dict[str, NDArray[Any]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime import machine
-from onnxsmith.tools.arrays import replacing
+from onnxsmith.runtime.replacing import replacing
 from onnxsmith.tools.feeds import listed
 from onnxsmith.tools.variants import Variants
 
