@@ -1,0 +1,191 @@
+"""A model as a folder for people without Python: C sources, or a shared library.
+
+Both wrap what `generate` writes in the functions of `model.h`, which `templates/api.c.in` defines
+over a table of the inputs and outputs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from onnxsmith.core.graph import Graph
+from onnxsmith.errors import OnnxsmithWarning, UnsupportedError
+from onnxsmith.operators import TracedModel
+from onnxsmith.runtime import exported
+from onnxsmith.runtime.exported import Labels, Manifest
+from onnxsmith.runtime.library import WEIGHTS
+from onnxsmith.runtime.manifest import file_crc32
+from onnxsmith.runtime.streams import Pair, left_in_call
+from onnxsmith.targets.c import LEVELS, Program, generate, text
+from onnxsmith.targets.c.export import firmware, interface, templating, toolchains
+from onnxsmith.targets.c.export.labels import without_labels
+from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, write_recipes
+from onnxsmith.targets.c.export.settings import Settings, resolve
+
+__all__ = ["Settings", "code_bytes", "resolve", "write_c", "write_library"]
+
+_CONSTANTS = "weights.c"
+
+
+def write_c(traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings) -> None:
+    export = _Export(traced, pairs, folder, settings)
+    sources = export.sources() | {"npy.h": templating.read("npy.h")}
+    sources.pop("library.c", None)  # It is for Python.
+    _write(folder / SOURCE_FOLDER, sources)
+    if settings.static:
+        with open(folder / SOURCE_FOLDER / _CONSTANTS, "w", newline="\n") as file:
+            firmware.write_weights(export.program.weights, f"{settings.prefix}smith_weights", file)
+    units = sorted(path.name for path in (folder / SOURCE_FOLDER).glob("*.c"))
+    _write(folder, {name: export.fill(name) for name in ("model.h", "model_run.c")})
+    _write(folder, write_recipes(units, settings))
+    export.manifest().write(folder)
+
+
+def write_library(
+    traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings
+) -> None:
+    export = _Export(traced, pairs, folder, settings)
+    header = {"model.h": export.fill("model.h")}
+    library = toolchains.build_library(_side_by_side(export.sources() | header), folder, settings)
+    _write(folder, header)
+    built = exported.Binary(
+        library.name,
+        settings.system or exported.this_system(),
+        toolchains.architecture(settings.level),
+        settings.prefix,
+        exported.checksum(library),
+    )
+    export.manifest(built).write(folder)
+
+
+def code_bytes(folder: Path) -> int | None:
+    """The flash that a static export takes beside its weights; None if that cannot be measured."""
+    paths = [folder / "model.h", *(folder / SOURCE_FOLDER).glob("*.[ch]")]
+    sources = {path.name: path.read_text() for path in paths if path.name != _CONSTANTS}
+    return toolchains.code_bytes(_side_by_side(sources), LEVELS[Manifest.read(folder).cpu])
+
+
+class _Export:
+    """What the two kinds of folder share. Making it writes the weights file, if there is one."""
+
+    def __init__(
+        self, traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings
+    ) -> None:
+        self._settings, self._folder, self._has_state = settings, folder, bool(pairs)
+        self._inputs, self._outputs = left_in_call(traced.inputs, traced.outputs, pairs)
+        graph, self._labels = without_labels(traced)
+        _check_ports(traced, graph)
+        if not self._outputs:
+            raise UnsupportedError("the model has no outputs beside its state")
+        if settings.static:
+            firmware.require_fixed_inputs(graph)
+        self.program = generate(graph, settings.options, pairs)
+        self._arena = firmware.plan_arena(self.program) if settings.static else None
+        self._fingerprint = "" if settings.static else _write_weights(self.program, folder)
+        self._values = self._template_values(self.program.call)
+        _announce(self._labels)
+
+    def fill(self, file: str) -> str:
+        return templating.fill(self._template(f"{file}.in"), self._values)
+
+    def sources(self) -> dict[str, str]:
+        prefixes = {"smith_": f"{self._settings.prefix}smith_"}
+        files = dict(self.program.files)
+        files["graph.c"] = files.pop("model.c")
+        files["api.c"] = self.fill("api.c")
+        files = {name: templating.rename(source, prefixes) for name, source in files.items()}
+        headers = ["processor.h"] if self._settings.static else ["processor.h", "mapping.h"]
+        return files | {"ports.h": self.fill("ports.h")} | {h: self._template(h) for h in headers}
+
+    def manifest(self, library: exported.Binary | None = None) -> Manifest:
+        return Manifest(
+            name=self._settings.name,
+            cpu=self._settings.level.name,
+            inputs=self._inputs,
+            outputs=self._outputs,
+            labels=self._labels,
+            weights_bytes=self.program.weights.size,
+            fingerprint=self._fingerprint or None,
+            arena_bytes=self._arena.bytes if self._arena else None,
+            library=library,
+            has_state=self._has_state,
+            weights_crc32=file_crc32(self._folder / WEIGHTS) if library else None,
+        )
+
+    def _template(self, file: str) -> str:
+        name = self._settings.name
+        prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
+        return templating.rename(templating.read(file), prefixes)
+
+    def _template_values(self, graph: Graph) -> dict[str, object]:
+        settings, name = self._settings, self._settings.name
+        inputs = interface.members(self._inputs, graph.inputs, "input")
+        outputs = interface.members(self._outputs, graph.outputs, "output")
+        tables, sentences = interface.label_tables(outputs, self._labels, name)
+        rows = [
+            *interface.port_rows(inputs, f"{name}_inputs"),
+            *interface.port_rows(outputs, f"{name}_outputs"),
+        ]
+        values: dict[str, object] = {
+            "cpu": settings.level.name,
+            "static": settings.static,
+            "state": self._has_state,
+            "and threads": " and threads" * settings.threaded,
+            "inputs": interface.declarations(inputs, {}),
+            "outputs": interface.declarations(outputs, sentences),
+            "labels": tables,
+            "ports": "\n".join(rows),
+            "input count": len(inputs),
+            "output count": len(outputs),
+            "rank sum": sum(member.rank for member in inputs + outputs),
+            "weights bytes": self.program.weights.size,
+            "magic": text.string(exported.TRAILER_MAGIC),
+            "fingerprint": text.string(self._fingerprint),
+        }
+        if arena := self._arena:
+            values["output offsets"] = ", ".join(map(str, arena.output_offsets))
+            values |= {"value bytes": arena.value_bytes, "arena bytes": arena.bytes}
+        return values
+
+
+def _check_ports(traced: TracedModel, graph: Graph) -> None:
+    if not graph.outputs:
+        raise UnsupportedError("the model has no outputs")
+    names = [part.name for port in traced.inputs for part in port.parts]
+    for name, node in zip(names, graph.inputs):
+        if node.dtype.hasobject:
+            raise UnsupportedError(f"input {name!r} holds strings or maps, which have no form in C")
+
+
+def _write_weights(program: Program, folder: Path) -> str:
+    """Returns a fingerprint of the weights and the code that reads them, and ends the file so."""
+    with open(folder / WEIGHTS, "w+b") as file:
+        program.weights.write(file)
+        file.seek(0)
+        digest = hashlib.file_digest(file, "sha256")
+        for name in sorted(program.files):
+            digest.update(program.files[name].encode())
+        fingerprint = digest.hexdigest()[:32]
+        file.write(exported.trailer(fingerprint))
+    return fingerprint
+
+
+def _announce(labels: Mapping[str, Labels]) -> None:
+    for output, table in labels.items():
+        form = "class indices, not strings" if table.form == "index" else "scores, not maps"
+        message = f"in C, output {output!r} holds {form}; the labels are a table in model.h"
+        warnings.warn(message, OnnxsmithWarning, stacklevel=5)
+
+
+def _side_by_side(sources: Mapping[str, str]) -> dict[str, str]:
+    """The sources for building in one flat folder."""
+    return {name: source.replace('"../model.h"', '"model.h"') for name, source in sources.items()}
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_text(content, newline="\n")

@@ -1,0 +1,68 @@
+"""The options of an export, checked and with their defaults resolved."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from onnxsmith.errors import InputError
+from onnxsmith.runtime import machine
+from onnxsmith.runtime.exported import SYSTEMS
+from onnxsmith.targets.c.options import LEVELS, Level, Options
+
+DEFAULT_NAME = "model"
+#: The first is ours, and `NAME_OK` of the others is POSIX's.
+_TAKEN_NAMES = ("smith", "f", "r", "w", "x")
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    level: Level
+    static: bool
+    exact: bool
+    #: The system that a library is cross-compiled for; None for this one.
+    system: str | None
+
+    @property
+    def bare_metal(self) -> bool:
+        return self.level.name == "cortex-m4"
+
+    @property
+    def threaded(self) -> bool:
+        return not self.static and self.level.name != "wasm32"
+
+    @property
+    def options(self) -> Options:
+        return Options(self.level, self.exact, self.threaded, not self.static, profiled=False)
+
+    @property
+    def prefix(self) -> str:
+        """What stands before `smith_` in the names that are not in the header."""
+        return "" if self.name == DEFAULT_NAME else f"{self.name}_"
+
+
+def resolve(
+    library: bool,
+    *,
+    name: str = DEFAULT_NAME,
+    cpu: str = "native",
+    static: bool = False,
+    exact: bool = False,
+    system: str | None = None,
+) -> Settings:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise InputError(f"the name {name!r} must be a letter and then letters, digits or '_'")
+    if name.lower() in _TAKEN_NAMES:
+        raise InputError(f"the name {name!r} would clash with other C names: choose another")
+    if cpu not in ("native", *LEVELS):
+        raise InputError(f"there is no cpu {cpu!r}: choose from native, {', '.join(LEVELS)}")
+    if system not in (None, *SYSTEMS):
+        raise InputError(f"there is no system {system!r}: choose from {', '.join(SYSTEMS)}")
+    if library and (static or cpu in ("wasm32", "cortex-m4")):
+        option = "--static" if static else f"--cpu {cpu}"
+        raise InputError(f"{option} makes no shared library: use it with --to c")
+    if system and not library:
+        raise InputError("--system is for --to library: the C sources build on any system")
+    level = LEVELS[machine.native_level() if cpu == "native" else cpu]
+    return Settings(name, level, bool(static) or cpu == "cortex-m4", bool(exact), system)
