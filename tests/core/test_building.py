@@ -47,6 +47,12 @@ def test_constants_compare_by_type_and_bits(builder):
     assert ops.constant(np.nan).node is ops.constant(np.nan).node
 
 
+def test_numbers_that_python_holds_equal_stay_apart(builder):
+    lookalikes = [as_tensor(value) for value in (0, 0.0, -0.0, False)] + [as_tensor(0, INT8)]
+    assert len({tensor.node for tensor in lookalikes}) == 5
+    assert as_tensor(0, FLOAT32).node is as_tensor(0.0).node
+
+
 def test_random_nodes_neither_merge_nor_fold(builder):
     first, second = ops.random([2]), ops.random([2])
     assert first.node is not second.node

@@ -109,6 +109,13 @@ def test_names_that_are_not_utf8():
     assert onnxsmith.infer_shapes(damaged).graph.node[0].output == [r"t\xb2\xe3"]
 
 
+def test_a_dimension_whose_name_is_not_utf8():
+    data = model("(float[n__, 300] x) => (float[n__, 300] y) {y = Neg(x)}")
+    damaged = data.SerializeToString().replace(b"__", "层".encode("gbk"))
+    (result,) = onnxsmith.infer_shapes(damaged).graph.output
+    assert result.type.tensor_type.shape.dim[0].dim_param == r"n\xb2\xe3"
+
+
 def test_the_long_name_of_the_default_domain_and_untyped_attributes():
     proto = model("(float[2,3] x) => (float[3,2] y) {y = Transpose<perm = [1, 0]>(x)}")
     proto.opset_import[0].domain = proto.graph.node[0].domain = "ai.onnx"

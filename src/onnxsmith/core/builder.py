@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,9 +50,24 @@ class Trace:
     #: The nodes that belong to no graph in particular: constants and sizes.
     shared: dict[object, Node] = field(default_factory=dict)
     composites: dict[object, Composite] = field(default_factory=dict)
+    #: The constants that Python's numbers have become.
+    scalars: dict[object, Node] = field(default_factory=dict)
     binders: dict[str, Node] = field(default_factory=dict)
     origins: tuple[Origin, ...] = ()
     counter: Iterator[int] = field(default_factory=itertools.count)
+
+
+class _Marking:
+    """Sets the origins of a trace for a while. A generator would cost more than many a node."""
+
+    def __init__(self, trace: Trace, origins: tuple[Origin, ...]) -> None:
+        self._trace, self._origins = trace, origins
+
+    def __enter__(self) -> None:
+        self._outer, self._trace.origins = self._trace.origins, self._origins
+
+    def __exit__(self, *error: object) -> None:
+        self._trace.origins = self._outer
 
 
 class Builder:
@@ -84,14 +98,9 @@ class Builder:
     def __exit__(self, *error: object) -> None:
         _current.reset(self._tokens.pop())
 
-    @contextmanager
-    def origin(self, *origins: Origin) -> Iterator[None]:
+    def origin(self, *origins: Origin) -> _Marking:
         """Mark the nodes and requirements made inside as coming from these ONNX nodes."""
-        outer, self.trace.origins = self.trace.origins, origins
-        try:
-            yield
-        finally:
-            self.trace.origins = outer
+        return _Marking(self.trace, origins)
 
     def fresh_symbol(self, low: int = 0, high: int = MAX_SIZE) -> Expr:
         name = next(n for i in self.trace.counter if (n := f"n_{i}") not in self.trace.names)
@@ -111,7 +120,7 @@ class Builder:
         if isinstance(primitive, str):
             primitive = PRIMITIVES[primitive]
         inputs = tuple(map(self.capture, inputs))
-        key = primitive, inputs, tuple(sorted(params.items()))
+        key = primitive, inputs, tuple(sorted(params.items())) if params else ()
         node = self._nodes.get(key) or self.trace.shared.get(key)
         if node is None:
             node = self._fold(Node(primitive, inputs, params))
@@ -120,7 +129,8 @@ class Builder:
             else:
                 self._nodes[key] = self._adopt(node)
         if len(node.origins) < _MAX_ORIGINS and node.op != "constant":
-            node.origins = tuple(dict.fromkeys(node.origins + self.trace.origins))
+            origins = node.origins + self.trace.origins
+            node.origins = tuple(dict.fromkeys(origins)) if len(origins) > 1 else origins
         return node
 
     def constant(self, array: Array) -> Node:

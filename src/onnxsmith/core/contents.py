@@ -59,7 +59,7 @@ _BOOLEAN_RULES: dict[str, Callable[..., Dim]] = {
 
 
 def is_small(node: Node, limit: int = SMALL) -> bool:
-    if not isinstance(node.type, TensorType) or any(isinstance(n, Expr) for n in node.shape):
+    if not isinstance(node.type, TensorType) or Expr in map(type, node.shape):
         return False
     size = node.type.size
     return isinstance(size, int) and size <= limit

@@ -28,10 +28,12 @@ FLOAT64: DType = np.dtype(np.float64)
 STRING: DType = np.dtype(object)
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.type.__name__
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or "int" in dtype.type.__name__
 

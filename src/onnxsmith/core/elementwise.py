@@ -97,7 +97,7 @@ _PREDICATES = frozenset(["isnan", "eq", "lt", "le"])
 
 
 def _common(name: str, first: TensorType, *others: TensorType) -> TensorType:
-    if any(other != first for other in others):
+    if others.count(first) < len(others):
         listed = " and ".join(map(str, (first, *others)))
         raise ShapeError(f"the operands of {name} must have one type, not {listed}")
     return first

@@ -114,6 +114,8 @@ class Node:
     """
 
     __slots__ = (
+        "binds",
+        "dtype",
         "inputs",
         "op",
         "origins",
@@ -121,6 +123,7 @@ class Node:
         "primitive",
         "scope",
         "serial",
+        "shape",
         "static",
         "symbols",
         "type",
@@ -135,12 +138,16 @@ class Node:
             inputs,
             params,
         )
-        self.type: Type = primitive.infer(*(node.type for node in inputs), **params)
+        self.type: Type = primitive.infer(*[node.type for node in inputs], **params)
+        if isinstance(self.type, TensorType):  # A node with several results has neither.
+            self.dtype: DType = self.type.dtype
+            self.shape: Shape = self.type.shape
         #: Creation order, which is also an order that can be run.
         self.serial = next(_serials)
         self.origins: tuple[Origin, ...] = ()
         #: The builder of the graph that owns it; None if any graph may use it.
         self.scope: object = None
+        self.binds: tuple[str, ...] = params.get("binds", ())
         self.symbols = _free_symbols([self.type, *params.values()]).difference(self.binds)
         #: Whether the value is the same in every call.
         self.static: bool = (
@@ -155,21 +162,8 @@ class Node:
         return self.type
 
     @property
-    def shape(self) -> Shape:
-        return self.tensor_type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.tensor_type.dtype
-
-    @property
     def result_types(self) -> tuple[TensorType, ...]:
         return self.type.items if isinstance(self.type, TupleType) else (self.type,)
-
-    @property
-    def binds(self) -> tuple[str, ...]:
-        names: tuple[str, ...] = self.params.get("binds", ())
-        return names
 
     @property
     def subgraphs(self) -> list[Graph]:
@@ -254,17 +248,19 @@ def ancestors(roots: Iterable[Node], binders: Mapping[str, Node] | None = None) 
     return sorted(found, key=lambda node: node.serial)
 
 
-def _free_symbols(values: Iterable[object]) -> frozenset[str]:
+def _free_symbols(pending: list[object]) -> frozenset[str]:
     found: set[str] = set()
-    for value in values:
+    while pending:
+        if type(value := pending.pop()) is int:
+            continue
         if isinstance(value, Expr):
             found |= value.symbols
-        elif isinstance(value, tuple):
-            found |= _free_symbols(value)
         elif isinstance(value, TensorType):
-            found |= _free_symbols(value.shape)
+            pending += value.shape
+        elif isinstance(value, tuple):
+            pending += value
         elif isinstance(value, TupleType):
-            found |= _free_symbols(value.items)
+            pending += value.items
         elif isinstance(value, Graph):
             found |= value.free_symbols
     return frozenset(found)

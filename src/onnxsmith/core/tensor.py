@@ -351,7 +351,7 @@ class Tensor:
 
 def emit(primitive: str | Primitive, *inputs: Tensor | Node, **params: Any) -> Tensor:
     """A node of any primitive, unchecked."""
-    nodes = (x.node if isinstance(x, Tensor) else x for x in inputs)
+    nodes = [x.node if isinstance(x, Tensor) else x for x in inputs]
     return Tensor(current().emit(primitive, *nodes, **params))
 
 
@@ -361,6 +361,15 @@ def as_tensor(operand: Operand, dtype: DType | None = None) -> Tensor:
         return operand
     if isinstance(operand, Expr):
         return Tensor(current().sizes(np.array(operand), INT64)).cast(dtype or INT64)
+    if not isinstance(operand, int | float):
+        return Tensor(_constant(operand, dtype))
+    scalars, key = current().trace.scalars, (repr(operand), dtype)  # 0, 0.0 and -0.0 differ.
+    if key not in scalars:
+        scalars[key] = _constant(operand, dtype)
+    return Tensor(scalars[key])
+
+
+def _constant(operand: float, dtype: DType | None) -> Node:
     array = np.asarray(operand)
     if dtype is None:
         dtype = FLOAT32 if is_float(array.dtype) else BOOL if array.dtype == BOOL else INT64
@@ -368,7 +377,7 @@ def as_tensor(operand: Operand, dtype: DType | None = None) -> Tensor:
         least, greatest = limits(dtype)
         if not least <= operand <= greatest or operand != int(operand):
             raise ShapeError(f"{operand} is not a value of {dtype.name}")
-    return Tensor(current().constant(convert(array, dtype)))
+    return current().constant(convert(array, dtype))
 
 
 def broadcast_shape(*operands: Shape) -> Shape:
@@ -381,7 +390,7 @@ def broadcast_shape(*operands: Shape) -> Shape:
 
 
 def broadcast(*tensors: Tensor) -> list[Tensor]:
-    shape = broadcast_shape(*(tensor.shape for tensor in tensors))
+    shape = broadcast_shape(*[tensor.shape for tensor in tensors])
     return [tensor._expand(shape) for tensor in tensors]
 
 

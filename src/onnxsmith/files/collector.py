@@ -1,4 +1,4 @@
-"""Keep Python's cycle collector out of work that builds many objects and drops none."""
+"""Keep Python's cycle collector out of work that builds many objects and drops few."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Each of its passes would visit the whole growing graph, and find nothing to free."""
+    """Each of its passes would visit the whole growing graph, and find little to free."""
     was_running = gc.isenabled()
     gc.disable()
     try:

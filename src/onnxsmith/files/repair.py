@@ -14,6 +14,7 @@ from onnxsmith.errors import ModelError, UnsupportedError
 from onnxsmith.files import maps
 from onnxsmith.files.limits import MAX_NESTING, MAX_NODES
 from onnxsmith.files.tensors import check_tensor, densify
+from onnxsmith.files.text import repair_text
 from onnxsmith.files.wire import Payloads
 
 _Attribute = onnx.AttributeProto
@@ -28,6 +29,7 @@ _ATTRIBUTE_FIELDS = {
     "ints": _Attribute.INTS,
     "strings": _Attribute.STRINGS,
 }
+_NUMBERS = _Attribute.INT, _Attribute.INTS, _Attribute.FLOAT
 _NEWEST = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
 
 
@@ -38,7 +40,7 @@ def repair(model: onnx.ModelProto, payloads: Payloads) -> None:
         if model.ir_version >= 3:
             raise ModelError("the model names no opset; the file may be truncated")
         model.opset_import.add(domain="", version=1)
-    _repair_text(model)
+    repair_text(model)
     _repair_imports(model.opset_import)
     _refuse_undefined(_repair_graph(model.graph, 0, payloads))
     for function in model.functions:
@@ -49,22 +51,6 @@ def repair(model: onnx.ModelProto, payloads: Payloads) -> None:
             _repair_attribute(attribute, f"function {function.name!r}", 1)
         sources = dict.fromkeys(function.input, f"an input of function {function.name!r}")
         _refuse_undefined(_repair_nodes(function.node, sources, function.output, 1))
-
-
-def _repair_text(model: onnx.ModelProto) -> None:
-    """Names in another encoding than UTF-8 reach Python as bytes. Spell their odd bytes out."""
-    pending: list[Any] = [model]
-    while pending:
-        for field, value in (message := pending.pop()).ListFields():
-            if field.type == field.TYPE_MESSAGE:
-                pending += value if field.is_repeated else [value]
-            elif field.type != field.TYPE_STRING:
-                continue
-            elif isinstance(value, bytes):
-                setattr(message, field.name, value.decode(errors="backslashreplace"))
-            elif field.is_repeated and bytes in map(type, value):
-                encoded = (x if isinstance(x, bytes) else x.encode() for x in value)
-                value[:] = [x.decode(errors="backslashreplace") for x in encoded]
 
 
 def _repair_imports(imports: Any) -> None:
@@ -114,7 +100,7 @@ def _repair_nodes(
             node.domain = ""
         reads.append([name for name in node.input if name])
         for attribute in node.attribute:
-            if attribute.type not in (_Attribute.INT, _Attribute.INTS, _Attribute.FLOAT):
+            if attribute.type not in _NUMBERS:
                 reads[-1] += _repair_attribute(attribute, _describe(node), depth)
         for name in filter(None, node.output):
             if name in writers or name in sources:

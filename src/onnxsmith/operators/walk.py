@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -127,16 +128,16 @@ class Walk:
             dtype = dtype_from_onnx(tensor.dtype.value)
             if dtype.kind == "c":
                 raise UnsupportedError(f"{name!r} holds complex numbers, which are not supported")
-            quantised = dtype.itemsize == 1 and dtype.kind in "iu" and len(tensor.shape) > 1
-            if tensor.size > (1 if is_float(dtype) or quantised else SMALL) or name in self._named:
+            shape = tensor.shape.numpy()
+            quantised = dtype.itemsize == 1 and dtype.kind in "iu" and len(shape) > 1
+            most = 1 if is_float(dtype) or quantised else SMALL
+            if math.prod(shape) > most or name in self._named:
                 while name in self._weight_names:
                     name += "_"
                 self._weight_names.add(name)
                 load = partial(to_array, tensor)
                 is_view = isinstance(tensor, ir.LazyTensor) and tensor.dtype.bitwidth >= 8
-                traced = ops.weight(
-                    name, dtype, tuple(tensor.shape.numpy()), load if is_view else cache(load)
-                )
+                traced = ops.weight(name, dtype, tuple(shape), load if is_view else cache(load))
             else:
                 traced = ops.constant(to_array(tensor))
             self._stored[id(tensor)] = tensor, traced
@@ -145,9 +146,10 @@ class Walk:
     def _read_input(self, value: ir.Value | None, frame: Frame) -> Value | None:
         if value is None:
             return None
-        if value not in frame.values and value.const_value is not None:
-            frame.values[value] = self.stored(value.const_value, value.name or "")
-        return frame.values.get(value)
+        found = frame.values.get(value)
+        if found is None and value.const_value is not None:
+            found = frame.values[value] = self.stored(value.const_value, value.name or "")
+        return found
 
     def _trace(self, node: ir.Node, inputs: list[Value | None], frame: Frame) -> list[Value]:
         if node.op_type == "Constant" and not node.domain and len(node.attributes) == 1:
@@ -162,7 +164,7 @@ class Walk:
         if schema := signature(node.domain, node.op_type, opset):
             schema.check_form(operation)
         try:
-            if self.lenient and any(isinstance(value, Opaque) for value in inputs):
+            if self.lenient and Opaque in map(type, inputs):
                 raise NeedsValueError("the rank of an input is not known")
             if schema:
                 schema.check_types(operation.inputs)
@@ -174,9 +176,10 @@ class Walk:
             for graph in subgraphs(node):
                 Subgraph(graph, self, frame).forget()
             return stand_ins(node, operation, schema.schema if schema else None)
-        named = [index for index, value in enumerate(node.outputs) if value.name]
-        if any(index >= len(results) or results[index] is None for index in named):
-            raise ModelError(f"it has {operation.outputs} outputs, which is more than it can give")
+        for index, output in enumerate(node.outputs):
+            if output.name and (index >= len(results) or results[index] is None):
+                count = operation.outputs
+                raise ModelError(f"it has {count} outputs, which is more than it can give")
         return [_settled(value) for value in results[: operation.outputs]]
 
     def _operation(self, node: ir.Node, inputs: list[Value | None], frame: Frame) -> Operation:
@@ -256,8 +259,9 @@ def _settled(value: Value) -> Value:
         return value
     if value.rank > MAX_RANK:
         raise UnsupportedError(f"its result has rank {value.rank}; the limit is {MAX_RANK}")
-    if any(isinstance(size, int) and size < 0 for size in value.shape):
-        raise ShapeError(f"its result would be a {value.node.type}")
+    for size in value.shape:
+        if isinstance(size, int) and size < 0:
+            raise ShapeError(f"its result would be a {value.node.type}")
     return ops.limit_complexity(value)
 
 

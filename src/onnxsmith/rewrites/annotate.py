@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cache
 
 import onnx_ir as ir
 
-from onnxsmith.core.dtypes import STRING
+from onnxsmith.core.dtypes import STRING, DType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators import Maybe, Opaque, TracedModel, Value
@@ -50,18 +51,19 @@ class _Speller:
             for name, binder in traced.builder.trace.binders.items()
             if foreign and is_stand_in(binder)
         }
-        self._spelt: dict[Dim, int | str] = {}
+        self._spelt: dict[Dim, int | ir.SymbolicDim] = {}
 
     def spell(self, dim: Dim | None, declared: _Size) -> _Size:
         if dim is None or isinstance(dim, int):
             return dim
         if not self._hidden.isdisjoint(dim.symbols) and declared not in (None, _UNNAMED):
             return declared
-        if dim not in self._spelt:
+        if (spelt := self._spelt.get(dim)) is None:
             short = substitute(dim, self._ranges)
             odd = self._odd.get(symbol_name(short) or "")
-            self._spelt[dim] = short if isinstance(short, int) else odd or str(short)
-        return self._spelt[dim]
+            spelt = short if isinstance(short, int) else ir.SymbolicDim(odd or str(short))
+            self._spelt[dim] = spelt
+        return spelt
 
     def given_name(self, dim: Dim | None) -> str | None:
         return None if dim is None else self._symbols.get(symbol_name(dim) or "")
@@ -88,7 +90,7 @@ def _declare(value: ir.Value, found: Value, speller: _Speller) -> None:
     if found.dtype is None:
         return
     content = found.content if isinstance(found, Maybe) else found
-    type: ir.TypeProtocol = ir.TensorType(ir.DataType(dtype_to_onnx(found.dtype)))
+    type: ir.TypeProtocol = ir.TensorType(_element_type(found.dtype))
     if not isinstance(content, Tensor | Opaque):
         type = ir.SequenceType(type)
     # What a loop carries may be optional on one side of the body only.
@@ -97,12 +99,17 @@ def _declare(value: ir.Value, found: Value, speller: _Speller) -> None:
     if isinstance(found, Maybe) and found.is_empty:
         value.type = value.type or type
         return
-    if value.type != type:
+    if value.type is None or value.type != type:
         value.type = type
     if (pattern := _pattern(found)) is not None:
         _set_shape(value, list(map(speller.spell, pattern, _declared(value, len(pattern)))))
     elif not (value.is_graph_output() and isinstance(found, Opaque)):  # An output needs one.
         value.shape = None
+
+
+@cache
+def _element_type(dtype: DType) -> ir.DataType:
+    return ir.DataType(dtype_to_onnx(dtype))
 
 
 def _pattern(value: Value) -> Pattern | None:
@@ -121,5 +128,7 @@ def _declared(value: ir.Value, rank: int) -> list[_Size]:
 def _set_shape(value: ir.Value, sizes: list[_Size]) -> None:
     old = value.shape
     same_rank = old is not None and len(old) == len(sizes)
+    if old is not None and same_rank and old.dims == tuple(sizes):
+        return
     notes = [old.get_denotation(axis) for axis in range(len(old))] if old and same_rank else None
     value.shape = ir.Shape(sizes, denotations=notes)

@@ -13,7 +13,7 @@ _DEPTH = 4
 
 def bounds(dim: Dim) -> tuple[int, int]:
     """The least and the greatest value that `dim` can take; not always tight."""
-    return lower_bound(dim), -lower_bound(-dim)
+    return (lower_bound(dim), -lower_bound(-dim)) if isinstance(dim, Expr) else (dim, dim)
 
 
 def lower_bound(dim: Dim, depth: int = _DEPTH) -> int:

@@ -27,12 +27,17 @@ def broadcast_dims(a: Dim, b: Dim) -> tuple[Dim, Condition]:
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> tuple[Shape, list[Condition]]:
     """The common shape, and the conditions for it that could not be proved."""
+    shapes = [shape for shape in shapes if shape]
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0]), []
     rank = max(map(len, shapes), default=0)
     result: list[Dim] = [1] * rank
     conditions = []
     for shape in shapes:
         for axis, dim in enumerate(shape, rank - len(shape)):
-            if dim != 1 and dim != result[axis]:
+            if result[axis] == 1:
+                result[axis] = dim
+            elif dim != 1 and dim != result[axis]:
                 result[axis], condition = broadcast_dims(result[axis], dim)
                 if not condition.holds:
                     conditions.append(condition)

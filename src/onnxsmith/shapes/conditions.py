@@ -110,4 +110,6 @@ def _indicator(relation: Relation) -> Dim:
 
 
 def choose(condition: Condition, if_true: Dim, if_false: Dim) -> Dim:
+    if (holds := condition.holds) is not None:
+        return if_true if holds else if_false
     return if_false + indicator(condition) * (if_true - if_false)

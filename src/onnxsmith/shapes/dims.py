@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 #: The largest size of one axis of an input. With it, `x[:2147483647]` is all of `x`.
@@ -84,24 +85,10 @@ class Expr:
         return format_dim(self)
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        terms = dict(self.terms)
-        for monomial, factor in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return from_terms(terms)
+        return _add(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        if other == 1:
-            return self
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return from_terms(terms)
+        return _multiply(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -110,7 +97,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        return self + -other if isinstance(other, _DIMS) else NotImplemented
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -118,7 +105,7 @@ class Expr:
     def __floordiv__(self, other: Dim) -> Dim:
         from onnxsmith.shapes.division import floor_div
 
-        return floor_div(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return floor_div(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> Dim:
         from onnxsmith.shapes.division import floor_div
@@ -130,6 +117,30 @@ class Expr:
 
     def __rmod__(self, other: int) -> Dim:
         return other - other // self * self
+
+
+_DIMS = int, Expr
+
+
+# The layers of a model repeat the same few sums and products.
+@lru_cache(maxsize=1 << 12)
+def _add(a: Expr, b: Dim) -> Dim:
+    terms = dict(a.terms)
+    for monomial, factor in terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + factor
+    return from_terms(terms)
+
+
+@lru_cache(maxsize=1 << 12)
+def _multiply(a: Expr, b: Dim) -> Dim:
+    if b == 1:
+        return a
+    terms: dict[Monomial, int] = {}
+    for left, m in a.terms.items():
+        for right, n in terms_of(b).items():
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            terms[monomial] = terms.get(monomial, 0) + m * n
+    return from_terms(terms)
 
 
 def _monomial_order(monomial: Monomial) -> tuple[int, list[str]]:
@@ -182,10 +193,7 @@ def sort_key(dim: Dim) -> str:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Literal
 
 from onnxsmith.shapes.dims import Atom, Dim, Monomial, sole_atom
@@ -26,7 +26,11 @@ def format_dim(dim: Dim, language: Language = "python", name: Callable[[str], st
 
 
 def format_shape(shape: Iterable[Dim]) -> str:
-    return f"[{', '.join(map(format_dim, shape))}]"
+    return f"[{', '.join(map(_format_plainly, shape))}]"
+
+
+#: Messages are written before it is known whether they are needed.
+_format_plainly = lru_cache(maxsize=1 << 12, typed=True)(format_dim)
 
 
 def _format_term(

@@ -14,6 +14,7 @@ from pathlib import Path
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
+from onnxsmith.files.collector import collector_paused
 from onnxsmith.passes import optimise
 from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.runtime import cache, library
@@ -55,6 +56,7 @@ def has_native_form(node: Node) -> bool:
     return all(has_native_form(inner) for graph in graphs for inner in graph.nodes)
 
 
+@collector_paused()
 def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Program:
     """Each size of the graph's inputs must be a number or a symbol."""
     for node in graph.nodes:
