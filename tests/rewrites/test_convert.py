@@ -244,3 +244,9 @@ def test_layer_norm_with_statistics_and_a_bias_that_broadcasts():
         => (float[n,h,w] y, float[n,1,1] mean, float[n,1,1] inverse) {
         y, mean, inverse = LayerNormalization<axis=-2>(x, s, b)}"""
     check_conversion(model(graph), 11, {"x": normal(2, 3, 4), "s": normal(3, 4), "b": normal(4)})
+
+
+def test_a_constant_whose_value_is_no_tensor_is_refused():
+    proto = model("() => (int64[2] y) {y = Constant<value = [1, 2]>()}")
+    with pytest.raises(onnxsmith.OnnxsmithError, match="'value' must be of type TENSOR"):
+        onnxsmith.convert(proto, opset=11)

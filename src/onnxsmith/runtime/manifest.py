@@ -20,7 +20,7 @@ def write(folder: Path, label: str) -> None:
     for parent, _, names in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             status = os.stat(path)
-            record = [status.st_size, status.st_mtime_ns, _checksum(path)]
+            record = [status.st_size, status.st_mtime_ns, file_crc32(path)]
             files[os.path.relpath(path, folder)] = record
     (folder / NAME).write_text(json.dumps({"label": label, "files": files}))
 
@@ -42,7 +42,7 @@ def is_intact(folder: str | Path) -> bool:
             if status.st_size != size:
                 return False
             touched = status.st_mtime_ns != modified
-            if (touched or size < _ALWAYS_READ) and _checksum(path) != checksum:
+            if (touched or size < _ALWAYS_READ) and file_crc32(path) != checksum:
                 return False
             if touched:  # The folder was copied. Spare the next check from reading it all.
                 with suppress(OSError):
@@ -57,7 +57,7 @@ def _read(folder: str | Path) -> Any:
         return json.loads(file.read())
 
 
-def _checksum(path: str) -> int:
+def file_crc32(path: str | Path) -> int:
     checksum = 0
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(_ALWAYS_READ):

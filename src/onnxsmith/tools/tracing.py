@@ -15,6 +15,7 @@ from onnxsmith.core.dtypes import Array, dtype_name
 from onnxsmith.core.evaluator import Evaluator
 from onnxsmith.core.graph import Graph, Literal, Node, Weight
 from onnxsmith.core.tensor import NeedsValueError
+from onnxsmith.errors import ResourceError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators import NeedsShapeError, trace_model
 from onnxsmith.operators.interface import declared_shape
@@ -59,7 +60,10 @@ def interpreter(graph: Graph, seed: int | None = None, observe: Any = None) -> R
     evaluator = Evaluator(seed, observe)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        return [_owned(result) for result in evaluator.run(graph, arrays)]
+        try:
+            return [_owned(result) for result in evaluator.run(graph, arrays)]
+        except MemoryError as error:  # A broadcast takes no memory until it is an output.
+            raise ResourceError(f"not enough memory for the outputs: {error}") from None
 
     return run
 

@@ -189,7 +189,7 @@ class _Planner:
         if _is_same("", op_type, opset, self._opset):
             return None
         tensor = node.attributes.get("value") if op_type == "Constant" else None
-        if tensor is not None and tensor.value is not None:
+        if tensor is not None and tensor.type == ir.AttributeType.TENSOR and not tensor.is_ref():
             schema = opsets.find_schema("", op_type, self._opset)
             if schema and f"tensor({tensor.value.dtype.name.lower()})" in schema.outputs[0].types:
                 return None

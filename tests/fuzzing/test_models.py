@@ -1,0 +1,65 @@
+import re
+import sys
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxsmith
+from onnxsmith import OnnxsmithError
+from tests.support import models, native
+from tests.support.fuzzing import fuzz, rationed
+from tests.support.fuzzing.models import mutant
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
+
+
+def run_reference(model, feeds):
+    compiled = onnxsmith.compile(model, target="reference")
+    outputs = compiled.run(feeds)
+    for port, output in zip(compiled.outputs, outputs, strict=True):
+        if port.kind == "tensor" and port.parts:  # Without parts, it is as the file declares it.
+            assert isinstance(output, np.ndarray), port
+            assert output.ndim == len(port.shape), port
+            assert all(isinstance(n, str) or n == m for n, m in zip(port.shape, output.shape)), port
+    return outputs
+
+
+def attempt(job, *arguments, **options):
+    """Its result, or None if it refuses."""
+    with rationed(), suppress(OnnxsmithError):
+        return job(*arguments, **options)
+
+
+def draws_numbers(model):
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return re.search(b"Random|Bernoulli|Multinomial|Dropout", content)
+
+
+def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):
+    def trial(random):
+        model, feeds = mutant(random)
+        expected = attempt(run_reference, model, feeds)
+        if expected is None and random.random() < 0.6:  # The other jobs mostly refuse it alike.
+            return
+        attempt(native.generate, model)
+        attempt(onnxsmith.inspect, model)
+        attempt(onnxsmith.infer_shapes, model)
+        attempt(onnxsmith.export, model, tmp_path, to="torch")
+        opset = random.randint(7, onnx.defs.onnx_opset_version())
+        for result in (
+            attempt(onnxsmith.simplify, model),
+            attempt(onnxsmith.convert, model, opset=opset),
+        ):
+            if result is not None and expected is not None and not draws_numbers(model):
+                with rationed():
+                    models.assert_same(run_reference(result, feeds), expected, rtol=1e-2, atol=1e-2)
+
+    fuzz(trial, 150)
+
+
+def test_an_output_too_large_for_memory_is_refused():
+    huge = models.model("(float[1] x) => (y) {y = Expand(x, shape)}", shape=[2**50])
+    with pytest.raises(OnnxsmithError, match="not enough memory"):
+        run_reference(huge, {"x": models.normal(1)})
