@@ -58,6 +58,14 @@ def test_each_weight_is_within_a_step_of_its_own_block(kind, block, steps):
     assert errors.mean() < 0.3 * step.mean()
 
 
+def test_a_float16_model():
+    weights = {name: array.astype(np.float16) for name, array in WEIGHTS.items()}
+    proto = model(LANGUAGE.replace("float[", "float16["), **weights)
+    (got,) = onnxsmith.compile(proto, weights="int8").run(TOKENS)
+    assert got.dtype == np.float16
+    assert 2e-3 < share(got, run_onnxruntime(proto, TOKENS)[0]) < 2e-2
+
+
 def test_float16_is_plain_rounding():
     w = normal(130, 131)
     assert_same(as_used(w, "float16"), w.astype(np.float16).astype(np.float32), 0, 0)
@@ -121,3 +129,20 @@ def test_commands_say_how_far_the_outputs_moved(command, tmp_path, monkeypatch, 
     assert main([*line, "--json"]) == 0
     outputs = json.loads(capsys.readouterr().out)["drift"]["outputs"]
     assert outputs == [{"name": "y", "error": pytest.approx(error, rel=1e-2)}]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_export_holds_them_compressed(kind, tmp_path, capsys):
+    onnx.save(proto := model(LANGUAGE, **WEIGHTS), tmp_path / "m.onnx")
+    assert main(["export", str(tmp_path / "m.onnx"), "--to", "library", "--weights", kind]) == 0
+    assert "'y' moved by up to" in capsys.readouterr().out
+    want = onnxsmith.compile(proto, "reference", weights=kind).run(TOKENS)[0]
+    assert share(onnxsmith.load(tmp_path / "m_library").run(TOKENS)[0], want) < 1e-5
+    # Columns are filled up to whole strips, which here may add a third.
+    most = 1.35 * KINDS[kind][0] * (2 * 301 + 165) * 165
+    assert (tmp_path / "m_library" / "model.weights").stat().st_size < most
+
+
+def test_an_export_to_torch_is_refused(tmp_path):
+    with pytest.raises(onnxsmith.OnnxsmithError, match="--weights is for --to c"):
+        onnxsmith.export(model(LANGUAGE, **WEIGHTS), tmp_path, to="torch", weights="int8")

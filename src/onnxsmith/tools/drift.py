@@ -17,9 +17,10 @@ def drift_of_call(
     model: Model, feeds: Mapping[str, Any], results: Sequence[Any], **options: Any
 ) -> Comparison:
     """Compares the results of a call with those that the same options give without `weights`."""
+    options["weights"] = None
     with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
         try:
-            plain = prepare(model, **options | {"weights": None})
+            plain = prepare(model, **options)
             expected = plain.run(feeds)
         except (InputError, ResourceError) as error:
             return Comparison(unchecked=str(error))

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import onnxsmith
-from onnxsmith import files, operators
-from onnxsmith.targets import c
-from tests.support.models import assert_same, check, model, normal
+from onnxsmith.targets.c import LEVELS
+from tests.support import native
+from tests.support.models import assert_same, check, model, normal, run_onnxruntime
 
 MICROSOFT = {"com.microsoft": 1}
 #: None, few enough to unpack for each, and more than one task holds.
@@ -29,8 +29,7 @@ def feeds(depth, dtype=np.float32):
 
 
 def generated(proto):
-    graph = operators.trace_model(files.load(proto)).graph
-    return c.generate(graph, c.Options(c.LEVELS["x86-64-v3"]))
+    return native.generate(proto, LEVELS["x86-64-v3"])
 
 
 def kernels(proto):
@@ -129,6 +128,28 @@ def test_widened_halves_are_exact_and_not_scaled_ahead(dtype):
     assert generated(proto).weights.size < 1.1 * w.nbytes
 
 
+@pytest.mark.parametrize("level", ["x86-64-v4", "aarch64", "generic", "cortex-m4"])
+def test_every_coding_with_other_tiles(level):
+    node, weights = nbits("a", 301, 141, zeros="packed")
+    proto = model(
+        f"""(float[n,301] x) => (float[n,35] y) {{
+            {node}  u = DequantizeLinear(q, s)  b = MatMul(a, u)
+            v = Cast<to=1>(half)  c = MatMul(b, v)  w = Cast<to=1>(brain)  y = MatMul(c, w)
+        }}""",
+        21,
+        MICROSOFT,
+        **weights,
+        q=codes(141, 67),
+        s=scales(67) / 100,
+        half=normal(67, 131, dtype=np.float16),
+        brain=(normal(131, 35) / 100).astype(ml_dtypes.bfloat16),
+    )
+    assert native.kernels(proto, level=LEVELS[level]).count("compressed_product") == 4
+    run = native.build(proto, LEVELS[level])
+    for inputs in feeds(301):
+        assert_same(run(inputs), run_onnxruntime(proto, inputs))
+
+
 def test_float16_models():
     node, weights = nbits("a", 64, 80, zeros="packed")
     weights["a_scales"] = weights["a_scales"].astype(np.float16)
@@ -197,6 +218,20 @@ def test_tables_are_gathered_from_as_they_are(dtype, expansion, shape, bytes_eac
     assert generated(proto).weights.size < bytes_each * 301 * 259
     with pytest.raises(onnxsmith.OnnxsmithError, match="301 is out of range"):
         compiled.run({"i": np.array([[301]])})
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_any_axis_of_a_transposed_table(axis):
+    proto = model(
+        f"""(int64[n] i, int32 j) => (float[?,?,?] y, float[?,?] z) {{
+            t = DequantizeLinear<axis=0, block_size=8>(q, s)  u = Transpose<perm=[2,0,1]>(t)
+            y = Gather<axis={axis}>(u, i)  z = Gather<axis={axis}>(u, j)
+        }}""",
+        q=codes(37, 11, 13, dtype=ml_dtypes.int4),
+        s=scales(5, 11, 13),
+    )
+    calls = [{"i": np.array(i, np.int64), "j": np.array(-3, np.int32)} for i in ([], [10, -11, 8])]
+    check(proto, *calls, target="cpu")
 
 
 def test_gather_block_quantized_holds_two_codes_in_a_byte():

@@ -10,7 +10,7 @@ enum {
     /* Sums of uncentred codes grow and lose bits, so the zero point is taken out this often. */
     LONGEST_RUN = 128,
     /* The rows of a panel that are unpacked at once, to the stack and the level 1 cache. */
-    PASS_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 256,
+    PASS_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 384,
     MOST_ROWS = TABLE_SIZE < 300 ? TABLE_SIZE : 300,
 };
 
