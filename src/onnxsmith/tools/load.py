@@ -115,6 +115,6 @@ def _labelled(array: NDArray[Any], labels: Labels | None) -> NDArray[Any]:
     if labels is None:
         return array
     if labels.form == "index":
-        return np.array(labels.values, object)[array.ravel()].reshape(array.shape)
+        return np.array(labels.values, object).take(array.ravel()).reshape(array.shape)
     maps = (dict(zip(labels.values, row)) for row in array.tolist())
     return np.fromiter(maps, object, len(array))

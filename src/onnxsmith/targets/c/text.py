@@ -14,9 +14,14 @@ def indented(lines: Iterable[str]) -> list[str]:
 def wrapped(statement: str) -> list[str]:
     if '"' in statement:
         return [statement]
-    return textwrap.wrap(
-        statement, 92, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-    )
+    first, *items = statement.split(", ")
+    lines = [first]
+    for item in items:
+        if len(lines[-1]) + len(item) + 2 <= 92:
+            lines[-1] += f", {item}"
+        else:
+            lines[-1:] = [f"{lines[-1]},", f"    {item}"]
+    return lines
 
 
 def identifier(name: str) -> str:
