@@ -64,10 +64,13 @@ static void multiply_ragged(const smith_block *block, int64_t row, int rows, int
     bare.out_stride = PANEL;
     bare.epilogue = (smith_epilogue){0};
     tiles[size_ceil(columns, LANES) - 1][rows - 1](&bare, 0, 0, panel, ahead);
-    for (int64_t r = 0; r < rows; r++)
+    /* Copies, which no store to `out` can change. */
+    const smith_epilogue epilogue = block->epilogue;
+    const int64_t stride = block->out_stride;
+    float *out = block->out + row * stride + column;
+    for (int64_t r = 0; r < rows; r++, out += stride)
         for (int64_t c = 0; c < columns; c++)
-            block->out[(row + r) * block->out_stride + column + c] =
-                smith_finish(&block->epilogue, sums[r * PANEL + c], row + r, column + c);
+            out[c] = smith_finish(&epilogue, sums[r * PANEL + c], row + r, column + c);
 }
 
 /* One row alone needs several panels at once to hide the latency of its additions. */
