@@ -84,7 +84,8 @@ def map_dtype(values: DType) -> DType:
 
 
 def map_values(maps: Tensor) -> DType:
-    return np.dtype((maps.dtype.metadata or {}).get("values", FLOAT32))
+    metadata = maps.dtype.metadata
+    return np.dtype(metadata["values"]) if metadata and "values" in metadata else FLOAT32
 
 
 def common_pattern(patterns: list[Pattern | None]) -> Pattern | None:

@@ -28,7 +28,8 @@ _FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "
 _MISMATCH, _NO_MEMORY = 1, 4
 _MOST_MARKS = 1 << 18
 _Poll = ctypes.CFUNCTYPE(c_int)
-_ndarray, _empty, _writable = np.ndarray, np.empty, c_char.from_buffer
+_ndarray, _empty = np.ndarray, np.empty
+_writable: Callable[[Any], c_char] = c_char.from_buffer
 
 
 class MismatchError(InputError):
@@ -177,7 +178,8 @@ class Context:
         for index, (array, type) in enumerate(zip(outputs, self._output_types(len(sizes)))):
             if array is None:
                 array = _allocate(*type)
-                ctypes.memmove(array.ctypes.data, self._data[len(inputs) + index], array.nbytes)
+                source = c_void_p(self._data[len(inputs) + index])
+                ctypes.memmove(array.ctypes.data, source, array.nbytes)
             results.append(array)
         return results
 
@@ -231,7 +233,7 @@ def _dense(array: Any, dtype: np.dtype[Any], rank: int) -> NDArray[Any]:
     if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
         raise MismatchError(f"an input has type {array.dtype}, not {dtype}")
     try:
-        return np.require(array, dtype, "CAE")
+        return np.require(array, dtype, ("C", "A", "E"))
     except MemoryError:
         raise ResourceError(f"not enough memory to copy an input of shape {array.shape}") from None
 

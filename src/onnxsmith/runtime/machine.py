@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import os
 import sys
@@ -107,9 +108,8 @@ def _listed_features(cpuinfo: Path) -> frozenset[str]:
 
 def _probed_features() -> frozenset[str]:
     """Where the system lists no flags, NumPy has asked the processor."""
-    from numpy._core import _multiarray_umath
-
-    probed: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
+    umath = importlib.import_module("numpy._core._multiarray_umath")
+    probed: dict[str, bool] = getattr(umath, "__cpu_features__", {})
     present = (name for name, found in probed.items() if found)
     return frozenset(flag for name in present for flag in _LINUX_NAMES.get(name, [name.lower()]))
 

@@ -225,7 +225,8 @@ def _nonzero(block: Block, node: Node) -> Term:
     (source,) = node.inputs
     flags = block.dense(source)
     out, found = block.new(INT64, source.shape), block.new(INT64, ())
-    fields = {"flags": flags, "out": out, "found": found, "count": source.shape[0]}
+    fields: dict[str, object] = {"flags": flags, "out": out, "found": found}
+    fields["count"] = source.shape[0]
     block.add(Call("nonzero", "search", "nonzero", fields))
     block.add(Read(node.binds[0], found))
     return View(out.buffer, Layout.dense(node.shape)).load()
