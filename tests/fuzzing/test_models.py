@@ -63,3 +63,10 @@ def test_an_output_too_large_for_memory_is_refused():
     huge = models.model("(float[1] x) => (y) {y = Expand(x, shape)}", shape=[2**50])
     with pytest.raises(OnnxsmithError, match="not enough memory"):
         run_reference(huge, {"x": models.normal(1)})
+
+
+def test_an_attribute_that_is_not_text_is_refused():
+    split = models.model('(string[1] x) => (y, n) {y, n = StringSplit<delimiter = "-">(x)}')
+    split.graph.node[0].attribute[0].s = b"\xff"
+    with pytest.raises(OnnxsmithError, match="'delimiter' is not UTF-8"):
+        run_reference(split, {"x": np.array(["a-b"], object)})

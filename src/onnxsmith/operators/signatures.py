@@ -24,7 +24,7 @@ from onnxsmith.opsets import Operation, find_schema, newest_opset
 _Kind = ir.AttributeType
 _Option = OpSchema.FormalParameterOption
 #: What the value of an attribute of each type may be, once `attribute_value` has read it.
-_PYTHON_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str | bytes}
+_PYTHON_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str}
 
 
 def attribute_value(attribute: ir.Attr) -> Any:
@@ -103,6 +103,8 @@ class Signature:
         for name, value in operation.attributes.items():
             if name not in self._kinds:
                 raise ModelError(f"{self.title} has no attribute {name!r}")
+            if isinstance(value, bytes):
+                raise ModelError(f"attribute {name!r} is not UTF-8 text")
             if not _is_of_kind(value, self._kinds[name]):
                 raise ModelError(f"attribute {name!r} must be of type {self._kinds[name]}")
         for name in self._required:
