@@ -223,3 +223,18 @@ def test_cmake_builds_model_run(lookup, tmp_path):
     call("cmake", "-S", source, "-B", "build", cwd=tmp_path)
     call("cmake", "--build", "build", cwd=tmp_path)
     assert_same(run_exported(tmp_path / "build", {"x": X, "ids": IDS}), [X + TABLE[IDS]])
+
+
+def test_model_run_takes_an_optional_input_with_or_without_its_flag(tmp_path):
+    proto = model(
+        """(optional(float[2]) maybe, float[2] x) => (bool has, float[2] y) {
+            has = OptionalHasElement(maybe)  y = Neg(x)
+        }"""
+    )
+    onnxsmith.export(proto, tmp_path, to="c")
+    make(tmp_path)
+    x = np.float32([1, 2])
+    has, y = run_exported(tmp_path, {"maybe": x * 3, "x": x})
+    assert (has.item(), y.tolist()) == (True, [-1, -2])
+    has, y = run_exported(tmp_path, {"present": np.array(False), "maybe": x * 3, "x": x})
+    assert (has.item(), y.tolist()) == (False, [-1, -2])

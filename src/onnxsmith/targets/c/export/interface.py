@@ -42,6 +42,8 @@ class Member:
     #: For people: `float32[batch, 3]`.
     type: str
     remark: str
+    #: It says whether an optional is present.
+    is_flag: bool
 
 
 def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Member]:
@@ -56,6 +58,7 @@ def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Mem
             len(node.shape),
             dtype_name(node.dtype) + format_shape(node.shape),
             _remark(port, part.name, node.dtype),
+            port.kind == "optional" and part is port.parts[0],
         )
         for (port, part), field, node in zip(parts, fields, nodes, strict=True)
     ]
@@ -109,7 +112,7 @@ def port_rows(struct: Sequence[Member], type: str) -> Iterator[str]:
         shape = f"offsetof({type}, {member.field}.shape)" if member.rank else "0"
         facts = f"'{kind}', {dtype.itemsize}, {member.rank}"
         yield f"    {{{text.string(member.name)}, {text.string(member.type)}, {facts},"
-        yield f"     offsetof({type}, {member.field}.data), {shape}}},"
+        yield f"     offsetof({type}, {member.field}.data), {shape}, {int(member.is_flag)}}},"
 
 
 def label_tables(
