@@ -1,5 +1,6 @@
 """Calls into a built library."""
 
+import pickle
 import signal
 import threading
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from onnxsmith.errors import InputError, ResourceError
-from onnxsmith.runtime.library import MismatchError
+from onnxsmith.runtime.library import Context, MismatchError
 from tests.support import native
 from tests.support.models import assert_same, model, normal
 
@@ -32,6 +33,14 @@ def test_mismatches_never_reach_the_kernels(gather, x):
     gather({"x": normal(2, 3), "ids": np.array([0, 1])})
     with pytest.raises(MismatchError):
         gather({"x": x, "ids": np.array([0, 1])})
+
+
+def test_unpickled_and_read_only_arrays_take_the_quick_path(gather, monkeypatch):
+    x, ids = normal(2, 3), np.array([1, 0])
+    gather({"x": x, "ids": ids})
+    monkeypatch.delattr(Context, "_run_any")
+    for given in pickle.loads(pickle.dumps(x)), np.broadcast_to(x, x.shape):
+        assert_same(gather({"x": given, "ids": ids}), [x[ids]])
 
 
 def test_a_bad_index_names_its_node_and_spoils_no_later_call(gather):

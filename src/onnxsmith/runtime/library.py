@@ -133,13 +133,20 @@ class Context:
 
     def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         # The common call, with as little Python as possible. A buffer export finds an array's
-        # address, and refuses one that is not contiguous, read-only, empty or of a narrow type.
+        # address soonest, but refuses one that is strided, read-only, empty or of a narrow type.
         try:
             pointers, outputs = [], []
             for array, (dtype, shape) in zip(arrays, self._expected):
-                if type(array) is not _ndarray or array.dtype is not dtype or array.shape != shape:
+                if type(array) is not _ndarray or array.shape != shape:
                     raise TypeError
-                pointers.append(addressof(_writable(array)))
+                if array.dtype is not dtype and array.dtype != dtype:  # Pickling copies a dtype.
+                    raise TypeError
+                try:
+                    pointers.append(addressof(_writable(array)))
+                except (TypeError, ValueError):
+                    if not array.flags.c_contiguous:
+                        raise
+                    pointers.append(array.ctypes.data)
             for dtype, shape in self._results:  # type: ignore[union-attr]
                 outputs.append(array := _empty(shape, dtype))
                 pointers.append(addressof(_writable(array)))
