@@ -66,7 +66,6 @@ def test_a_loop_is_counted_where_its_length_is_known(start, flops):
         ("(float[2] x) => (float[2] y) {y = Frob(x)}", [], "Frob"),
         ("(string[2] x) => (string[2] y) {[join] y = StringConcat(x, x)}", None, "join"),
         ("(float[n,1] x, int64[1] axes) => (float[] y) {y = Squeeze(x, axes)}", None, "--value"),
-        ("(float[2] x) => (seq(float[]) y) {y = SequenceConstruct(x)}", None, "only tensors"),
     ],
 )
 def test_what_stands_in_the_way_of_each_target(graph, possible, note):
@@ -74,6 +73,15 @@ def test_what_stands_in_the_way_of_each_target(graph, possible, note):
     found = [name for name, target in targets.items() if target["possible"]]
     assert found == (["reference", "cpu"] if possible is None else possible)
     assert note in targets["c"]["notes"][0]
+
+
+def test_c_takes_a_sequence_that_torch_does_not(tmp_path):
+    proto = model("(float[2] x) => (seq(float[]) y) {y = SequenceConstruct(x)}")
+    targets = onnxsmith.inspect(proto)["targets"]
+    assert [name for name, target in targets.items() if not target["possible"]] == ["torch"]
+    assert "only tensors" in targets["torch"]["notes"][0]
+    onnxsmith.export(proto, tmp_path, to="c")
+    assert "y_shapes" in (tmp_path / "model.h").read_text()
 
 
 def test_what_stands_in_the_way_of_an_opset():

@@ -7,10 +7,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import NeedsValueError
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.operators import NeedsShapeError, TracedModel, trace_model
 from onnxsmith.targets import c
+from onnxsmith.targets.c.export.labels import without_labels
 from onnxsmith.targets.torch.lowering import lower
 from onnxsmith.targets.torch.notes import Notes
 from onnxsmith.targets.torch.program import translate
@@ -29,23 +31,26 @@ def target_report(
             traced = trace_model(model, **options)
         except UnsupportedError as error:
             return _without_a_trace(error)
-    graph = traced.graph
-    foreign = [node for node in graph.nodes if not (node.static or c.has_native_form(node))]
-    names = describe_nodes(foreign) or ["passing on strings or maps"] * bool(foreign)
-    no_export = [
-        f"{port.name!r} is a {port.type}, and an export takes and gives only tensors"
+    interpreted = _foreign(traced.graph)
+    no_c = [f"{name} has no form in C" for name in _foreign(without_labels(traced)[0])]
+    not_tensors = [
+        f"{port.name!r} is a {port.type}, and PyTorch source takes and gives only tensors"
         for port in (*traced.inputs, *traced.outputs)
         if port.kind != "tensor"
     ]
-    no_c = [f"{name} has no form in C" for name in names] + no_export
-    no_torch = no_export or _torch_obstacles(model, traced)
+    no_torch = not_tensors or _torch_obstacles(model, traced)
     return {
         "reference": _entry(True, []),
-        "cpu": _entry(True, [f"{name} is interpreted" for name in names]),
+        "cpu": _entry(True, [f"{name} is interpreted" for name in interpreted]),
         "c": _entry(not no_c, no_c),
         "library": _entry(not no_c, no_c),
         "torch": _entry(not no_torch, no_torch),
     }
+
+
+def _foreign(graph: Graph) -> list[str]:
+    nodes = [node for node in graph.nodes if not (node.static or c.has_native_form(node))]
+    return describe_nodes(nodes) or ["passing on strings or maps"] * bool(nodes)
 
 
 def _torch_obstacles(model: ir.Model, traced: TracedModel) -> list[str]:
