@@ -50,7 +50,7 @@ def target_report(
 
 def _foreign(graph: Graph) -> list[str]:
     nodes = [node for node in graph.nodes if not (node.static or c.has_native_form(node))]
-    return describe_nodes(nodes) or ["passing on strings or maps"] * bool(nodes)
+    return list(describe_nodes(nodes)) or ["passing on strings or maps"] * bool(nodes)
 
 
 def _torch_obstacles(model: ir.Model, traced: TracedModel) -> list[str]:
