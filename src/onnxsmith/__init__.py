@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from onnxsmith.operators.registry import operator as operator
     from onnxsmith.tools.compile import compile as compile
     from onnxsmith.tools.compiled import CompiledModel as CompiledModel
-    from onnxsmith.tools.convert import convert as convert
     from onnxsmith.tools.export import export as export
-    from onnxsmith.tools.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.tools.inspect import inspect as inspect
     from onnxsmith.tools.load import load as load
+    from onnxsmith.tools.rewrite.convert import convert as convert
+    from onnxsmith.tools.rewrite.infer_shapes import infer_shapes as infer_shapes
+    from onnxsmith.tools.rewrite.simplify import simplify as simplify
     from onnxsmith.tools.session import InferenceSession as InferenceSession
     from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
     from onnxsmith.tools.session_options import GraphOptimizationLevel as GraphOptimizationLevel
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from onnxsmith.tools.session_options import (
         set_default_logger_severity as set_default_logger_severity,
     )
-    from onnxsmith.tools.simplify import simplify as simplify
     from onnxsmith.tools.verify import verify as verify
 
 #: Each public name -> the module that defines it, or that it is.
@@ -44,18 +44,18 @@ _HOMES = {
     "Tensor": "core.tensor",
     "backend": "backend",
     "compile": "tools.compile",
-    "convert": "tools.convert",
+    "convert": "tools.rewrite.convert",
     "export": "tools.export",
     "get_available_providers": "tools.session_options",
     "get_device": "tools.session_options",
-    "infer_shapes": "tools.infer_shapes",
+    "infer_shapes": "tools.rewrite.infer_shapes",
     "inspect": "tools.inspect",
     "load": "tools.load",
     "operator": "operators.registry",
     "ops": "ops",
     "set_default_logger_severity": "tools.session_options",
     "verify": "tools.verify",
-    "simplify": "tools.simplify",
+    "simplify": "tools.rewrite.simplify",
 }
 
 __all__ = ["OnnxsmithError", "OnnxsmithWarning"]

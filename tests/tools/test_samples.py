@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from onnxsmith.errors import InputError
-from onnxsmith.tools.compare import compare_models, differences
+from onnxsmith.tools.comparing.compare import compare_models, differences
+from onnxsmith.tools.comparing.samples import run_on_samples
 from onnxsmith.tools.compile import prepare
-from onnxsmith.tools.samples import run_on_samples
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
 RELU = "(float[n] x) => (float[n] y) {y = Relu(x)}"

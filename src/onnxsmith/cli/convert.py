@@ -33,8 +33,8 @@ def convert(
 
     The result goes to MODEL.opsetN.onnx unless -o says otherwise.
     """
-    from onnxsmith.tools.convert import converted_model
-    from onnxsmith.tools.rewriting import default_output, write_checked
+    from onnxsmith.tools.rewrite.checked import default_output, write_checked
+    from onnxsmith.tools.rewrite.convert import converted_model
 
     keywords = options.keywords(dims, shapes, values)
     output = output or default_output(model, f"opset{opset}")

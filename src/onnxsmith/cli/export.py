@@ -62,7 +62,7 @@ def export(
 
     The folder is MODEL_FORMAT, beside the model, unless -o says otherwise.
     """
-    from onnxsmith.tools.drift import drift_on_samples
+    from onnxsmith.tools.comparing.drift import drift_on_samples
     from onnxsmith.tools.export import describe_export
 
     keywords = options.keywords(dims, shapes, values, outputs, state)

@@ -14,7 +14,7 @@ from onnxsmith.tools.feeds import listed
 from onnxsmith.tools.variants import Variants
 
 if TYPE_CHECKING:
-    from onnxsmith.tools.compare import Comparison
+    from onnxsmith.tools.comparing.compare import Comparison
 
 
 class FirstCall(NamedTuple):
@@ -40,14 +40,14 @@ def first_call(
         feeds = read_inputs(arguments or (), names)
         report("Running")
         if random := [name for name in names if name not in feeds]:
-            from onnxsmith.tools.samples import run_on_samples
+            from onnxsmith.tools.comparing.samples import run_on_samples
 
             feeds, results = run_on_samples(variants, feeds, seed)
         else:
             results = variants.run(feeds)
         drift = None
         if options.get("weights"):
-            from onnxsmith.tools.drift import drift_of_call
+            from onnxsmith.tools.comparing.drift import drift_of_call
 
             report("Running with the weights as they are")
             drift = drift_of_call(model, feeds, results, **options)

@@ -33,8 +33,8 @@ def simplify(
 
     The result goes to MODEL.simplified.onnx unless -o says otherwise.
     """
-    from onnxsmith.tools.rewriting import default_output
-    from onnxsmith.tools.simplify import simplify_file
+    from onnxsmith.tools.rewrite.checked import default_output
+    from onnxsmith.tools.rewrite.simplify import simplify_file
 
     keywords = options.keywords(dims, shapes, values, outputs)
     starts = [name.strip() for name in (cut_inputs or "").split(",") if name.strip()]

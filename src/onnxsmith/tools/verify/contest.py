@@ -13,8 +13,8 @@ import onnx
 from onnxsmith import files
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.runtime.ports import unpack
-from onnxsmith.tools.bench_worker import import_onnxruntime
-from onnxsmith.tools.compare import Difference, differences
+from onnxsmith.tools.bench.worker import import_onnxruntime
+from onnxsmith.tools.comparing.compare import Difference, differences
 from onnxsmith.tools.compile import prepare
 from onnxsmith.tools.feeds import normalise
 from onnxsmith.tools.source import Source

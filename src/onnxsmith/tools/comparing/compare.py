@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.errors import InputError, OnnxsmithError, OnnxsmithWarning, UnsupportedError
+from onnxsmith.tools.comparing.samples import Scale, run_on_samples
 from onnxsmith.tools.compile import prepare
-from onnxsmith.tools.samples import Scale, run_on_samples
 from onnxsmith.tools.source import Model
 
 #: As a share of the largest expected magnitude. A type that is not listed is a narrower float.

@@ -15,10 +15,10 @@ from onnxsmith.core.graph import Origin
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.tracing import needed_nodes
 from onnxsmith.tools.arrays import write_outputs
-from onnxsmith.tools.compare import Difference, differences
-from onnxsmith.tools.contest import Contest
+from onnxsmith.tools.comparing.compare import Difference, differences
 from onnxsmith.tools.feeds import normalise
 from onnxsmith.tools.source import Source
+from onnxsmith.tools.verify.contest import Contest
 
 #: A fault of fusion needs the node's neighbours: try with this many layers before it.
 _DEPTHS = 0, 1, 2, 4, 8

@@ -19,7 +19,7 @@ from onnxsmith.runtime.exported import Manifest
 from onnxsmith.targets.c import export as c
 from onnxsmith.targets.torch import write_torch
 from onnxsmith.tools.compile import check_state, check_weights
-from onnxsmith.tools.folders import filling
+from onnxsmith.tools.export.folders import filling
 from onnxsmith.tools.pairs import find_pairs
 
 _FORMATS = "c", "library", "torch"

@@ -21,8 +21,8 @@ from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import MAX_SIZE, Dim, bounds, format_shape, substitute
-from onnxsmith.tools.costs import Work, activation_bytes, work_of_graph, work_of_node
-from onnxsmith.tools.obstacles import target_report
+from onnxsmith.tools.inspect.costs import Work, activation_bytes, work_of_graph, work_of_node
+from onnxsmith.tools.inspect.obstacles import target_report
 
 
 def inspect(

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.errors import InputError, OnnxsmithWarning
-from onnxsmith.tools import divergence
-from onnxsmith.tools.compare import Difference
-from onnxsmith.tools.contest import Contest
-from onnxsmith.tools.samples import Scale, run_on_samples
+from onnxsmith.tools.comparing.compare import Difference
+from onnxsmith.tools.comparing.samples import Scale, run_on_samples
 from onnxsmith.tools.source import Model, Source
+from onnxsmith.tools.verify import divergence
+from onnxsmith.tools.verify.contest import Contest
 
 #: Sizes that fill a vector, that leave a remainder, and that are larger than a tile.
 _SCALES = Scale(1, 16), Scale(2, 7), Scale(3, 37)

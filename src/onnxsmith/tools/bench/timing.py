@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxsmith.tools import bench_worker
-from onnxsmith.tools.compare import differences
+from onnxsmith.tools.bench import worker
+from onnxsmith.tools.comparing.compare import differences
 
 PEERS = ("onnxruntime", "openvino")
 
@@ -61,7 +61,7 @@ def time_engines(
         pipes = {}
         for engine, timing in timings.items():
             progress(f"Starting {engine}")
-            pipe = stack.enter_context(_worker())
+            pipe = stack.enter_context(_start_worker())
             if answer := _ask(pipe, (engine, model, dict(feeds), dict(options)), timing):
                 timing.start, outputs = answer
                 found = differences(list(expected), outputs, list(expected.values()))
@@ -79,10 +79,10 @@ def time_engines(
 
 
 @contextmanager
-def _worker() -> Iterator[Connection]:
+def _start_worker() -> Iterator[Connection]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=bench_worker.serve, args=(theirs,), daemon=True)
+    process = context.Process(target=worker.serve, args=(theirs,), daemon=True)
     process.start()
     theirs.close()
     try:

@@ -14,7 +14,7 @@ from onnxsmith.errors import InputError
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.conversion import Report, change_opset
 from onnxsmith.rewrites.specialise import specialise
-from onnxsmith.tools.rewriting import protect_weights
+from onnxsmith.tools.rewrite.checked import protect_weights
 
 
 @overload

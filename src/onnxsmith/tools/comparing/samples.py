@@ -13,7 +13,7 @@ from onnxsmith.errors import InputError
 from onnxsmith.operators import trace_model
 from onnxsmith.runtime.ports import Port, numpy_dtype
 from onnxsmith.tools import feeds as checks
-from onnxsmith.tools.sample_bounds import choose_sizes, index_limits, size_deciders
+from onnxsmith.tools.comparing.sample_bounds import choose_sizes, index_limits, size_deciders
 from onnxsmith.tools.variants import Variants
 
 _WORDS = np.array(["", "a", "b", "cat", "The dog", "1", "2.5", "naïve"], object)

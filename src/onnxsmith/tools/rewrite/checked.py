@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnxsmith import files
 from onnxsmith.errors import InputError, OnnxsmithError
 from onnxsmith.tools.arrays import read_inputs
-from onnxsmith.tools.compare import Comparison, compare_models
-from onnxsmith.tools.samples import Scale
+from onnxsmith.tools.comparing.compare import Comparison, compare_models
+from onnxsmith.tools.comparing.samples import Scale
 
 #: Two sets of sizes, so that a formula that holds for only one of them shows.
 _SCALES = (Scale(2, 16), Scale(1, 7))

@@ -20,7 +20,7 @@ from onnxsmith.rewrites.simplify import simplify_model
 from onnxsmith.rewrites.specialise import specialise
 
 if TYPE_CHECKING:
-    from onnxsmith.tools.compare import Comparison
+    from onnxsmith.tools.comparing.compare import Comparison
 
 
 @overload
@@ -126,7 +126,7 @@ def simplify_file(
 ) -> tuple[Census, Census, Comparison]:
     """The command: write the result unless it computes something else, and count both models."""
     # Checking needs most of onnxsmith, which `simplify` should not have to import.
-    from onnxsmith.tools.rewriting import write_checked
+    from onnxsmith.tools.rewrite.checked import write_checked
 
     model = files.load(source)
     before = Census.of(model, source)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxsmith.errors import InputError, OnnxsmithWarning, ResourceError, UnsupportedError
-from onnxsmith.tools.compare import Comparison, differences
+from onnxsmith.tools.comparing.compare import Comparison, differences
+from onnxsmith.tools.comparing.samples import run_on_samples
 from onnxsmith.tools.compile import prepare
-from onnxsmith.tools.samples import run_on_samples
 from onnxsmith.tools.source import Model
 
 
