@@ -8,15 +8,16 @@ import sys
 from contextlib import suppress
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxsmith
 from onnxsmith import OnnxsmithError
 from onnxsmith.runtime.toolchain import find_compiler
-from onnxsmith.targets.c import building
+from onnxsmith.targets.c import LEVELS, building
 from tests.support import native
 from tests.support.fuzzing import fuzz, rationed, values
-from tests.support.fuzzing.models import mutant
+from tests.support.fuzzing.models import draws_numbers, mutant
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
@@ -36,14 +37,14 @@ LOOKUP = model(
 FEEDS = {"x": normal(4, 3), "rows": np.array([3, 0, -1])}
 
 
-def build_with_sanitizers(folder):
+def build_with_sanitizers(folder, level=native.NATIVE):
     """As `make` would, but each kernel is compiled once for all models."""
     compiler = find_compiler()
     sources = {
         path.name: re.sub(r'#include "\S*/', '#include "', path.read_text())
         for path in folder.rglob("*.[ch]")
     }
-    flags = [*building.machine_flags(native.NATIVE, compiler), *SANITIZERS, "-O0"]
+    flags = [*building.machine_flags(level, compiler), *SANITIZERS, "-O0"]
     objects = building.build_objects(sources, compiler, flags)
     program = folder / "model_run"
     link = [*compiler.command, *SANITIZERS, "-pthread", "-o", program, *objects, "-lm"]
@@ -76,7 +77,7 @@ def npy(array):
     return file.getvalue()
 
 
-def exported_mutant(random, folder):
+def exported_mutant(random, folder, level):
     """A mutant that has a form in C, its inputs, and the reference's outputs if it has any."""
     while True:
         proto, feeds = mutant(random)
@@ -85,20 +86,41 @@ def exported_mutant(random, folder):
             compiled = onnxsmith.compile(proto, target="reference")
             arrays = [feeds.get(port.name) for port in compiled.inputs]
             if all(isinstance(array, np.ndarray) for array in arrays):
-                onnxsmith.export(proto, folder, to="c")
+                exact = not are_moderate(proto, arrays)
+                onnxsmith.export(proto, folder, to="c", cpu=level.name, exact=exact)
                 with suppress(OnnxsmithError):
-                    return arrays, compiled.run(feeds)
-                return arrays, None
+                    return proto, arrays, compiled.run(feeds)
+                return proto, arrays, None
+
+
+def are_moderate(proto, arrays):
+    """Huge numbers make a result depend on the order of its sums."""
+    if isinstance(proto, bytes):
+        return False
+    arrays = [*arrays, *map(onnx.numpy_helper.to_array, proto.graph.initializer)]
+    return all((abs(x.astype(float)) < 1e6).all() for x in arrays if "float" in x.dtype.name)
+
+
+def assert_near(got, want):
+    """A sum that is rounded otherwise may tip a few elements over a threshold."""
+    got, want = (x.astype(float) for x in (got.view(want.dtype), want))
+    largest = abs(want[np.isfinite(want)]).max(initial=1e-3)
+    near = np.isclose(got, want, rtol=0, atol=largest / 100, equal_nan=True)
+    assert (~near).sum() <= want.size // 500, (got[~near], want[~near])
 
 
 def test_a_mutated_model_runs_clean_under_sanitizers(tmp_path):
     def trial(random):
-        arrays, expected = exported_mutant(random, tmp_path / "c")
-        program = build_with_sanitizers(tmp_path / "c")
+        level = random.choice([native.NATIVE] * 3 + [LEVELS["generic"]])
+        proto, arrays, expected = exported_mutant(random, tmp_path / "c", level)
+        program = build_with_sanitizers(tmp_path / "c", level)
         outputs = run_on_files(program, list(map(npy, arrays)))
         if expected and all(isinstance(x, np.ndarray) and x.dtype != object for x in expected):
             assert outputs is not None
             assert [x.shape for x in outputs] == [x.shape for x in expected]
+            if are_moderate(proto, arrays) and not draws_numbers(proto):
+                for got, want in zip(outputs, expected):
+                    assert_near(got, want)
         for _ in range(8):
             changed = [
                 values.mutate_array(random, x) if random.random() < 0.5 else x for x in arrays

@@ -1,4 +1,3 @@
-import re
 import sys
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ import onnxsmith
 from onnxsmith import OnnxsmithError
 from tests.support import models, native
 from tests.support.fuzzing import fuzz, rationed
-from tests.support.fuzzing.models import mutant
+from tests.support.fuzzing.models import draws_numbers, mutant
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 
@@ -30,11 +29,6 @@ def attempt(job, *arguments, **options):
     """Its result, or None if it refuses."""
     with rationed(), suppress(OnnxsmithError):
         return job(*arguments, **options)
-
-
-def draws_numbers(model):
-    content = model if isinstance(model, bytes) else model.SerializeToString()
-    return re.search(b"Random|Bernoulli|Multinomial|Dropout", content)
 
 
 def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):

@@ -15,6 +15,8 @@ import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from onnxsmith import OnnxsmithWarning
 
 _SPARE_BYTES = 1 << 29
@@ -34,7 +36,7 @@ def seeds(count):
 
 
 def fuzz(trial, count):
-    """Call `trial(random)` for each seed. Fails with one example of each fault."""
+    """Call `trial(random)` for each seed. Fails with an example of each fault, and its seeds."""
     faults, tried = {}, 0
     for seed in seeds(count):
         tried += 1
@@ -48,9 +50,11 @@ def fuzz(trial, count):
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             report = "".join(traceback.format_exception(error, limit=-7, chain=False))
-            faults.setdefault((frame.filename, frame.lineno), f"seed {seed}:\n{report}")
+            faults.setdefault((frame.filename, frame.lineno), (report, []))[1].append(seed)
     print(f"{tried} mutants")
-    assert not faults, "\n".join(faults.values())
+    if faults:
+        reports = (f"seeds {found[:50]}:\n{report}" for report, found in faults.values())
+        pytest.fail("\n".join(reports), pytrace=False)
 
 
 @contextmanager

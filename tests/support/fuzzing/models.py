@@ -1,13 +1,16 @@
 """Valid models with a few things changed: attributes, shapes, types, wiring, opsets or bytes."""
 
 import copy
+import re
 from functools import cache
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from tests.support.fuzzing import values
+from tests.support.fuzzing.layers import random_layer
 from tests.support.random_graphs import random_model
 from tests.support.standard import node_cases
 
@@ -18,11 +21,16 @@ _WORDS = b",\xff,SAME_UPPER,SAME_LOWER,VALID,reflect,wrap,cubic,linear,max,ii,..
 def mutant(random):
     """A model, which may be bytes, and feeds that fitted the original."""
     model, feeds = _original(random)
-    for _ in range(random.choice([1, 1, 1, 2, 3])):
+    for _ in range(random.choice([0, 1, 1, 1, 1, 1, 2, 2, 3])):
         random.choice(_MOVES)(random, model, feeds)
     if random.random() < 0.08:
         return values.mutate_bytes(random, model.SerializeToString()), feeds
     return model, feeds
+
+
+def draws_numbers(model):
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return re.search(b"Random|Bernoulli|Multinomial|Dropout", content)
 
 
 @cache
@@ -36,7 +44,9 @@ def _cases_by_operator():
 
 
 def _original(random):
-    if random.random() < 0.08:
+    if (source := random.random()) < 0.35:
+        return random_layer(random)
+    if source < 0.43:
         model, runs = random_model(random.randrange(2**32))
         return model, random.choice(runs)
     case = random.choice(random.choice(_cases_by_operator()))
@@ -72,15 +82,25 @@ def _node(random, model):
     return random.choice(nodes or [onnx.NodeProto()])
 
 
+@cache
+def _offered_attributes(op_type, domain):
+    """The type of each, by name."""
+    if onnx.defs.has(op_type, domain):
+        found = onnx.defs.get_schema(op_type, domain).attributes
+    else:
+        schemas = (s for s in get_all_operator_schema() if (s.name, s.domain) == (op_type, domain))
+        found = next((schema.attributes for schema in schemas), {})
+    return {name: attribute.type.value for name, attribute in found.items()}
+
+
 def _attribute(random, model, feeds):
     """Change one that the node has, or that its schema offers."""
     node = _node(random, model)
-    known = onnx.defs.has(node.op_type, node.domain)
-    offered = onnx.defs.get_schema(node.op_type, node.domain).attributes if known else {}
+    offered = _offered_attributes(node.op_type, node.domain)
     if offered and (not node.attribute or random.random() < 0.4):
         name = random.choice(sorted(offered))
         if all(attribute.name != name for attribute in node.attribute):
-            node.attribute.add(name=name, type=offered[name].type.value)
+            node.attribute.add(name=name, type=offered[name])
     if not node.attribute:
         return _operand(random, model, feeds)
     attribute = node.attribute[-1] if random.random() < 0.3 else random.choice(node.attribute)
