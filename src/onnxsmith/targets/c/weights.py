@@ -32,6 +32,11 @@ class Weights:
             self.size += aligned(typical(buffer.count) * dtype.itemsize)
         return self._buffers[node, dtype]
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        """In the file's order. The index of each is its byte offset."""
+        return list(self._buffers.values())
+
     def arrays(self) -> Iterator[tuple[int, Array]]:
         """Each byte offset, with the contiguous array that belongs there."""
         for (node, dtype), buffer in self._buffers.items():

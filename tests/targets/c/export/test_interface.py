@@ -127,6 +127,47 @@ def test_weights_that_are_missing_short_or_another_models(lookup, tmp_path):
         assert problem in call(*command, cwd=tmp_path, status=1)
 
 
+def test_a_changed_bit_anywhere_in_the_weights_is_noticed(lookup):
+    source = """
+    #include "model_src/ports.h"
+    int main(void) {
+        static uint64_t words[64];
+        unsigned char *bytes = (unsigned char *)words;
+        FILE *file = fopen("model.weights", "rb");
+        const size_t size = fread(words, 1, sizeof words, file);
+        fclose(file);
+        model_context *context, *other;
+        CHECK(!model_create_from_memory(&context, words, size, 1) && WEIGHT_BYTES > 0);
+        for (size_t bit = 0; bit < 8 * WEIGHT_BYTES; bit++) {
+            bytes[bit / 8] ^= 1 << bit % 8;
+            CHECK(model_create_from_memory(&other, words, size, 1) == MODEL_DAMAGED_WEIGHTS);
+            CHECK(model_check_weights(context) == MODEL_DAMAGED_WEIGHTS && !other);
+            bytes[bit / 8] ^= 1 << bit % 8;
+        }
+        CHECK(!model_check_weights(context) && model_check_weights(NULL) == MODEL_BAD_ARGUMENT);
+        model_destroy(context);
+    }"""
+    run_program(lookup, source, "libmodel.a")
+
+
+def test_large_weights_have_their_positions_checked_and_the_rest_on_request(tmp_path):
+    table, columns = np.arange(17 << 20, dtype=np.float32).reshape(-1, 64), np.array([61, 7, 33])
+    graph = "(int64[n] ids) => (y) {rows = Gather(table, ids) y = Gather<axis = 1>(rows, columns)}"
+    onnxsmith.export(model(graph, table=table, columns=columns), tmp_path, to="c")
+    assert_same(run_exported(make(tmp_path), {"ids": IDS}, "--check"), [table[IDS][:, columns]])
+    whole = (tmp_path / "model.weights").read_bytes()
+
+    def damage(array):
+        place = whole.index(array.tobytes())
+        (tmp_path / "model.weights").write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+
+    damage(table[-1])
+    assert_same(run_exported(tmp_path, {"ids": IDS}), [table[IDS][:, columns]])
+    assert "damaged" in call("./model_run", "in0.npy", "--check", cwd=tmp_path, status=1)
+    damage(columns)
+    assert "damaged" in call("./model_run", "in0.npy", cwd=tmp_path, status=1)
+
+
 def test_the_library_never_prints_or_ends_the_process(lookup):
     needed = set(call("nm", "-u", "libmodel.a", cwd=lookup).split())
     ending = {"abort", "exit", "_exit", "__assert_fail", "printf", "fprintf", "puts", "stderr"}

@@ -20,7 +20,7 @@ from onnxsmith.runtime.library import WEIGHTS
 from onnxsmith.runtime.manifest import file_crc32
 from onnxsmith.runtime.streams import Pair, left_in_call
 from onnxsmith.targets.c import LEVELS, Program, generate, text
-from onnxsmith.targets.c.export import firmware, interface, templating, toolchains
+from onnxsmith.targets.c.export import checksums, firmware, interface, templating, toolchains
 from onnxsmith.targets.c.export.labels import without_labels
 from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, write_recipes
 from onnxsmith.targets.c.export.settings import Settings, resolve
@@ -148,6 +148,9 @@ class _Export:
         if arena := self._arena:
             values["output offsets"] = ", ".join(map(str, arena.output_offsets))
             values |= {"value bytes": arena.value_bytes, "arena bytes": arena.bytes}
+        else:
+            spans = checksums.span_rows(self.program.weights, self._folder / WEIGHTS)
+            values["spans"] = "\n".join(spans)
         return values
 
 

@@ -41,7 +41,7 @@ typedef enum {
     MODEL_BAD_ARGUMENT = 16,
     MODEL_WRONG_CPU = 17,         /* The processor lacks instructions that the code uses. */
     MODEL_NO_WEIGHTS = 18,        /* The file cannot be read; errno says why. */
-    MODEL_DAMAGED_WEIGHTS = 19,   /* It is cut short, or is no weights file. */
+    MODEL_DAMAGED_WEIGHTS = 19,   /* It is cut short, changed, or no weights file. */
     MODEL_WRONG_WEIGHTS = 20,     /* It belongs to another model, or to another export. */
 } model_status;
 
@@ -55,6 +55,11 @@ model_status model_create(model_context **context, const char *weights_path, int
  * be aligned to 8 bytes; 64 is quicker. */
 model_status model_create_from_memory(model_context **context, const void *weights, size_t bytes,
                                       int threads);
+
+/* Making a context checks all of the weights if they are at most 64 MiB. Of larger ones it checks
+ * the tables whose damage could crash a run. This reads and checks them all: call it once after
+ * the file has been copied or downloaded. */
+model_status model_check_weights(const model_context *context);
 
 /* Accepts NULL. */
 void model_destroy(model_context *context);
