@@ -104,3 +104,11 @@ def test_another_slope_is_no_gelu():
 def test_softmax(axis, ending, found):
     start = f"m = ReduceMax<axes=[1]>(x) s = Sub(x, m) e = Exp(s) t = ReduceSum<axes=[{axis}]>(e) "
     assert set(work(recognised(start + ending))) == found
+
+
+def test_a_sum_over_repeated_elements_is_no_softmax():
+    text = """(float[2,1] x) => (float[2,1] y) {
+        m = ReduceMax(x, axes) s = Sub(x, m) e = Exp(s) r = Expand(e, wide)
+        t = ReduceSum(r, axes) y = Div(e, t)}"""
+    graph = rewritten(recognise, model(text, axes=[1], wide=[2, 5]), x=normal(2, 1))
+    assert "softmax" not in work(graph)

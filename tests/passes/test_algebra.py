@@ -57,6 +57,13 @@ def test_rows_need_no_flattening_for_gemm():
     assert "reshape" not in work(rewritten(recognise, proto, x=normal(2, 5, 4)), views=True)
 
 
+def test_a_product_without_columns_may_be_reshaped_to_other_rows():
+    text = """(float[2,3,4] x) => (float[5,7,0] y) {
+        a = Reshape(x, flat) p = MatMul(a, w) y = Reshape<allowzero=1>(p, other)}"""
+    proto = model(text, w=normal(4, 0), **ints(flat=[6, 4], other=[5, 7, 0]))
+    assert rewritten(recognise, proto, x=normal(2, 3, 4)).outputs[0].shape == (5, 7, 0)
+
+
 @pytest.mark.parametrize(
     ("pads", "fill", "folds"),
     [

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxsmith.passes import recognise
-from tests.support.models import model, normal
+from tests.support.models import check, model, normal
 from tests.support.passes import ints, only, rewritten, scalars, work
 
 CONSTANTS = scalars(
@@ -116,3 +116,22 @@ def test_any_rank_with_a_softmax_in_another_type(lead):
     feeds = {name: normal(*lead, *shape, dtype=np.float16) for name, shape in shapes.items()}
     graph = rewritten(recognise, model(text), **feeds, m=normal(*lead, 1, 5))
     assert set(work(graph)) == {"attention", "cast"}
+
+
+def masked(condition):
+    inputs = ", ".join(f"float[1,2,3,3] {name}" for name in "qkv")
+    body = "s = MatMul(q, k) z = Where(keep, s, big)" + FINISH
+    proto = model(f"({inputs}, {condition} keep) => (float[1,2,3,3] y) {{{body}}}", **CONSTANTS)
+    return proto, {name: normal(1, 2, 3, 3, seed=seed) for seed, name in enumerate("qkv")}
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_one_flag_as_the_mask(keep):
+    proto, feeds = masked("bool")
+    assert "attention" in work(rewritten(recognise, proto, **feeds, keep=np.array(keep)))
+
+
+def test_if_exact_a_mask_that_replaces_scores_hides_a_nan_among_the_keys():
+    proto, feeds = masked("bool[3]")
+    feeds["k"][..., 1] = np.nan
+    check(proto, feeds | {"keep": np.array([True, False, True])}, target="cpu", exact=True)

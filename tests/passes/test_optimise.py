@@ -54,6 +54,12 @@ def test_scales_and_shifts(ending, constant, folds):
     assert (len(left) == 1) == folds
 
 
+def test_a_scale_that_would_make_the_weights_overflow_is_not_folded():
+    text = "(float[2,2] x) => (float[2,2] y) {a = MatMul(x, w) y = Mul(a, k)}"
+    proto = model(text, w=normal(2, 2) * 1e30, **scalars(k=1e20))
+    assert work(rewritten(optimise, proto, x=normal(2, 2) * 1e-30)) == {"matmul": 1, "mul": 1}
+
+
 def test_siblings_become_one_product():
     text = """(float[n,4] x) => (float[n,3] q, float[n,2] k, float[n,3] v, float[n,3] raw) {
         a = MatMul(x, wq) q = Add(b, a) k = MatMul(x, wk) raw = MatMul(x, wv) v = Add(raw, b)}"""

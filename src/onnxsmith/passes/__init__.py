@@ -16,16 +16,20 @@ from onnxsmith.passes.driver import rewrite
 __all__ = ["optimise", "recognise"]
 
 
-def recognise(graph: Graph) -> Graph:
-    """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart."""
-    return rewrite(graph, [*algebra.RULES, *views.RULES, *activations.RULES, *attention.RULES])
+def recognise(graph: Graph, exact: bool = False) -> Graph:
+    """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart.
+
+    If `exact`, a NaN that an attention's mask covers has the effect that it had.
+    """
+    rules = [*algebra.RULES, *views.RULES, *activations.RULES, *attention.rules(exact)]
+    return rewrite(graph, rules)
 
 
-def optimise(graph: Graph) -> Graph:
+def optimise(graph: Graph, exact: bool = False) -> Graph:
     """`recognise`, and then what only speed wants."""
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
     folds += [compressed.open_matmul_nbits, compressed.gather_before_expanding]
     if quantised.has_quantised_values(graph):
-        graph = recognise(rewrite(graph, [quantised.drop_requantisation]))
+        graph = recognise(rewrite(graph, [quantised.drop_requantisation]), exact)
         graph = rewrite(graph, [quantised.use_integers])
-    return rewrite(rewrite(recognise(graph), folds), [products.merge_siblings])
+    return rewrite(rewrite(recognise(graph, exact), folds), [products.merge_siblings])

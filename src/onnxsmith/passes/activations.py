@@ -9,7 +9,7 @@ from onnxsmith.core.dtypes import is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.passes.driver import Replacement, Uses, on
-from onnxsmith.passes.patterns import Bindings, Op, Pattern, number, unbroadcast
+from onnxsmith.passes.patterns import Bindings, Op, Pattern, number, operand_orders, unbroadcast
 from onnxsmith.passes.views import reshaped
 from onnxsmith.shapes import product
 
@@ -40,7 +40,9 @@ def find_softmax(node: Node, uses: Uses) -> Replacement:
     logarithm = node.op == "sub"
     for found in (_LOG_SOFTMAX if logarithm else _SOFTMAX).match(node):
         axes = found[_PEAK].params["axes"]
-        if len(axes) == 1 and found[_TOTAL].params["axes"] == axes and _is_whole(found, node):
+        if len(axes) != 1 or found[_TOTAL].params["axes"] != axes:
+            continue
+        if found[_TOTAL].inputs[0].shape == node.shape and _is_whole(found, node):
             function = composites.log_softmax if logarithm else composites.softmax
             return function(Tensor(found[X]), axis=axes[0])
     return None
@@ -113,7 +115,7 @@ def find_rms_norm(node: Node, uses: Uses) -> Replacement:
 def absorb_affine(node: Node, uses: Uses) -> Replacement:
     """The scale after a bare normalisation, and the bias after that, become its operands."""
     takers = [("layer_norm", 2)] if node.op == "add" else [("layer_norm", 1), ("rms_norm", 1)]
-    for norm, other in node.inputs, node.inputs[::-1]:
+    for norm, other in operand_orders(node):
         if (norm.op, len(norm.inputs)) not in takers or uses.count(norm) > 1:
             continue
         if (feature := _feature(unbroadcast(other), norm, norm.params["axis"])) is not None:

@@ -8,11 +8,10 @@ from onnxsmith.core.dtypes import BOOL, DType, is_float, is_integer, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
-from onnxsmith.passes.patterns import number, unbroadcast
+from onnxsmith.passes.patterns import number, operand_orders, unbroadcast
 
 #: The operand that leaves the other as it is. For floats, 0.0 + -0.0 is 0.0: the zeros differ.
 _NEUTRAL = {"mul": 1, "div": 1, "pow": 1, "add": -0.0, "sub": 0.0, "or": 0, "xor": 0, "and": True}
-_ONE_SIDED = frozenset(["div", "pow", "sub"])
 
 
 @on(*_NEUTRAL)
@@ -21,7 +20,7 @@ def drop_neutral(node: Node, uses: Uses) -> Replacement:
     if node.op == "and" and node.dtype != BOOL:
         return None
     neutral = _NEUTRAL[node.op]
-    for x, other in [node.inputs] if node.op in _ONE_SIDED else [node.inputs, node.inputs[::-1]]:
+    for x, other in operand_orders(node):
         if (value := number(other)) == neutral and (
             not is_float(node.dtype) or math.copysign(1, value) == math.copysign(1, neutral)
         ):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from onnxsmith.core.dtypes import DType, is_float
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, as_tensor, emit
-from onnxsmith.passes.driver import Replacement, Uses, on
-from onnxsmith.passes.patterns import Op, Pattern, number, unbroadcast
+from onnxsmith.passes.driver import Replacement, Rule, Uses, on
+from onnxsmith.passes.patterns import Op, Pattern, number, operand_orders, unbroadcast
 from onnxsmith.passes.views import reshaped
 from onnxsmith.shapes import Dim, Shape, product
 
@@ -53,8 +54,7 @@ class _Scores:
     masks: tuple[_Mask, ...] = ()
 
 
-@on("matmul")
-def find_attention(node: Node, uses: Uses) -> Replacement:
+def find_attention(node: Node, uses: Uses, exact: bool) -> Replacement:
     weights, value = _passed_on(node.inputs[0], uses), node.inputs[1]
     guard = next(_NAN_GUARD.match(weights), None) if uses.count(weights) <= 1 else None
     if guard is not None:
@@ -64,7 +64,8 @@ def find_attention(node: Node, uses: Uses) -> Replacement:
     if uses.count(weights) > (2 if guard and guard[_WEIGHTS] is weights else 1):
         return None
     for scores in _read_scores(_Scores(weights.inputs[0]), uses, _MAX_STEPS):
-        if _is_attention(scores, node):
+        replaces = any(mask.fill is not None for mask in scores.masks)
+        if _is_attention(scores, node) and not (exact and replaces):
             return _attend(scores, value, node, zero_nan_rows=guard is not None)
     return None
 
@@ -116,7 +117,7 @@ def _as_scaled(node: Node) -> tuple[Node, float] | None:
     """The operand and the positive number that the node multiplies it by."""
     if node.op not in ("mul", "div"):
         return None
-    for x, other in [node.inputs, node.inputs[::-1]] if node.op == "mul" else [node.inputs]:
+    for x, other in operand_orders(node):
         if (factor := number(other)) is not None and 0 < factor < math.inf:
             return x, factor if node.op == "mul" else 1 / factor
     return None
@@ -181,7 +182,7 @@ def _batch_and_heads(lead: Shape) -> Shape:
 def _mask_by_head(mask: Node, lead: Shape) -> Tensor:
     """The mask against [batch, heads, queries, keys], repeated no more than it has to be."""
     if len(lead) == 2:
-        return Tensor(mask)
+        return Tensor(mask) if mask.shape else reshaped(mask, (1,))
     shape = (1,) * (len(lead) + 2 - len(mask.shape)) + mask.shape
     if len(lead) > 2 and any(size != 1 for size in shape[1:-2]):
         shape = (shape[0], *lead[1:], *shape[-2:])
@@ -235,18 +236,16 @@ def _unrepeated(node: Node) -> Node | None:
     if repeated is node:
         groups = 1 if shape == (batch, 1, *matrix) else None
     else:
-        grouped = len(shape) == 5 and repeated.shape[:2] + repeated.shape[3:] == (
-            *shape[:2],
-            *matrix,
-        )
-        groups = shape[1] if grouped and shape == (batch, shape[1], 1, *matrix) else None
+        groups = repeated.shape[1] if len(repeated.shape) == 5 else None
+        others = repeated.shape[:1] + repeated.shape[3:]
+        if others != (batch, *matrix) or shape != (batch, groups, 1, *matrix):
+            return None
     if not isinstance(groups, int) or groups == heads:
         return None
     return reshaped(unbroadcast(repeated), (batch, groups, *matrix)).node
 
 
-@on("attention")
-def simplify_mask(node: Node, uses: Uses) -> Replacement:
+def simplify_mask(node: Node, uses: Uses, exact: bool) -> Replacement:
     """A mask broadcasts by itself, and a constant one may hide nothing, or just the future."""
     if len(node.inputs) < 4:
         return None
@@ -258,7 +257,7 @@ def simplify_mask(node: Node, uses: Uses) -> Replacement:
     values = static_value(mask).astype(np.float64)
     if not values.any():
         return _again(node, *operands)
-    if node.params["causal_offset"] is not None:
+    if exact or node.params["causal_offset"] is not None:
         return None
     if mask.shape[-2:] != (operands[0].shape[2], operands[1].shape[2]):
         return None
@@ -269,4 +268,14 @@ def simplify_mask(node: Node, uses: Uses) -> Replacement:
     return None
 
 
-RULES = [find_attention, absorb_scales, share_heads, simplify_mask]
+def rules(exact: bool) -> list[Rule]:
+    """A mask that replaces a score hides a NaN there, and one that is added does not.
+
+    Unless `exact`, the one kind may become the other.
+    """
+    return [
+        on("matmul")(partial(find_attention, exact=exact)),
+        absorb_scales,
+        share_heads,
+        on("attention")(partial(simplify_mask, exact=exact)),
+    ]

@@ -19,6 +19,7 @@ Bindings: TypeAlias = dict["Pattern", Node]
 
 #: How far a float32 or float64 constant such as 1.41421 may be from the number that it stands for.
 _TOLERANCE = 1e-5
+_COMMUTATIVE = frozenset(["add", "mul", "and", "or", "xor"])
 
 
 def unbroadcast(node: Node) -> Node:
@@ -33,10 +34,14 @@ def number(node: Node) -> float | None:
     values = node.params["value"].array.ravel()
     if values.size > 1 and values.tobytes() != values[:1].tobytes() * values.size:
         return None
-    first = values[0]
-    return (
-        float(first) if is_float(node.dtype) else bool(first) if node.dtype == BOOL else int(first)
-    )
+    if node.dtype == BOOL:
+        return bool(values[0])
+    return float(values[0]) if is_float(node.dtype) else int(values[0])
+
+
+def operand_orders(node: Node) -> list[tuple[Node, ...]]:
+    """The operands as they stand, and swapped too if their order means nothing."""
+    return [node.inputs, node.inputs[::-1]] if node.op in _COMMUTATIVE else [node.inputs]
 
 
 def along(node: Node, axis: int, shape: Sequence[object]) -> Node | None:
@@ -99,10 +104,8 @@ class Op(Pattern):
         if node.op != self.op or len(node.inputs) != len(self.operands):
             return
         if all(node.params[key] == value for key, value in self.params.items()):
-            inputs = [unbroadcast(source) for source in node.inputs]
-            yield from _bind_all(self.operands, inputs, found)
-            if self.op in ("add", "mul"):
-                yield from _bind_all(self.operands, inputs[::-1], found)
+            for inputs in operand_orders(node):
+                yield from _bind_all(self.operands, list(map(unbroadcast, inputs)), found)
 
 
 class Either(Pattern):

@@ -8,12 +8,12 @@ import numpy as np
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.builder import current
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, is_float, is_narrow_float
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, Array, is_float, is_narrow_float
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
-from onnxsmith.passes.patterns import along
+from onnxsmith.passes.patterns import along, operand_orders
 from onnxsmith.shapes import Dim
 
 
@@ -33,7 +33,7 @@ def as_linear(node: Node, uses: Uses) -> Linear | None:
     """Read a product by a constant matrix, or the addition of a bias that is its only reader."""
     if _is_layer(node):
         return Linear(*map(Tensor, node.inputs))
-    for layer, other in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
+    for layer, other in operand_orders(node) if node.op == "add" else ():
         if _is_layer(layer) and uses.count(layer) <= 1:
             bias = _per_channel(other, layer, len(layer.shape) - 1)
             return None if bias is None else Linear(*map(Tensor, layer.inputs))._replace(bias=bias)
@@ -48,9 +48,9 @@ def _is_layer(node: Node) -> bool:
 
 def _per_channel(operand: Node, layer: Node, axis: int) -> Tensor | None:
     source = along(operand, axis, layer.shape)
-    return (
-        None if source is None else Tensor(source).reshape([-1]).broadcast_to([layer.shape[axis]])
-    )
+    if source is None:
+        return None
+    return Tensor(source).reshape([-1]).broadcast_to([layer.shape[axis]])
 
 
 @on("batch_norm")
@@ -64,7 +64,7 @@ def fold_affine(node: Node, uses: Uses) -> Replacement:
     """A constant scale or shift for each output channel goes into the weights and the bias."""
     if node.dtype not in (FLOAT32, FLOAT64) or node.static:
         return None
-    for layer, other in [node.inputs, node.inputs[::-1]][: 2 if node.op in ("mul", "add") else 1]:
+    for layer, other in operand_orders(node):
         if uses.count(layer) > 1:
             continue
         if layer.op in ("conv", "conv_transpose"):
@@ -113,11 +113,17 @@ def _fold(
     if op in ("add", "sub"):
         shift = vector if op == "add" else -vector
         return weight, shift if bias is None else bias + shift
-    values = static_value(vector.node)
-    if not np.isfinite(values).all() or (op == "div" and not values.all()):
+    if not _is_moderate(static_value(vector.node), invert=op == "div"):
         return None
     scaled = emit(op, weight, spread.broadcast_to(weight.shape))
     return scaled, None if bias is None else emit(op, bias, vector)
+
+
+def _is_moderate(scales: Array, invert: bool) -> bool:
+    """Whether weights can take these factors without all vanishing, and without overflow."""
+    with np.errstate(all="ignore"):
+        peak = np.abs(1 / scales if invert else scales).max(initial=0)
+    return bool(2.0**-32 < peak < 2.0**32)
 
 
 @on("matmul", "add")

@@ -76,7 +76,9 @@ def multiply_unflattened(node: Node, uses: Uses) -> Replacement:
     linear = as_linear(node.inputs[0], uses)
     if linear is None or linear.x.node.op != "reshape" or uses.count(node.inputs[0]) > 1:
         return None
-    if linear.x.rank != 2 or len(node.shape) < 3 or node.shape[-1] != linear.weight.shape[1]:
+    width = linear.weight.shape[1]
+    # Without columns, the result tells nothing of the number of rows.
+    if linear.x.rank != 2 or len(node.shape) < 3 or node.shape[-1] != width or width == 0:
         return None
     return linear._replace(x=reshaped(linear.x.node, (*node.shape[:-1], linear.x.shape[1]))).trace()
 

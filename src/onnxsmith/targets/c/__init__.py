@@ -65,7 +65,7 @@ def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Prog
             raise UnsupportedError(f"{place} has no form in C")
     shared = Shared(options)
     state = State(pairs, shared)
-    graph = choose_forms(state.prepare(optimise(graph)), options)
+    graph = choose_forms(state.prepare(optimise(graph, options.exact)), options)
     graph, steps = lower_model(graph, shared, state)
     fuse_epilogues(steps)
     memory = plan_memory(steps)
