@@ -13,7 +13,7 @@ from typing import BinaryIO
 import onnx
 import onnx_ir as ir
 
-from onnxsmith.errors import UnsupportedError
+from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.files import maps
 from onnxsmith.files.formats import format_for
 from onnxsmith.files.limits import MAX_PROTO_BYTES
@@ -40,6 +40,8 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 def save(model: ir.Model, path: str | os.PathLike[str], *, external: bool | None = None) -> None:
     """Write the model. Past 2 GB, or if `external`, its weights go to `NAME.data` beside it."""
     path = Path(path)
+    if path.resolve() in external_files(model):
+        raise InputError(f"{path} holds the weights of the input, and must not be replaced")
     if external is None:
         external = stored_bytes(model) > _INLINE_BYTES
     # The files take their names in reverse order: the data first, and then the model.

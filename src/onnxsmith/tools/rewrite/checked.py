@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxsmith import files
-from onnxsmith.errors import InputError, OnnxsmithError
+from onnxsmith.errors import OnnxsmithError
 from onnxsmith.tools.arrays import read_inputs
 from onnxsmith.tools.comparing.compare import Comparison, compare_models
 from onnxsmith.tools.comparing.samples import Scale
@@ -23,11 +22,6 @@ _SCALES = (Scale(2, 16), Scale(1, 7))
 def default_output(source: Path, tag: str) -> Path:
     """`model.onnx` gives `model.TAG.onnx`, so the input is only replaced on request."""
     return source.with_name(f"{source.stem}.{tag}{source.suffix or '.onnx'}")
-
-
-def protect_weights(model: ir.Model, output: str | os.PathLike[str]) -> None:
-    if Path(output).resolve() in files.external_files(model):
-        raise InputError(f"{output} holds the weights of the input, and must not be replaced")
 
 
 def write_checked(
@@ -45,7 +39,6 @@ def write_checked(
     `inputs` name files, as on the command line. The options (`dims`, `shapes`, `values`,
     `outputs`) are those that made the one model from the other.
     """
-    protect_weights(rewritten, output)
     comparison = Comparison(unchecked="--no-check was given")
     if check:
         comparison = _compare(original, rewritten, inputs or (), seed, options)

@@ -14,7 +14,6 @@ from onnxsmith.errors import InputError
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.conversion import Report, change_opset
 from onnxsmith.rewrites.specialise import specialise
-from onnxsmith.tools.rewrite.checked import protect_weights
 
 
 @overload
@@ -70,7 +69,6 @@ def convert(
     converted, _ = converted_model(model, opset, without, dims=dims, shapes=shapes, values=values)
     if output is None:
         return files.to_proto(converted)
-    protect_weights(converted, output)
     files.save(converted, output)
     return None
 
