@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from onnxsmith.tools.compiled import CompiledModel
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 #: onnx's test runner passes keywords of its own, such as tolerances, along with these.
-_KEYWORDS = frozenset(["target", "dims", "shapes", "values", "outputs", "threads", "exact"])
+_KEYWORDS = inspect.signature(compile).parameters.keys() - {"model"}
 
 
 class Prepared(base.BackendRep):
