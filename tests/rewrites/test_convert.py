@@ -250,3 +250,27 @@ def test_a_constant_whose_value_is_no_tensor_is_refused():
     proto = model("() => (int64[2] y) {y = Constant<value = [1, 2]>()}")
     with pytest.raises(onnxsmith.OnnxsmithError, match="'value' must be of type TENSOR"):
         onnxsmith.convert(proto, opset=11)
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = LayerNormalization(x, g, ones)", "t = Gelu(g)  y = Add(x, t)"]
+)
+def test_a_default_input_can_still_be_overridden(nodes):
+    ones, x = np.ones(3, np.float32), normal(2, 3)
+    proto = model(f"(float[n,3] x, float[3] g) => (float[n,3] y) {{{nodes}}}", g=ones, ones=ones)
+    check_conversion(proto, 11, {"x": x}, {"x": x, "g": normal(3)})
+
+
+def test_a_default_that_must_be_an_attribute_becomes_a_constant_with_a_warning():
+    graph = "(float[n,3] x, int64[1] axes) => (float[?,?] y) {y = ReduceSum(x, axes)}"
+    with pytest.warns(onnxsmith.OnnxsmithWarning, match="no longer override"):
+        result = check_conversion(model(graph, axes=[1]), 11, {"x": normal(2, 3)})
+    assert [value.name for value in result.graph.input] == ["x"]
+
+
+def test_a_sequence_map_over_elements_of_several_sizes():
+    graph = """(float[4,2] x) => (float[?,2] y) {
+        s = SplitToSequence(x, sizes)
+        m = SequenceMap(s) <body = b (float[?,2] e) => (float[?,2] u) {u = Neg(e)}>
+        y = ConcatFromSequence<axis=0>(m)}"""
+    check_conversion(model(graph, sizes=[1, 3]), 13, {"x": normal(4, 2)})

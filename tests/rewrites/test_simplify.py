@@ -212,3 +212,29 @@ def test_external_weights_are_folded_on_their_way_to_a_file(tmp_path):
     result = onnx.load(tmp_path / "out.onnx")
     assert operators(result) == ["MatMul"]
     assert_same(run_onnxruntime(result, X), [X["x"] @ w.T])
+
+
+def test_a_transpose_in_a_branch_does_not_hand_its_output_to_the_outer_graph():
+    proto = model(
+        """(float[2,3] x, bool c) => (float[2,3] y) {
+            a = Transpose(x)  r = Relu(a)
+            y = If (c) <then_branch = p () => (float[2,3] t) { t = Transpose(r) },
+                        else_branch = q () => (float[2,3] e) { e = Neg(x) }>
+        }"""
+    )
+    simplified(proto, X | {"c": np.array(True)})
+
+
+def test_fixing_a_size_declares_no_shape_that_a_default_decides():
+    graph = "(float[n,3] x, int64[2] s) => (float[?,?] y) {y = Reshape(x, s)}"
+    result = simplified(model(graph, s=[3, 2]), X | {"s": np.array([6, 1])}, dims={"n": 2})
+    assert not any(isinstance(size, int) for size in shape_of(result.graph.output[0]))
+
+
+@pytest.mark.parametrize("rewrite", [onnxsmith.simplify, onnxsmith.infer_shapes])
+def test_the_weights_of_the_input_are_never_replaced(tmp_path, rewrite):
+    proto = model("(float[n,3] x) => (float[n,900] y) {y = MatMul(x, w)}", w=normal(3, 900))
+    onnx.save(proto, tmp_path / "in.onnx", save_as_external_data=True, location="weights")
+    with pytest.raises(onnxsmith.OnnxsmithError, match="holds the weights"):
+        rewrite(tmp_path / "in.onnx", output=tmp_path / "weights")
+    assert (tmp_path / "weights").read_bytes() == normal(3, 900).tobytes()

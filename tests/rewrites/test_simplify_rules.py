@@ -65,6 +65,12 @@ def test_an_infinite_scale_is_not_folded():
     assert after("p = MatMul(x, w) y = Div(p, k)", "n,4", w=normal(4, 4), k=ZERO) == "MatMul Div"
 
 
+def test_a_scale_that_would_make_half_precision_weights_vanish_is_not_folded():
+    graph = "(float16[1,4] x) => (float16[1,4] y) {p = MatMul(x, w) y = Mul(p, k)}"
+    proto = model(graph, w=normal(4, 4, dtype=np.float16) / 1000, k=np.float16(1e-4))
+    assert operators(simplified(proto)) == ["MatMul", "Mul"]
+
+
 def test_a_gemm_takes_in_transposes_and_a_computed_bias():
     nodes = "t = Transpose(x) p = MatMul(t, x) s = ReduceSum <keepdims=0> (x, axes) y = Add(s, p)"
     assert after(nodes, "n,4", sizes=(3, 1), axes=[0]) == "ReduceSum Gemm"
@@ -172,6 +178,17 @@ def test_adding_zero_stays_where_the_sign_of_a_zero_shows():
     nodes = "a = Add(x, zero) b = Neg(a) y = Reciprocal(b)"
     proto = model(f"(float[1] x) => (float[1] y) {{{nodes}}}", zero=ZERO)
     assert run_onnxruntime(simplified(proto), {"x": np.array([-ZERO])})[0] == -np.inf
+
+
+def test_adding_zero_stays_before_a_cast_to_text():
+    proto = model("(float[1] x) => (string[1] y) {a = Add(x, zero) y = Cast <to=8> (a)}", zero=ZERO)
+    simplified(proto, {"x": np.array([-ZERO])})
+
+
+def test_a_cast_back_to_eight_bits_still_saturates():
+    nodes = """a = Cast <to=19, saturate=0> (x) b = Cast <to=1> (a)
+               c = Cast <to=19> (b) y = Cast <to=1> (c)"""
+    simplified(model(f"(float[1] x) => (float[1] y) {{{nodes}}}"), {"x": np.float32([np.inf])})
 
 
 def test_random_nodes_are_neither_merged_nor_folded():

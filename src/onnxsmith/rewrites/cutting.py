@@ -10,6 +10,7 @@ from onnxsmith.errors import InputError
 from onnxsmith.operators import trace_model
 from onnxsmith.operators.tracing import needed_nodes, pick_values, values_by_name
 from onnxsmith.rewrites.annotate import annotate
+from onnxsmith.rewrites.defaults import overridable
 from onnxsmith.rewrites.removal import is_used, remove_node
 
 
@@ -19,7 +20,7 @@ def cut(model: ir.Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
     starts = pick_values(named, dict.fromkeys(inputs), "value")
     ends = pick_values(named, dict.fromkeys(outputs), "value") or list(graph.outputs)
     names = [value.name or "" for value in (*starts, *ends)]
-    annotate(model, trace_model(model, outputs=names, lenient=True))
+    annotate(model, trace_model(model, outputs=names, overridden=overridable(model), lenient=True))
     for value in (*starts, *ends):
         if value.type is None:
             raise InputError(f"the graph cannot be cut at {value.name!r}, whose type is not known")

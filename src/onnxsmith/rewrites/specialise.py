@@ -11,6 +11,7 @@ from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators import trace_model
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.annotate import annotate
+from onnxsmith.rewrites.defaults import overridable
 from onnxsmith.targets.onnx import to_tensor
 
 
@@ -23,7 +24,9 @@ def specialise(
     """Change the inputs in place, and the declared shapes with them."""
     if not (dims or shapes or values):
         return
-    traced = trace_model(model, dims=dims, shapes=shapes, values=values, lenient=True)
+    traced = trace_model(
+        model, dims=dims, shapes=shapes, values=values, overridden=overridable(model), lenient=True
+    )
     annotate(model, traced)
     for value in [value for value in model.graph.inputs if value.name in (values or {})]:
         found = traced.values[value]

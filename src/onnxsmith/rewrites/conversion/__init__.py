@@ -7,21 +7,24 @@ obstacle and try other opsets. `editing` then carries the plan out.
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.errors import InputError, OnnxsmithWarning, UnsupportedError
 from onnxsmith.files import all_graphs
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.opsets import newest_opset
 from onnxsmith.rewrites.conversion import editing, versions
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.planning import Obstacle, Plan, make_plan
+from onnxsmith.rewrites.defaults import make_constants, overridable
 
 __all__ = ["Obstacle", "Refusal", "Report", "change_opset", "find_obstacles"]
 
@@ -58,6 +61,11 @@ def change_opset(model: ir.Model, opset: int, without: Collection[str] = ()) -> 
     if refusal:
         raise UnsupportedError(str(refusal))
     source = model.opset_imports.get("", opset)
+    if not plan.keeps_defaults:
+        if count := len(overridable(model)):
+            message = f"opset {opset} needs the {count} inputs that have defaults to be constants"
+            warnings.warn(f"{message}, so calls can no longer override them", OnnxsmithWarning, 2)
+        make_constants(model)
     editing.carry_out(plan, model)
     versions.settle(model, plan.opset)
     return Report(source, plan.opset, plan.rewritten, plan.stepped_over)
@@ -69,15 +77,13 @@ def find_obstacles(model: ir.Model, opset: int, without: Collection[str] = ()) -
 
 
 def _plan(model: ir.Model, opset: int, without: Collection[str]) -> tuple[Plan, Refusal | None]:
-    if (
-        isinstance(opset, bool)
-        or not isinstance(opset, Integral)
-        or not 0 < opset <= newest_opset()
-    ):
-        raise InputError(f"the opset must be a number from 1 to {newest_opset()}, not {opset!r}")
-    opset = int(opset)
+    opset = _check_opset(opset)
     _check_names(model, without)
-    facts = Facts.of_model(model)
+    if defaults := overridable(model):
+        plan = make_plan(model, Facts.of_model(model, defaults), opset, without)
+        if not plan.obstacles:
+            return replace(plan, keeps_defaults=True), None
+    facts = Facts.of_model(model, overridden=())
     plan = make_plan(model, facts, opset, without)
     if not plan.obstacles:
         return plan, None
@@ -92,6 +98,13 @@ def _plan(model: ir.Model, opset: int, without: Collection[str]) -> tuple[Plan, 
 
     reachable = next(filter(reaches, range(opset + step, source + step, step)), None)
     return plan, Refusal(opset, plan.obstacles, reachable)
+
+
+def _check_opset(opset: Any) -> int:
+    is_number = isinstance(opset, Integral) and not isinstance(opset, bool)
+    if not is_number or opset not in range(1, newest_opset() + 1):
+        raise InputError(f"the opset must be a number from 1 to {newest_opset()}, not {opset!r}")
+    return int(opset)
 
 
 def _check_names(model: ir.Model, names: Collection[str]) -> None:

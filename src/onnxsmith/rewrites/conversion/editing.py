@@ -13,6 +13,7 @@ from onnxsmith.files import subgraphs
 from onnxsmith.operators.survey import origin_of
 from onnxsmith.rewrites.conversion.planning import Call, Edit, Plan
 from onnxsmith.rewrites.conversion.versions import ML
+from onnxsmith.rewrites.removal import is_used
 from onnxsmith.targets.onnx import Assembler, Names, to_tensor
 
 
@@ -52,7 +53,7 @@ class _Editor:
             self._functions.redirect(call)
         # From the back, so that the new nodes' inputs are still in place, and are replaced in turn.
         released = [value for edit in reversed(plan.edits) for value in self._replace(edit)]
-        _drop_unread(released, self._graph)
+        _drop_unread(released)
 
     def _replace(self, edit: Edit) -> list[ir.Value | None]:
         """Returns what the old node read."""
@@ -64,13 +65,12 @@ class _Editor:
         nodes, results = assembler.assemble([result for _, result in named])
         if old.op_type == "Constant" and (stored := self._store(old, nodes)):
             return stored
-        for heir in [assembler.principal] if assembler.principal else nodes[-1:]:
+        principal = assembler.principal
+        for heir in [principal] if principal else nodes[-1:]:
             heir.name, heir.doc_string = old.name, old.doc_string
         for node in nodes:
             node.metadata_props.update(old.metadata_props)
-        for before, after in zip(
-            old.outputs, assembler.principal.outputs if assembler.principal else ()
-        ):
+        for before, after in zip(old.outputs, principal.outputs if principal else ()):
             if not before.name and not after.uses() and after not in results:
                 after.name = ""
         graph.insert_before(old, nodes)
@@ -81,7 +81,7 @@ class _Editor:
             after.meta.update(before.meta)
             before.replace_all_uses_with(after, replace_graph_outputs=True)
         read = list(old.inputs)
-        for inner in () if assembler.principal else subgraphs(old):
+        for inner in () if principal else subgraphs(old):
             for node in list(inner.all_nodes()):
                 read += node.inputs
                 node.resize_inputs(0)
@@ -123,25 +123,22 @@ def _names_in(graph: ir.Graph) -> Iterable[str | None]:
             yield from (value.name for value in node.outputs)
 
 
-def _drop_unread(values: list[ir.Value | None], root: ir.Graph) -> None:
+def _drop_unread(values: list[ir.Value | None]) -> None:
     """Remove what only the replaced nodes read, such as axes that have become an attribute."""
     while values:
         value = values.pop()
-        if value is None or value.graph is None or value.uses() or value.is_graph_output():
+        if value is None or value.graph is None or is_used(value):
             continue
         graph, node = value.graph, value.producer()
-        if value.is_initializer() and (graph is root or not value.is_graph_input()):
+        if value.is_initializer() and not value.is_graph_input():
             del graph.initializers[value.name or ""]
-            if value.is_graph_input():
-                graph.inputs.remove(value)
         elif node is not None and node.graph is not None and _is_unread(node):
             values += node.inputs
             node.graph.remove(node, safe=True)
 
 
 def _is_unread(node: ir.Node) -> bool:
-    read = any(output.uses() or output.is_graph_output() for output in node.outputs)
-    return not read and not subgraphs(node)
+    return not any(map(is_used, node.outputs)) and not subgraphs(node)
 
 
 class _Functions:
@@ -171,7 +168,8 @@ class _Functions:
         while pending:
             for node in pending.pop().all_nodes():
                 if (function := functions.get(node.op_identifier())) is not None:
-                    pending += [function.graph] * (function not in calls)
+                    if function not in calls:
+                        pending.append(function.graph)
                     calls.setdefault(function, []).append(node)
         kept = [function for function in functions.values() if function in calls]
         taken = {function.identifier() for function in kept}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -39,8 +39,8 @@ class Facts:
         self._trace = trace
 
     @classmethod
-    def of_model(cls, model: ir.Model) -> Facts:
-        return cls(lambda: trace_model(model, lenient=True).values)
+    def of_model(cls, model: ir.Model, overridden: Collection[str]) -> Facts:
+        return cls(lambda: trace_model(model, overridden=overridden, lenient=True).values)
 
     @classmethod
     def of_call(

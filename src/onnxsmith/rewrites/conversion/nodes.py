@@ -198,6 +198,10 @@ class NodeWriter:
             return attribute  # Its nodes are converted where they stand.
         graph = attribute.value
         inputs = [replace(site.facts.describe(v), existing=None, array=None) for v in graph.inputs]
+        for declared, value in zip(graph.inputs, inputs):
+            # An unrolled loop leaves no facts, and engines want to be told that a step is a scalar.
+            if value.shape is None and declared.shape is not None and not declared.shape.rank():
+                value.shape = ()
         site.written.update(zip(graph.inputs, inputs))
         with self.write.body(inputs) as body:
             body.outputs = self._write_graph(graph, site)

@@ -68,6 +68,8 @@ class Plan:
     stepped_over: Counter[str] = field(default_factory=Counter)
     ml_opset: int | None = None
     facts: Facts | None = None
+    #: Whether it holds for any values of the inputs that have defaults.
+    keeps_defaults: bool = False
 
     @property
     def rewritten(self) -> Counter[tuple[str, str]]:

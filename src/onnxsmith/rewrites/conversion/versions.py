@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 
 from onnxsmith.files import all_graphs
+from onnxsmith.rewrites.defaults import DEFAULTS_SINCE
 
 ML = "ai.onnx.ml"
 
@@ -22,8 +23,6 @@ _TYPES_SINCE = {
     "INT2": 13,
     "UINT2": 13,
 }
-#: Before it, every initializer was also an input, and yet a constant.
-_INITIALIZERS_SINCE = 4
 
 
 def matching_ml_opset(opset: int) -> int:
@@ -38,18 +37,15 @@ def settle(model: ir.Model, opset: int) -> None:
         imports[""] = opset
         for domain in {"com.microsoft", ML} - used:
             imports.pop(domain, None)
-    before, model.ir_version = model.ir_version, _oldest_ir_version(model)
+    model.ir_version = _oldest_ir_version(model)
     graph = model.graph
-    if model.ir_version < _INITIALIZERS_SINCE:
+    if model.ir_version < DEFAULTS_SINCE:
         LiftSubgraphInitializersToMainGraphPass()(model)
         for value in graph.initializers.values():
             if value.const_value is not None and not value.is_graph_input():
                 value.dtype = value.const_value.dtype
                 value.shape = ir.Shape(value.const_value.shape.numpy())
                 graph.inputs.append(value)
-    elif before < _INITIALIZERS_SINCE:
-        for value in [value for value in graph.inputs if value.is_initializer()]:
-            graph.inputs.remove(value)
 
 
 def _oldest_ir_version(model: ir.Model) -> int:
@@ -63,7 +59,8 @@ def _oldest_ir_version(model: ir.Model) -> int:
     for graph in all_graphs(model):
         for value in (*graph.inputs, *graph.outputs, *graph.initializers.values()):
             types.add(value.dtype if value.const_value is None else value.const_value.dtype)
-            needs += [8] * isinstance(value.type, ir.OptionalType)
+            if isinstance(value.type, ir.OptionalType):
+                needs.append(8)
         for node in graph:
             types |= {value.dtype for value in node.outputs}
             stored = (item.value for item in node.attributes.values())

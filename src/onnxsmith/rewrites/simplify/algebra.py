@@ -83,6 +83,8 @@ def skip_lossless_cast(editor: Editor, node: ir.Node) -> None:
     start, middle, end = map(editor.dtype, (source, first.outputs[0], node.outputs[0]))
     if start is None or middle is None or end is None or end == STRING:
         return
+    if _is_byte_float(start) and _is_byte_float(end):  # The last Cast may saturate an infinity.
+        return
     if start == end and _holds(middle, start):
         editor.bypass(node.outputs[0], source)
     # Out of range, an integer wraps and a float does as it likes.
@@ -90,9 +92,13 @@ def skip_lossless_cast(editor: Editor, node: ir.Node) -> None:
         editor.set_inputs(node, [source])
 
 
+def _is_byte_float(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize == 1
+
+
 def _holds(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
-    if STRING in (wide, narrow) or wide == BOOL or (is_float(wide) and wide.itemsize == 1):
+    if STRING in (wide, narrow) or wide == BOOL or _is_byte_float(wide):
         return False
     (low, high), (least, greatest) = limits(narrow), limits(wide)
     if not is_float(wide):

@@ -17,6 +17,7 @@ from onnxsmith.files import subgraphs
 from onnxsmith.operators import trace_model
 from onnxsmith.operators.tracing import contradicts
 from onnxsmith.rewrites.annotate import annotate
+from onnxsmith.rewrites.defaults import make_constants, overridable
 from onnxsmith.rewrites.simplify import algebra, layers, transposes, views
 from onnxsmith.rewrites.simplify.branches import inline_branch
 from onnxsmith.rewrites.simplify.constants import lift_constants, merge_initializers
@@ -84,19 +85,18 @@ def simplify_model(model: ir.Model) -> None:
 
 def _unlist_weights(model: ir.Model) -> None:
     """Old exporters list all weights as inputs. If only some are, they are defaults, and stay."""
-    graph = model.graph
-    listed = sum(value.const_value is not None for value in graph.inputs)
-    if listed and (model.ir_version < 4 or listed == len(graph.initializers) > 1):
-        graph.inputs[:] = [value for value in graph.inputs if value.const_value is None]
-        if model.ir_version >= 4:
-            message = f"all {listed} initializers were also inputs; they are now constants"
-            warnings.warn(message, OnnxsmithWarning, 2)
+    count = len(overridable(model))
+    if count == len(model.graph.initializers) > 1:
+        message = f"all {count} initializers were also inputs; they are now constants"
+        warnings.warn(message, OnnxsmithWarning, 2)
+    elif count:
+        return
+    make_constants(model)
 
 
 def _learn(editor: Editor) -> None:
     model = editor.model
-    defaults = [value.name or "" for value in model.graph.inputs if value.const_value is not None]
-    traced = trace_model(model, overridden=defaults, lenient=True)
+    traced = trace_model(model, overridden=overridable(model), lenient=True)
     for symbol, name in traced.symbols.items():
         if name and isinstance(size := traced.ranges.get(symbol), int):
             message = f"the size {name!r} is free, but the nodes only work where it is {size}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -146,12 +147,20 @@ def _new_parameters(
         if array.size > _SHARED_WEIGHT and not is_private(weight):
             return None
         changes[1] = _scaled_weight(layer, array, affine.scale)
+        if _is_subnormal(changes[1]) and not _is_subnormal(array):
+            return None
     if bias is not None or affine.shift is not None:
         if (numbers := np.zeros(channels) if bias is None else _numbers(bias)) is None:
             return None
         numbers = numbers * attribute(layer, "beta", 1) if bias is not None else numbers
         changes[2] = _applied(affine, numbers).astype(editor.dtype(bias or weight))
     return changes
+
+
+def _is_subnormal(weight: Array) -> bool:
+    """Whether even its largest element has lost digits, as float16 does below 6e-5."""
+    least = ml_dtypes.finfo(weight.dtype).smallest_normal  # type: ignore[no-untyped-call]
+    return bool(max(weight.max(initial=0), -weight.min(initial=0)) < least)
 
 
 def _scaled_weight(layer: ir.Node, weight: Array, scale: Array) -> Array:

@@ -71,6 +71,8 @@ def _region(editor: Editor, first: ir.Node, back: list[int]) -> dict[ir.Node, No
             elif not (editor.shape(value) == () or _is_cheap_to_transpose(value)):
                 neighbours.append(writer(value, *_ELEMENTWISE))
         for reader in result.consumers():
+            if reader.graph is not first.graph:
+                return None
             if not (writer(reader.outputs[0], "Transpose") and permutation(editor, reader) == back):
                 neighbours.append(writer(reader.outputs[0], *_ELEMENTWISE))
         for neighbour in neighbours:

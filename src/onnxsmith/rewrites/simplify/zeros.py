@@ -31,6 +31,8 @@ def sign_sensitive_values(graph: ir.Graph) -> set[ir.Value | None]:
 def _revealed(node: ir.Node) -> Sequence[ir.Value | None]:
     if node.domain or node.op_type in ("Reciprocal", "BitCast", "Loop", "Scan"):
         return node.inputs
+    if node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.STRING:
+        return node.inputs
     if node.op_type == "Pow" and not _always(node.inputs[1], lambda exponent: exponent >= 0):
         return node.inputs[:1]
     return node.inputs[1:] if node.op_type == "Div" else ()
