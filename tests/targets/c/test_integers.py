@@ -13,7 +13,8 @@ MACHINES = {
     "pairs": {"level": LEVELS["generic"]},
     "scalar": {"level": LEVELS["cortex-m4"]},
     "unsigned bytes": {"level": LEVELS["x86-64-v4"], "byte_dot": "unsigned"},
-    "signed bytes": {"level": LEVELS["aarch64"], "byte_dot": "signed"},
+    "wide bounded bytes": {"level": LEVELS["x86-64-v4"]},
+    "signed bytes": {"level": LEVELS["aarch64"]},
 }
 every_machine = pytest.mark.parametrize("options", MACHINES.values(), ids=MACHINES)
 
@@ -22,6 +23,18 @@ def codes(*shape, dtype=np.int8, reach=None):
     info = np.iinfo(dtype)
     low, high = (info.min, info.max) if reach is None else (-reach, reach)
     return np.random.default_rng(shape).integers(low, high, shape, dtype, endpoint=True)
+
+
+def integer_kernels(proto, **options):
+    return sum(
+        name in ("integer_conv", "bounded_conv") for name in native.kernels(proto, **options)
+    )
+
+
+def bell(*shape, spread):
+    """Weights as training leaves them: mostly small, and now and then as large as can be."""
+    values = np.random.default_rng(shape).laplace(0, spread, shape)
+    return values.round().clip(-128, 127).astype(np.int8)
 
 
 @every_machine
@@ -40,7 +53,7 @@ def test_products_are_exact_where_bytes_would_saturate(options):
         shift=np.uint8(3),
         **tables,
     )
-    assert native.kernels(proto, **options).count("integer_conv") == 3
+    assert integer_kernels(proto, **options) == 3
     run = native.build(proto, **options)
     for x in (
         np.full((1, 67), 255, np.uint8),
@@ -50,6 +63,45 @@ def test_products_are_exact_where_bytes_would_saturate(options):
         centred = x.astype(np.int32) - 7
         right = tables["full"], tables["small"], tables["shifted"].astype(np.int32) - 3
         assert_same(run({"x": x, "zero": np.array(7, np.uint8)}), [centred @ w for w in right])
+
+
+@every_machine
+@pytest.mark.parametrize("reach", [64, 128])
+def test_sums_on_either_side_of_the_int16_limit(options, reach):
+    """Rows parallel to a column's weights are the worst case, and these sweep past the limit."""
+    w = bell(300, 290, spread=20).clip(-reach, reach - 1)
+    w[16:32, 5], w[32:48, 40], w[48:50, 289] = -reach, reach - 1, -reach
+    proto = model("(uint8[n,300] x) => (int32[n,290] y) { y = MatMulInteger(x, w) }", w=w)
+    assert native.kernels(proto, level=LEVELS["x86-64-v3"]).count("bounded_conv") == 1
+    columns = w.T[[5, 40, 289, 100]].astype(np.float32)
+    parts = np.concatenate([columns, -columns]).clip(0)
+    x = (np.geomspace(0.1, 8, 140)[:, None, None] * parts).clip(0, 255).astype(np.uint8)
+    x = np.concatenate([x.reshape(-1, 300), np.full((3, 300), [[255], [0], [1]], np.uint8)])
+    run = native.build(proto, **options)
+    for rows in x, x[-1:], x[-67:]:
+        assert_same(run({"x": rows}), [(rows @ w.astype(np.float64)).astype(np.int32)])
+
+
+@every_machine
+def test_runs_of_bytes_cross_taps(options):
+    proto = model(
+        """(uint8[n,3,h,w] x, uint8[n,88,h,w] wide)
+            => (int32[n,21,?,?] a, int32[n,40,?,?] b, int32[n,6,?,?] c) {
+            a = ConvInteger<pads=[3,3,3,3], strides=[2,2]>(x, stem, zero)
+            b = ConvInteger<pads=[2,1,2,1], dilations=[2,1]>(wide, square)
+            c = ConvInteger<pads=[1,1,1,1], group=2>(wide, halves, zero)
+        }""",
+        zero=np.uint8(5),
+        stem=bell(21, 3, 7, 7, spread=20),
+        square=bell(40, 88, 3, 3, spread=20),
+        halves=bell(6, 44, 3, 3, spread=20),
+    )
+    assert native.kernels(proto, level=LEVELS["x86-64-v3"]).count("bounded_conv") == 3
+    run, reference = native.build(proto, **options), onnxsmith.compile(proto, target="reference")
+    for n, h, w in (1, 1, 1), (2, 9, 11):
+        wide = codes(n, 88, h, w, dtype=np.uint8) >> codes(n, 1, h, w, dtype=np.uint8) % 9
+        feeds = {"x": codes(n, 3, h, w, dtype=np.uint8), "wide": wide}
+        assert_same(run(feeds), reference.run(feeds))
 
 
 @every_machine
@@ -66,7 +118,7 @@ def test_convolutions_pad_with_the_zero_point(options):
         each=codes(38, 1, 3, 3),
         halves=codes(10, 19, 11, 11),
     )
-    assert native.kernels(proto, **options).count("integer_conv") == 3
+    assert integer_kernels(proto, **options) == 3
     run, reference = native.build(proto, **options), onnxsmith.compile(proto, target="reference")
     for n, h, w in (1, 1, 1), (2, 13, 17):
         feeds = {"x": codes(n, 3, h, w), "wide": codes(n, 38, h, w)}
@@ -99,9 +151,8 @@ def test_quantise_dequantise_pairs_become_integer_kernels():
         v=codes(5, 144),
         vs=np.float32([1, 2, 4, 0.5, 0.25]),
     )
-    names = native.kernels(proto)
-    assert names.count("integer_conv") == 2
-    assert not {"conv", "product", "winograd"} & set(names)
+    assert integer_kernels(proto) == 2
+    assert not {"conv", "product", "winograd"} & set(native.kernels(proto))
     feeds = {"x": normal(3, 16, 9, 9)}
     assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds), rtol=0, atol=0)
 

@@ -74,8 +74,10 @@ class Options:
 
     @property
     def byte_product(self) -> str | None:
-        """Without one, x86 can still multiply unsigned bytes, but saturates sums of two."""
-        return self.byte_dot or ("saturating" if self.level.name.startswith("x86") else None)
+        """Without one, Arm still widens signed bytes, and x86 sums unsigned ones in int16."""
+        if self.byte_dot is None and self.level.name.startswith("x86"):
+            return "saturating"
+        return self.byte_dot or ("signed" if self.level.name == "aarch64" else None)
 
     @property
     def threads(self) -> Dim:

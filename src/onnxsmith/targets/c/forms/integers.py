@@ -7,6 +7,8 @@ out afterwards, in the epilogue, as `zero * sum(weights)`.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from onnxsmith.core import ops
@@ -17,7 +19,7 @@ from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.quantised import BYTES, centred_codes
 from onnxsmith.shapes import Dim, ceil_div, product
 from onnxsmith.targets.c.block import Block, kernel
-from onnxsmith.targets.c.forms import sliding
+from onnxsmith.targets.c.forms import bounded, sliding
 from onnxsmith.targets.c.forms.products import pack
 from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.steps import Call, Epilogue, Loop
@@ -51,25 +53,59 @@ def _fits(w: Tensor, dtype: DType) -> bool:
     return bool(low <= values.min(initial=0) and values.max(initial=0) <= high)
 
 
-def _takes_bytes(w: Tensor, axis: int, options: Options) -> bool:
-    """Whether bytes give exact sums with these weights, whose words lie along `axis`."""
-    if options.byte_product is None or not (w.is_constant and _fits(w, INT8)):
-        return False
-    if options.byte_product != "saturating":
-        return True
-    values = _whole(w.move_axis(axis, -1), -1, 2).value()
-    return bool(255 * np.abs(values[..., ::2] + values[..., 1::2]).max(initial=0) < 2**15)
+class _Packed(NamedTuple):
+    """Weights as a kernel takes them."""
+
+    #: [groups, panels, words, panel width, values in a word]
+    panels: Tensor
+    limits: bounded.Limits | None = None
+
+    @property
+    def each(self) -> int:
+        return 4 // self.panels.dtype.itemsize
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.panels, ops.constant(self.limits.energies)) if self.limits else (self.panels,)
+
+    @property
+    def safe_pairs(self) -> bool:
+        return self.limits is not None and self.limits.safe_pairs
 
 
-def _words(
-    codes: Tensor, zero: Tensor, as_bytes: bool, options: Options
-) -> tuple[Tensor, Tensor, DType]:
-    """The codes and their zero point as the kernel takes them, and the type for the weights."""
-    if not as_bytes or (zero.is_constant and not _fits(zero, codes.dtype)):
-        return codes.cast(INT16), zero, INT16
+def _pack(w: Tensor, codes: Tensor, zero: Tensor, options: Options) -> _Packed:
+    """[groups, taps, channels, columns] as bytes, unless pairs are needed or would be quicker."""
+    has_bytes = options.byte_product and (not zero.is_constant or _fits(zero, codes.dtype))
+    if has_bytes and w.is_constant and _fits(w, INT8):
+        panels = _panels(w, INT8, options)
+        if options.byte_product != "saturating":
+            return _Packed(panels)
+        found = bounded.limits_of(panels.value())
+        level = (
+            int(zero.value().max(initial=-128)) - limits(codes.dtype)[0]
+            if zero.is_constant
+            else 128
+        )
+        if found.suit(level):
+            return _Packed(panels, found)
+    return _Packed(_panels(w, INT16, options))
+
+
+def _panels(w: Tensor, dtype: DType, options: Options) -> Tensor:
+    groups, _, _, columns = w.shape
+    each = 4 // dtype.itemsize
+    taps = _whole(w.cast(dtype), 2, each)
+    words = taps.reshape([groups, product(taps.shape[1:3]) // each, each, columns])
+    return pack(_whole(words, 1, bounded.RUN_WORDS).move_axis(2, 0), options).move_axis(0, -1)
+
+
+def _words(codes: Tensor, zero: Tensor, each: int, options: Options) -> tuple[Tensor, Tensor]:
+    """The codes and their zero point as the kernel takes them, this many to a word."""
+    if each == 2:
+        return codes.cast(INT16), zero
     wanted = INT8 if options.byte_product == "signed" else UINT8
     shift = int(limits(wanted)[0] - limits(codes.dtype)[0])
-    return ((codes.cast(INT16) + shift).cast(wanted) if shift else codes), zero + shift, INT8
+    return ((codes.cast(INT16) + shift).cast(wanted) if shift else codes), zero + shift
 
 
 def _whole(x: Tensor, axis: int, unit: int) -> Tensor:
@@ -79,31 +115,24 @@ def _whole(x: Tensor, axis: int, unit: int) -> Tensor:
     return ops.pad(x, [0] * x.rank, after)
 
 
-def _panels(matrices: Tensor, dtype: DType, options: Options) -> Tensor:
-    """[groups, depth, columns] as [groups, panels, words, panel width, values in a word]."""
-    groups, depth, columns = matrices.shape
-    each = 4 // dtype.itemsize
-    words = matrices.cast(dtype).reshape([groups, depth // each, each, columns]).move_axis(2, 0)
-    return pack(words, options).move_axis(0, -1)
-
-
 def matmul(node: Node, options: Options) -> Tensor | None:
     if len(node.inputs[1].shape) != 2 or (operands := _operands(node)) is None:
         return None
     codes, zero, w = operands
     if zero.shape[-1:] not in ((), (1,)):
         return None
-    codes, zero, dtype = _words(codes, zero, _takes_bytes(w, 0, options), options)
-    each, rows = 4 // dtype.itemsize, product(node.shape[:-1])
-    image = _whole(codes.reshape([1, rows, w.shape[0]]), 2, each)
+    packed, rows = _pack(w[None, None], codes, zero, options), product(node.shape[:-1])
+    codes, zero = _words(codes, zero, packed.each, options)
+    image = _whole(codes.reshape([1, rows, w.shape[0]]), 2, packed.each)
     sums = emit(
         integer_conv,
         image,
         ops.full([4], 0, image.dtype),  # A product has no padding.
-        _panels(_whole(w, 0, each)[None], dtype, options),
+        *packed.inputs,
         type=TensorType(INT32, (1, rows, w.shape[1])),
         window=sliding.Window((1,), (1,), (1,), (0,)),
         depth=image.shape[2],
+        safe_pairs=packed.safe_pairs,
     )
     return _centre(sums.reshape(node.shape), zero, ops.sum(w, 0))
 
@@ -116,31 +145,37 @@ def conv(node: Node, options: Options) -> Tensor | None:
         return None
     groups, (outputs, share, *sizes) = node.params["groups"], w.shape
     window, taps = sliding.window_of(node, sizes), product(sizes)
-    separate = share == 1 and outputs == groups > 1
-    as_bytes = not separate and _takes_bytes(w, 1, options)
-    codes, zero, dtype = _words(codes, zero.reshape([]), as_bytes, options)
+    zero, separate = zero.reshape([]), share == 1 and outputs == groups > 1
+    if separate:
+        packed = _Packed(_separate_weights(w.reshape([groups, taps]).mT, options))
+    else:
+        matrices = w.reshape([groups, outputs // groups, share, taps]).transpose([0, 3, 2, 1])
+        packed = _pack(matrices, codes, zero, options)
+    codes, zero = _words(codes, zero, packed.each, options)
     x, fill = sliding.channels_last(codes, share * groups), zero.cast(codes.dtype)
     if separate:
         x = _whole(x, -1, 2 * options.level.lanes)
-        # For each tap, words that pick the even channels, and words that pick the odd ones.
-        table = _whole(w.reshape([groups, taps]).mT, 1, 2 * options.level.lanes)
-        pairs = table.reshape([taps, -1, 1, options.level.lanes, 2])
-        weights = (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
         depth = x.shape[-1]
     else:
-        each = 4 // dtype.itemsize
-        grouped = _whole(x.reshape([*x.shape[:-1], groups, share]), -1, each)
+        grouped = _whole(x.reshape([*x.shape[:-1], groups, share]), -1, packed.each)
         x = grouped.reshape([*x.shape[:-1], groups * grouped.shape[-1]])
         x, window, pixels = sliding.join_taps(node, x, window, fill)
-        matrices = _whole(w.move_axis(1, -1), -1, each).reshape([groups, outputs // groups, -1])
-        weights, depth = _panels(matrices.mT, dtype, options), grouped.shape[-1] * pixels
-    inputs = x, fill.broadcast_to([depth]), weights
-    sums = sliding.slide(integer_conv, node, window, *inputs, depth=depth, separate=separate)
+        depth = grouped.shape[-1] * pixels
+    inputs = x, fill.broadcast_to([depth]), *packed.inputs
+    params = {"depth": depth, "separate": separate, "safe_pairs": packed.safe_pairs}
+    sums = sliding.slide(integer_conv, node, window, *inputs, **params)
     spatial = range(1, len(sizes) + 1)
     result = _centre(sums, zero, ops.sum(w, range(1, w.rank)).unsqueeze(*spatial))
     for bias in node.inputs[2:]:
         result += ops.with_shape(Tensor(bias), [outputs], "the bias").unsqueeze(*spatial)
     return result
+
+
+def _separate_weights(table: Tensor, options: Options) -> Tensor:
+    """For each tap of [taps, channels], words that pick the even channels, and the odd ones."""
+    lanes = options.level.lanes
+    pairs = _whole(table, 1, 2 * lanes).reshape([table.shape[0], -1, 1, lanes, 2])
+    return (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
 
 
 def _centre(sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
@@ -149,7 +184,7 @@ def _centre(sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
 
 @kernel
 def integer_conv(block: Block, node: Node) -> View:
-    image, padding, weights = map(block.dense, node.inputs)
+    image, padding, weights, *energies = map(block.dense, node.inputs)
     each, separate = 4 // image.buffer.dtype.itemsize, node.params.get("separate", False)
     groups, depth = 1 if separate else node.inputs[2].shape[0], node.params["depth"]
     fields = {
@@ -162,9 +197,12 @@ def integer_conv(block: Block, node: Node) -> View:
         "depth": depth // each,
         "columns": node.shape[-1] // groups,
     }
+    if energies:
+        fields |= {"limits": energies[0], "safe_pairs": node.params["safe_pairs"]}
     out = block.new(INT32, node.shape)
     store = Loop("map", node.shape, out.load(), Term("sums", INT32))
     flops = 2 * product([1 if separate else depth, *node.params["window"].kernel, *node.shape])
     epilogue = Epilogue(rest=store, staged=True)
-    block.add(Call("integer_conv", "integer", "integer", fields, flops, epilogue, node.shape[-1]))
+    source = "bounded" if energies else "integer"
+    block.add(Call(f"{source}_conv", source, "integer", fields, flops, epilogue, node.shape[-1]))
     return out

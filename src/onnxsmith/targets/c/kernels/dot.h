@@ -1,8 +1,9 @@
 /* sums += the dot product within each 32-bit word of two vectors. Nothing saturates.
  *
  * SMITH_BYTE_DOT is 1 where the left bytes are unsigned, 2 where they are signed, and 0 where
- * bytes are not used. At 3 they are unsigned, and the generator has made sure that no two
- * neighbouring products overflow int16. The right ones are always signed. */
+ * bytes are not used. At 3 they are unsigned, and the weights come with the limits that
+ * `bounded.h` needs. The right ones are always signed. The instructions are chosen here, by what
+ * the C compiler is told about the processor, so the same weights serve with and without them. */
 #ifndef SMITH_DOT_H
 #define SMITH_DOT_H
 
@@ -17,14 +18,47 @@ typedef uint32_t vec_unsigned __attribute__((vector_size(4 * SMITH_LANES)));
 #define SMITH_X86_VECTORS 0
 #endif
 
+#if defined(__aarch64__) && SMITH_LANES == 4
+#define SMITH_ARM_VECTORS 1
+#else
+#define SMITH_ARM_VECTORS 0
+#endif
+
+#if SMITH_X86_VECTORS && defined(__AVX512VNNI__) && (SMITH_LANES == 16 || defined(__AVX512VL__))
+#define SMITH_VNNI(name) __asm__(name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#elif SMITH_X86_VECTORS && defined(__AVXVNNI__) && SMITH_LANES < 16
+#define SMITH_VNNI(name) __asm__("%{vex%} " name " %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
+#endif
+
+/* Whether bytes go to the kernel of `bounded.h`. */
+#if SMITH_BYTE_DOT == 3 && defined(__x86_64__) && defined(__AVX2__) && !defined(SMITH_VNNI)
+#define SMITH_BOUNDED 1
+#else
+#define SMITH_BOUNDED 0
+#endif
+
+/* Vectors wider than the machine's would take a minute to compile inline. */
+#if SMITH_LANES > 4 && !SMITH_X86_VECTORS
+#define SMITH_DOT static __attribute__((noinline, unused))
+#else
+#define SMITH_DOT SMITH_INLINE
+#endif
+
+/* Words are addressed as floats, so that windows and tiles serve both. */
+SMITH_INLINE vec_int load_words(const void *from) { return (vec_int)vec_load(from); }
+SMITH_INLINE void store_words(int32_t *to, vec_int words) { vec_store((float *)to, (vec)words); }
+
 /* The signed field of `bits` bits at `shift` in each word. */
 SMITH_INLINE vec_int vec_field(vec_int words, int shift, int bits) {
     return (vec_int)((vec_unsigned)words << (32 - shift - bits)) >> (32 - bits);
 }
 
 /* Assembly keeps the compiler from regrouping the additions, which would spill the tile. */
-SMITH_INLINE vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
-#if SMITH_X86_VECTORS && defined(__AVX2__)
+SMITH_DOT vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
+#if defined(SMITH_VNNI)
+    SMITH_VNNI("vpdpwssd");
+    return sums;
+#elif SMITH_X86_VECTORS && defined(__AVX2__)
     vec_int products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
             : "+v"(sums), "=&v"(products)
@@ -33,7 +67,7 @@ SMITH_INLINE vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
 #elif SMITH_X86_VECTORS
     __asm__("pmaddwd %1, %0" : "+x"(a) : "x"(b));
     return sums + a;
-#elif defined(__aarch64__) && SMITH_LANES == 4
+#elif SMITH_ARM_VECTORS
     vec_int low, high;
     __asm__("smull %0.4s, %2.4h, %3.4h\n\tsmull2 %1.4s, %2.8h, %3.8h\n\taddp %0.4s, %0.4s, %1.4s"
             : "=&w"(low), "=&w"(high)
@@ -44,21 +78,18 @@ SMITH_INLINE vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
 #endif
 }
 
-SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, const float *right) {
-    const vec_int b = (vec_int)vec_load(right);
-#if SMITH_BYTE_DOT == 1 && SMITH_X86_VECTORS && defined(__AVX512VNNI__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-#elif SMITH_BYTE_DOT == 1 && SMITH_X86_VECTORS && defined(__AVXVNNI__)
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-#elif SMITH_BYTE_DOT == 3 && SMITH_X86_VECTORS && defined(__AVX2__)
-    /* The tile leaves no register for `b`. */
-    vec_int products;
-    (void)b;
-    __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-            : "+v"(sums), "=&v"(products)
-            : "v"(a), "m"(*(const vec_in_memory *)right), "v"(0x10001 + (vec_int){0}));
-#elif SMITH_BYTE_DOT == 2 && defined(__ARM_FEATURE_DOTPROD) && SMITH_LANES == 4
+SMITH_DOT vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
+#if SMITH_BYTE_DOT != 2 && defined(SMITH_VNNI)
+    SMITH_VNNI("vpdpbusd");
+#elif SMITH_BYTE_DOT == 2 && SMITH_ARM_VECTORS && defined(__ARM_FEATURE_DOTPROD)
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+#elif SMITH_BYTE_DOT == 2 && SMITH_ARM_VECTORS
+    vec_int low, high;
+    __asm__("smull %1.8h, %3.8b, %4.8b\n\tsmull2 %2.8h, %3.16b, %4.16b\n\t"
+            "saddlp %1.4s, %1.8h\n\tsaddlp %2.4s, %2.8h\n\t"
+            "addp %1.4s, %1.4s, %2.4s\n\tadd %0.4s, %0.4s, %1.4s"
+            : "+w"(sums), "=&w"(low), "=&w"(high)
+            : "w"(a), "w"(b));
 #else
     SMITH_UNROLL for (int shift = 0; shift < 32; shift += 8) {
         const vec_int left = vec_field(a, shift, 8);
@@ -66,6 +97,35 @@ SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, const float *right) 
     }
 #endif
     return sums;
+}
+
+SMITH_DOT vec_int vec_add_halves(vec_int a, vec_int b) {
+    typedef uint16_t vec_halves __attribute__((vector_size(4 * SMITH_LANES)));
+    return (vec_int)((vec_halves)a + (vec_halves)b);
+}
+
+/* `vec_dot_pairs` with nothing to add to. */
+SMITH_INLINE vec_int vec_widen_halves(vec_int a, vec_int b) {
+#if SMITH_X86_VECTORS && defined(__AVX2__)
+    __asm__("vpmaddwd %1, %0, %0" : "+v"(a) : "v"(b));
+    return a;
+#else
+    return vec_dot_pairs((vec_int){0}, a, b);
+#endif
+}
+
+/* Unsigned by signed bytes, within each 16-bit half of a word. The caller knows that it fits. */
+SMITH_DOT vec_int vec_dot_halves(vec_int a, vec_int b) {
+    vec_int halves = {0};
+#if SMITH_X86_VECTORS && defined(__AVX2__)
+    __asm__("vpmaddubsw %2, %1, %0" : "=v"(halves) : "v"(a), "v"(b));
+#else
+    SMITH_UNROLL for (int shift = 0; shift < 32; shift += 8) {
+        const vec_int product = (a >> shift & 255) * vec_field(b, shift, 8) & 0xffff;
+        halves = vec_add_halves(halves, (vec_int)((vec_unsigned)product << (shift & 16)));
+    }
+#endif
+    return halves;
 }
 
 #endif

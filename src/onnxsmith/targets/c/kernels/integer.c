@@ -10,9 +10,6 @@ enum {
     RUN = 4, /* Pixels that a depthwise convolution takes at a time. */
 };
 
-/* Words are addressed as floats, so that windows and tiles serve both. */
-SMITH_INLINE vec_int load_words(const void *from) { return (vec_int)vec_load(from); }
-SMITH_INLINE void store_words(int32_t *to, vec_int words) { vec_store((float *)to, (vec)words); }
 SMITH_INLINE vec_int splat_word(const float *from) {
     int32_t word;
     __builtin_memcpy(&word, from, sizeof word);
@@ -43,10 +40,9 @@ SMITH_INLINE void multiply_tile(int method, int rows, int vectors, const pass *w
             SMITH_UNROLL for (int r = 0; r < rows; r++) {
                 const vec_int word = splat_word(left[r] + k);
                 SMITH_UNROLL for (int v = 0; v < vectors; v++) {
-                    const float *right = panel + v * LANES;
-                    sums[r][v] = method == SMITH_BYTES
-                                     ? vec_dot_bytes(sums[r][v], word, right)
-                                     : vec_dot_pairs(sums[r][v], word, load_words(right));
+                    const vec_int right = load_words(panel + v * LANES);
+                    sums[r][v] = method == SMITH_BYTES ? vec_dot_bytes(sums[r][v], word, right)
+                                                       : vec_dot_pairs(sums[r][v], word, right);
                 }
             }
         }
@@ -68,7 +64,7 @@ typedef void (*tile_function)(const pass *, int64_t, const float *, int32_t *, u
     }
 #define DEFINE_PAIRS(rows, vectors) DEFINE(PAIRS, rows, vectors)
 #define LIST_PAIRS(rows, vectors) [SMITH_PAIRS][vectors - 1][rows - 1] = PAIRS_##rows##x##vectors,
-#if SMITH_BYTE_DOT
+#if SMITH_BYTE_DOT && !SMITH_BOUNDED
 #define DEFINE_BYTES(rows, vectors) DEFINE(BYTES, rows, vectors)
 #define LIST_BYTES(rows, vectors) [SMITH_BYTES][vectors - 1][rows - 1] = BYTES_##rows##x##vectors,
 #else
@@ -162,7 +158,8 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     const smith_cell cell = smith_grid_cell(&job->grid, task);
     const float *input = (const float *)call->input + cell.matrix * call->depth;
     const float *weights = call->weights, *table[TABLE_SIZE];
-    const int64_t panel_stride = job->taps * call->depth * PANEL, end = cell.column + cell.columns;
+    const int64_t runs = size_ceil(job->taps * call->depth, SMITH_RUN_WORDS);
+    const int64_t panel_stride = runs * SMITH_RUN_WORDS * PANEL, end = cell.column + cell.columns;
     _Alignas(64) int32_t sums[STAGE];
     pass work = {.table = table, .rows = cell.rows, .depth = call->depth};
     work.stride = size_min(STAGE / cell.rows / PANEL, size_ceil(cell.columns, PANEL)) * PANEL;

@@ -12,6 +12,9 @@ enum {
     SMITH_DEPTHWISE, /* Pairs. The weights are [taps, vectors, 2, LANES]: (even, 0) and (0, odd). */
 };
 
+/* A panel is filled up to whole runs of this many words. */
+enum { SMITH_RUN_WORDS = 4 };
+
 /* The sums never reach memory: a generated loop rescales each block and stores the result. */
 typedef struct {
     void (*rest)(const smith_value *values, int64_t row, int64_t row_end, int64_t first,
@@ -25,6 +28,10 @@ typedef struct {
     int method;
     smith_window window;
     int64_t groups, depth, columns;
+    /* For `bounded.h`: the greatest energy that is safe with each run of each panel, and whether
+     * two neighbouring products fit int16 whatever the input. */
+    const uint8_t *limits;
+    bool safe_pairs;
     smith_finisher epilogue;
 } smith_integer_call;
 
