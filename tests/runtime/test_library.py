@@ -2,21 +2,24 @@
 
 import pickle
 import signal
+import sys
 import threading
 
 import numpy as np
 import pytest
 
+import onnxsmith
 from onnxsmith.errors import InputError, ResourceError
 from onnxsmith.runtime.library import Context, MismatchError
+from onnxsmith.runtime.repeats import Repeater
 from tests.support import native
 from tests.support.models import assert_same, model, normal
 
 
-@pytest.fixture(scope="module")
-def gather():
+@pytest.fixture(scope="module", params=["repeated in C", "repeated in Python"])
+def gather(request):
     graph = "(float[n,3] x, int64[n] ids) => (float[n,3] y) {[pick] y = Gather(x, ids)}"
-    return native.build(model(graph))
+    return native.build(model(graph), python=request.param.endswith("C"))
 
 
 def test_sizes_and_layouts_may_change_between_calls(gather):
@@ -41,6 +44,23 @@ def test_unpickled_and_read_only_arrays_take_the_quick_path(gather, monkeypatch)
     monkeypatch.delattr(Context, "_run_any")
     for given in pickle.loads(pickle.dumps(x)), np.broadcast_to(x, x.shape):
         assert_same(gather({"x": given, "ids": ids}), [x[ids]])
+
+
+def test_repeated_calls_give_new_arrays_and_hold_on_to_nothing(gather):
+    x = normal(2, 3)
+    feeds = {"x": x, "ids": np.array([1, 0])}
+    references = sys.getrefcount(x)
+    (first,), (second,), (third,) = (gather(feeds) for _ in range(3))
+    assert not np.shares_memory(second, third)
+    assert sys.getrefcount(x) == references
+    assert sys.getrefcount(second) == sys.getrefcount(first)
+
+
+def test_compiled_models_repeat_calls_in_c(monkeypatch):
+    monkeypatch.delattr(Repeater, "in_python")
+    compiled = onnxsmith.compile(model("(float[n] x) => (float[n] y) {y = Neg(x)}"))
+    for x in normal(3), normal(3, seed=1), normal(0), normal(0):
+        assert_same(compiled.run({"x": x}), [-x])
 
 
 def test_a_bad_index_names_its_node_and_spoils_no_later_call(gather):

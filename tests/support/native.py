@@ -8,6 +8,7 @@ from onnxsmith import files, operators
 from onnxsmith.runtime import library, machine, toolchain
 from onnxsmith.targets import c
 from onnxsmith.targets.c import building
+from onnxsmith.targets.c.sources import kernel_files
 from onnxsmith.targets.c.steps import Call, Loop, flatten
 
 NATIVE = c.LEVELS[machine.native_level()]
@@ -25,15 +26,16 @@ def kernels(proto, **options):
     ]
 
 
-def build(proto, level=NATIVE, threads=3, compiler=None, **options):
+def build(proto, level=NATIVE, threads=3, compiler=None, python=False, **options):
     """A function from feeds to outputs. Any level's tiles are built for this machine."""
     program = generate(proto, level, **options)
+    extra = kernel_files(["python"] * python, c.Options(level, **options))
     compiler = compiler or toolchain.find_compiler()
     flags = building.machine_flags(replace(NATIVE, lanes=level.lanes), compiler)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         with open(folder / library.WEIGHTS, "wb") as file:
             program.weights.write(file)
-        building.build_library(program.files, folder / library.CODE, compiler, flags)
+        building.build_library(extra | program.files, folder / library.CODE, compiler, flags)
         loaded = library.Library(folder, threads)
     return lambda feeds: loaded.run(list(feeds.values()))

@@ -6,11 +6,10 @@ import ctypes
 import json
 import mmap
 import os
-import struct
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import addressof, c_char, c_char_p, c_double, c_int, c_int64, c_void_p
+from ctypes import c_char_p, c_double, c_int, c_int64, c_void_p
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 
 from onnxsmith.errors import BuildError, InputError, ResourceError
 from onnxsmith.runtime.ports import numpy_dtype
+from onnxsmith.runtime.repeats import Blank, Repeater
 
 CODE = {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
 WEIGHTS = "model.weights"
@@ -28,8 +28,6 @@ _FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "
 _MISMATCH, _NO_MEMORY = 1, 4
 _MOST_MARKS = 1 << 18
 _Poll = ctypes.CFUNCTYPE(c_int)
-_ndarray, _empty = np.ndarray, np.empty
-_writable: Callable[[Any], c_char] = c_char.from_buffer
 
 
 class MismatchError(InputError):
@@ -98,6 +96,7 @@ class Library:
             self._code.smith_watch(context.handle, c_void_p(marks.ctypes.data), c_int64(len(marks)))
             context.run(arrays)
             runs.append(marks[: self._code.smith_watch(context.handle, None, c_int64(0))].tolist())
+        runs = [run[1:] for run in runs]  # The first mark is from before the call.
         median = sorted(runs, key=lambda run: run[-1][0] - run[0][0])[len(runs) // 2]
         return [
             KernelTime(name, tuple(nodes), end - start, start - median[0][0], flops, size)
@@ -122,40 +121,22 @@ class Context:
             raise ResourceError("not enough memory for the model's intermediate values")
         weakref.finalize(self, _close, self._code, self.handle, os.getpid()).atexit = False
 
-        count = len(self._inputs) + len(self._outputs)
-        self._data = (c_void_p * count)()
-        self._sizes = (c_int64 * sum(rank for _, rank in self._inputs + self._outputs))()
-        self._pack = struct.Struct(f"{count}P").pack_into
-        self._call, self._owner = self._code.smith_run, os.getpid()
-        #: The type and shape of each input and output last time. An output's shape may be None.
-        self._expected: list[tuple[Any, Any]] = [(None, None)] * len(self._inputs)
-        self._results: list[tuple[Any, Any]] | None = None
+        self._owner = os.getpid()
+        self._last = last = Repeater(self._code, self.handle, self._inputs, self._outputs)
+        self._repeat = last.in_c or last.in_python
+        #: The last call's outputs, if the sizes of its inputs decided their shapes.
+        self._blanks: list[Blank] | None = None
 
     def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        # The common call, with as little Python as possible. A buffer export finds an array's
-        # address soonest, but refuses one that is strided, read-only, empty or of a narrow type.
-        try:
-            pointers, outputs = [], []
-            for array, (dtype, shape) in zip(arrays, self._expected):
-                if type(array) is not _ndarray or array.shape != shape:
-                    raise TypeError
-                if array.dtype is not dtype and array.dtype != dtype:  # Pickling copies a dtype.
-                    raise TypeError
-                try:
-                    pointers.append(addressof(_writable(array)))
-                except (TypeError, ValueError):
-                    if not array.flags.c_contiguous:
-                        raise
-                    pointers.append(array.ctypes.data)
-            for dtype, shape in self._results:  # type: ignore[union-attr]
-                outputs.append(array := _empty(shape, dtype))
-                pointers.append(addressof(_writable(array)))
-        except (TypeError, ValueError, BufferError, MemoryError):
+        if self._blanks is None or type(arrays) is not list:
             return self._run_any(arrays)
-        self._pack(self._data, 0, *pointers)
-        if status := self._call(self.handle, self._data, self._sizes):
-            self._fail(status)
-        return outputs
+        try:
+            result = self._repeat(arrays, self._blanks)
+        except MemoryError:
+            result = 0
+        if isinstance(result, list):
+            return result
+        return self._fail(result) if result else self._run_any(arrays)
 
     def resume(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         if os.getpid() != self._owner:  # Its threads did not come along.
@@ -166,33 +147,30 @@ class Context:
         self._code.smith_reset(self.handle)
 
     def _run_any(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        self._results = None
+        self._blanks, data, sizes = None, self._last.data, self._last.sizes
         inputs = [_dense(array, *port) for array, port in zip(arrays, self._inputs, strict=True)]
-        sizes = [size for array in inputs for size in array.shape]
-        self._sizes[: len(sizes)] = sizes
-        if status := self._code.smith_shapes(self.handle, self._sizes):
+        given = [size for array in inputs for size in array.shape]
+        sizes[: len(given)] = given
+        if status := self._code.smith_shapes(self.handle, sizes):
             self._fail(status)
-        planned = self._output_types(len(sizes))
-        outputs = [None if -1 in shape else _allocate(dtype, shape) for dtype, shape in planned]
-        self._data[:] = [
-            array if array is None else array.ctypes.data for array in inputs + outputs
-        ]
-        if status := self._call(self.handle, self._data, self._sizes):
+        planned = self._output_blanks(len(given))
+        outputs = [None if -1 in shape else _allocate(shape, dtype) for shape, dtype in planned]
+        data[:] = [array if array is None else array.ctypes.data for array in inputs + outputs]
+        if status := self._code.smith_run(self.handle, data, sizes):
             self._fail(status)
         if all(array is not None for array in outputs):
-            self._expected, self._results = [(x.dtype, x.shape) for x in inputs], planned
+            self._last.inputs, self._blanks = [(x.shape, x.dtype) for x in inputs], planned
         results = []
-        for index, (array, type) in enumerate(zip(outputs, self._output_types(len(sizes)))):
+        for index, (array, blank) in enumerate(zip(outputs, self._output_blanks(len(given)))):
             if array is None:
-                array = _allocate(*type)
-                source = c_void_p(self._data[len(inputs) + index])
-                ctypes.memmove(array.ctypes.data, source, array.nbytes)
+                array = _allocate(*blank)
+                ctypes.memmove(array.ctypes.data, c_void_p(data[len(inputs) + index]), array.nbytes)
             results.append(array)
         return results
 
-    def _output_types(self, start: int) -> list[tuple[Any, tuple[int, ...]]]:
-        sizes = iter(self._sizes[start:])
-        return [(dtype, tuple(next(sizes) for _ in range(rank))) for dtype, rank in self._outputs]
+    def _output_blanks(self, start: int) -> list[Blank]:
+        sizes = iter(self._last.sizes[start:])
+        return [(tuple(next(sizes) for _ in range(rank)), dtype) for dtype, rank in self._outputs]
 
     def _fail(self, status: int) -> NoReturn:
         if self._interruptions:
@@ -245,7 +223,7 @@ def _dense(array: Any, dtype: np.dtype[Any], rank: int) -> NDArray[Any]:
         raise ResourceError(f"not enough memory to copy an input of shape {array.shape}") from None
 
 
-def _allocate(dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):

@@ -77,6 +77,51 @@ def test_windows_at_odd_sizes(level):
     agree(IMAGES, {"x": normal(1, 3, 1, 2)}, {"x": normal(3, 3, 29, 39)}, level=level)
 
 
+def mobile_block(window, between="Relu"):
+    """Two chains: one whole, with ragged columns, and one that ends in a pool."""
+    graph = f"""(float[n,8,h,w] x) => (float[n,11,?,?] y, float[n,32,?,?] z) {{
+        a = Conv(x, expand, bias)  b = {between}(a)
+        c = Conv<group=32, {window}>(b, each, bias)  d = {between}(c)
+        e = Conv(d, project)  f = Conv(e, again)  g = Sigmoid(f)
+        z = MaxPool<kernel_shape=[3,2], pads=[1,0,1,1]>(g)
+        y = Tanh(e)
+    }}"""
+    return model(
+        graph,
+        expand=weights(32, 8, 1, 1),
+        bias=normal(32),
+        each=weights(32, 1, 3, 3),
+        project=weights(11, 32, 1, 1),
+        again=weights(32, 11, 1, 1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("window", "between"),
+    [
+        ("pads=[1,1,1,1]", "Relu"),
+        ("pads=[0,0,1,1], strides=[2,2]", "HardSwish"),
+        ("pads=[5,2,0,2], dilations=[2,2], strides=[1,3]", "Sigmoid"),
+        ("pads=[1,1,1,1], strides=[4,1]", "Relu"),
+    ],
+)
+def test_lines_go_through_a_separable_block(window, between):
+    proto = mobile_block(window, between)
+    assert native.kernels(proto).count("separable") == 2
+    sizes = (1, 3, 3), (1, 30, 5), (1, 75, 130), (5, 23, 26), (0, 9, 9)
+    agree(proto, *({"x": normal(n, 8, h, w)} for n, h, w in sizes))
+
+
+def test_a_block_whose_rows_differ_inside_is_not_joined():
+    graph = """(float[1,8,40,40] x, float[1,1,40,40] mask) => (float[1,8,40,40] y) {
+        a = Conv(x, square)  b = Mul(a, mask)
+        c = Conv<group=8, pads=[1,1,1,1]>(b, each)  d = Mul(c, mask)  y = Conv(d, square)
+    }"""
+    proto = model(graph, square=weights(8, 8, 1, 1), each=weights(8, 1, 3, 3))
+    assert "separable" not in native.kernels(proto)
+    agree(proto, {"x": normal(1, 8, 40, 40), "mask": normal(1, 1, 40, 40)})
+
+
 def conv(shape, kernel, attributes):
     result = ",".join("?" * len(shape.split(",")))
     graph = f"""(float[{shape}] x) => (float[{result}] y) {{

@@ -31,6 +31,12 @@ def test_vector_functions_are_accurate(op):
     assert_same(unary(op, POINTS), [want], rtol=5e-7, atol=1e-38)
 
 
+def test_gelu_of_extreme_values():
+    x = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 40, -40, 1e-20])
+    want = np.float32([np.nan, np.inf, np.nan, 3e38, 0, 40, 0, 5e-21])
+    assert_same(unary("Gelu", x), [want], rtol=1e-6, atol=1e-30)
+
+
 def test_gelu_is_accurate_where_erf_cancels():
     x = np.linspace(-8, -2.9, 999, dtype=np.float32)
     want = [value / 2 * math.erfc(-value / math.sqrt(2)) for value in x.tolist()]

@@ -1,8 +1,8 @@
 """Core graphs as C.
 
 The stages, each a module: `forms` gives nodes their kernels, `fusion` and `lowering` turn the
-graph into steps and choose layouts, `epilogues` merges steps, `memory` places the buffers,
-`sources` writes C, and `building` runs the compiler. `state` keeps values between calls.
+graph into steps and choose layouts, `epilogues` and `chains` merge steps, `memory` places the
+buffers, `sources` writes C, and `building` runs the compiler. `state` keeps values between calls.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from onnxsmith.runtime.streams import Pair
 from onnxsmith.runtime.toolchain import find_compiler
 from onnxsmith.targets.c import building, scalars
 from onnxsmith.targets.c.block import Shared
+from onnxsmith.targets.c.chains import join_chains
 from onnxsmith.targets.c.epilogues import fuse_epilogues
 from onnxsmith.targets.c.forms import choose_forms
 from onnxsmith.targets.c.lowering import lower_model
@@ -68,6 +69,8 @@ def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Prog
     graph = choose_forms(state.prepare(optimise(graph, options.exact)), options)
     graph, steps = lower_model(graph, shared, state)
     fuse_epilogues(steps)
+    if options.heap and options.level.lanes > 1:  # A chain needs more memory, and suits a cache.
+        join_chains(steps)
     memory = plan_memory(steps)
     files = write_sources(graph, steps, memory, shared.weights.size, options)
     return Program(files, shared.weights, steps, memory, graph)
@@ -95,7 +98,8 @@ def build(
         program.weights.write(file)
     report("Compiling C")
     flags = building.machine_flags(LEVELS[level], compiler, dot)
-    building.build_library(program.files, folder / library.CODE, compiler, flags)
+    files = program.files | kernel_files(["python"], options)
+    building.build_library(files, folder / library.CODE, compiler, flags)
 
 
 def measure_limits(level: str, threads: int) -> tuple[float, float]:

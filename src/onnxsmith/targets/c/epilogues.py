@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 from onnxsmith.shapes import Dim, Layout, Shape, exact_div, merge_axes, product
 from onnxsmith.targets.c import terms
-from onnxsmith.targets.c.steps import Call, Epilogue, Loop, Step, flatten
+from onnxsmith.targets.c.steps import Call, Epilogue, Loop, Step, all_blocks, count_touches
 from onnxsmith.targets.c.terms import Buffer, Term, View
 
 
 def fuse_epilogues(steps: list[Step]) -> None:
-    touches = Counter(buffer for step in flatten(steps) for buffer in set(step.buffers()))
-    for block in [steps, *(block for step in flatten(steps) for block in step.blocks())]:
+    touches = count_touches(steps)
+    for block in all_blocks(steps):
         producers: dict[Buffer, int] = {}
         moved = set()
         for index, step in enumerate(block):

@@ -47,7 +47,7 @@ _INFIX = {
 }
 _LIBM = {"abs": "fabs", "round": "rint", "rem": "fmod"}
 #: These have vectorised float32 forms of our own.
-_OWN = frozenset(["exp", "tanh", "erf", "sigmoid"])
+_OWN = frozenset(["exp", "tanh", "erf", "sigmoid", "normal_cdf"])
 
 
 def is_supported(dtype: DType) -> bool:

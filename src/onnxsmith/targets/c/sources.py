@@ -172,6 +172,7 @@ def _run(graph: Graph, writer: Statements, statements: list[str]) -> list[str]:
         for index, node in enumerate(graph.outputs, len(graph.inputs))
         if not symbols_of(node.shape) <= known
     ]
+    body += ["SMITH_DONE(context, -1, 0, 0);"] * writer.options.profiled
     body += statements or ["(void)data;"]
     body += [
         f"shapes[{i}] = {writer.size(dim)};" for i, dim, early in _output_sizes(graph) if not early

@@ -129,10 +129,7 @@ class Statements:
     def described(self, step: steps.Step, lines: list[str], name: str, flops: Dim) -> list[str]:
         nodes = tuple(dict.fromkeys(o.name or f"{o.op_type}:{o.output}" for o in step.origins))
         lines = ["", *text.comment(_listed(step.origins) or "A copy"), *lines]
-        epilogue = step.epilogue.rest if isinstance(step, steps.Call) and step.epilogue else step
-        if isinstance(epilogue, steps.Loop) and any(
-            term.op == "index" for term in terms.walk(epilogue.target, epilogue.value)
-        ):
+        if _may_fail(step):
             lines.append("SMITH_TRY(context->status);")
         if self.options.profiled:
             traffic = self.size(_traffic(step))
@@ -261,14 +258,18 @@ class Statements:
 
     def call(self, step: steps.Call) -> list[str]:
         self.sources.add(step.source)
+        head = f"smith_{step.function}(context, &(smith_{step.struct}_call){{"
+        return [head, *indented(self.call_fields(step)), "});"]
+
+    def call_fields(self, step: steps.Call) -> list[str]:
         fields = step.fields | {"epilogue": step.epilogue and self.epilogue(step.epilogue, step)}
-        return [
-            f"smith_{step.function}(context, &(smith_{step.struct}_call){{",
-            *indented(
-                line for item in self.designated(fields) for line in text.wrapped(f"{item},")
-            ),
-            "});",
-        ]
+        lines = []
+        for name, value in fields.items():
+            if isinstance(value, steps.Call):
+                lines += [f".{name} = {{", *indented(self.call_fields(value)), "},"]
+            elif value is not None:
+                lines += text.wrapped(f".{name} = {self.field(value)},")
+        return lines
 
     def epilogue(self, epilogue: steps.Epilogue, step: steps.Call) -> dict[str, object] | None:
         fields: dict[str, object] = {"bias": epilogue.bias, "residual": epilogue.residual}
@@ -309,13 +310,22 @@ def _listed(origins: Sequence[Origin]) -> str:
     return ", ".join(nodes[:_MOST_ORIGINS_SHOWN]) + f" and {more} more" * (more > 0)
 
 
+def _may_fail(step: steps.Step) -> bool:
+    """Whether it reads an index from data. A bad one leaves its status in the context."""
+    if isinstance(step, steps.Call):
+        return any(map(_may_fail, step.loops()))
+    return isinstance(step, steps.Loop) and any(
+        term.op == "index" for term in terms.walk(step.target, step.value)
+    )
+
+
 def _traffic(step: steps.Step) -> Dim:
     """The bytes that the step reads and writes, each counted once."""
     views: list[View] = []
     if isinstance(step, steps.Call):
-        residual = step.epilogue and step.epilogue.residual
-        named = [value for name, value in step.fields.items() if name != "scratch"]
-        views = [value for value in (*named, residual) if isinstance(value, View)]
+        scratch = [step.fields.get("scratch"), *(part.fields["out"] for part in step.parts[:-1])]
+        unseen = {view.buffer for view in scratch if isinstance(view, View)}
+        views = [view for view in step.views() if view.buffer not in unseen]
     elif isinstance(step, steps.Loop):
         loads = terms.walk(step.target, step.value)
         views = [View(t.buffer, t.layout) for t in loads if t.buffer and t.layout]

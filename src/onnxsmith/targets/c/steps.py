@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -65,7 +66,7 @@ class Call(Step):
     #: The kernel's file in `kernels/`, less its suffix.
     source: str
     struct: str
-    #: Views, dimensions, floats, booleans, names of constants, tuples and nested fields.
+    #: Views, dimensions, floats, booleans, names of constants, tuples, nested fields and calls.
     fields: dict[str, object]
     flops: Dim = 0
     #: For a kernel that takes one. Its field "out" is then a dense matrix of this many columns.
@@ -82,13 +83,27 @@ class Call(Step):
         out = self.fields["out"]
         return out if isinstance(out, View) else None
 
-    def buffers(self) -> Iterator[Buffer]:
+    @property
+    def parts(self) -> list[Call]:
+        """The calls among its fields."""
+        return [value for value in self.fields.values() if isinstance(value, Call)]
+
+    def views(self) -> Iterator[View]:
+        """What the kernel itself reads or writes."""
         epilogue = self.epilogue or Epilogue()
-        for value in (*self.fields.values(), epilogue.bias, epilogue.residual):
-            if isinstance(value, View):
-                yield value.buffer
-        if epilogue.rest:
-            yield from epilogue.rest.buffers()
+        values = (*self.fields.values(), epilogue.bias, epilogue.residual)
+        yield from (value for value in values if isinstance(value, View))
+        for part in self.parts:
+            yield from part.views()
+
+    def loops(self) -> Iterator[Loop]:
+        """The generated code that it calls."""
+        return (c.epilogue.rest for c in (self, *self.parts) if c.epilogue and c.epilogue.rest)
+
+    def buffers(self) -> Iterator[Buffer]:
+        yield from (view.buffer for view in self.views())
+        for loop in self.loops():
+            yield from loop.buffers()
 
 
 @dataclass(eq=False)
@@ -195,3 +210,12 @@ def flatten(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         for block in step.blocks():
             yield from flatten(block)
+
+
+def all_blocks(steps: list[Step]) -> list[list[Step]]:
+    return [steps, *(block for step in flatten(steps) for block in step.blocks())]
+
+
+def count_touches(steps: Sequence[Step]) -> Counter[Buffer]:
+    """How many steps read or write each buffer."""
+    return Counter(buffer for step in flatten(steps) for buffer in set(step.buffers()))

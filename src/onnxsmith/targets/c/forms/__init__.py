@@ -15,6 +15,7 @@ from onnxsmith.core.graph import Graph, Node
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
 from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.targets.c.forms import (
+    activations,
     attention,
     caches,
     compressed,
@@ -33,6 +34,7 @@ Form = Callable[[Node, Options], Replacement]
 
 FORMS: dict[str, Form] = {
     "add": rotary.turn_halves,
+    "gelu": activations.gelu,
     "matmul": products.matmul,
     "gather": compressed.gather,
     "conv": convolutions.conv,

@@ -55,10 +55,7 @@ SMITH_INLINE void convolve_run(int size, int stride, int pixels, const smith_dep
 
 /* Returns how many of the pixels it did. */
 SMITH_INLINE int64_t convolve_runs(int size, int stride, const smith_depthwise_call *call,
-                                   const smith_pixel *pixel, int64_t row, int64_t count) {
-    const float *lines[7];
-    for (int y = 0; y < size; y++) lines[y] = smith_line(&call->window, call->input, pixel, 0, y);
-    const int64_t x = smith_source(&call->window, pixel, 2, 0);
+                                   const float *const *lines, int64_t x, int64_t count, int64_t row) {
     int64_t done = 0;
     for (; done + LONG_RUN <= count; done += LONG_RUN)
         convolve_run(size, stride, LONG_RUN, call, lines, x + done * stride, row + done);
@@ -71,18 +68,18 @@ SMITH_INLINE int64_t convolve_runs(int size, int stride, const smith_depthwise_c
     return done;
 }
 
-static int64_t convolve_common_shapes(const smith_depthwise_call *call, const smith_pixel *pixel,
-                                      int64_t row, int64_t count) {
+static int64_t convolve_common_shapes(const smith_depthwise_call *call, const float *const *lines,
+                                      int64_t x, int64_t count, int64_t row) {
     const smith_window *window = &call->window;
     const int64_t size = window->kernel[2], stride = window->strides[2];
     if (call->combine != SMITH_WEIGHTED_SUM || window->channels % LANES) return 0;
     if (window->kernel[0] != 1 || window->kernel[1] != size || window->dilations[2] != 1) return 0;
-    if (size == 3 && stride == 1) return convolve_runs(3, 1, call, pixel, row, count);
-    if (size == 3 && stride == 2) return convolve_runs(3, 2, call, pixel, row, count);
+    if (size == 3 && stride == 1) return convolve_runs(3, 1, call, lines, x, count, row);
+    if (size == 3 && stride == 2) return convolve_runs(3, 2, call, lines, x, count, row);
     if (LANES == 1) return 0; /* Flash is scarcer than time. */
-    if (size == 5 && stride == 1) return convolve_runs(5, 1, call, pixel, row, count);
-    if (size == 5 && stride == 2) return convolve_runs(5, 2, call, pixel, row, count);
-    if (size == 7 && stride == 1) return convolve_runs(7, 1, call, pixel, row, count);
+    if (size == 5 && stride == 1) return convolve_runs(5, 1, call, lines, x, count, row);
+    if (size == 5 && stride == 2) return convolve_runs(5, 2, call, lines, x, count, row);
+    if (size == 7 && stride == 1) return convolve_runs(7, 1, call, lines, x, count, row);
     return 0;
 }
 
@@ -132,20 +129,25 @@ SMITH_INLINE void combine_pixel(int combine, const smith_depthwise_call *call,
     }
 }
 
-static void combine_any_shape(const smith_depthwise_call *call, const smith_pixel *pixel,
-                              int64_t row) {
+static void combine_any_shape(const smith_depthwise_call *call, const float *const *lines,
+                              int64_t x, int64_t row) {
     const smith_window *window = &call->window;
     const float *sources[SMITH_MOST_TAPS];
     int64_t taps = 0;
-    for (int64_t z = 0; z < window->kernel[0]; z++)
-        for (int64_t y = 0; y < window->kernel[1]; y++) {
-            const float *line = smith_line(window, call->input, pixel, z, y);
-            for (int64_t x = 0; x < window->kernel[2]; x++)
-                sources[taps++] = source_pixel(call, line, smith_source(window, pixel, 2, x));
-        }
+    for (int64_t line = 0; line < window->kernel[0] * window->kernel[1]; line++)
+        for (int64_t tap = 0; tap < window->kernel[2]; tap++)
+            sources[taps++] = source_pixel(call, lines[line], x + tap * window->dilations[2]);
     if (call->combine == SMITH_SUM) combine_pixel(SMITH_SUM, call, sources, taps, row);
     else if (call->combine == SMITH_MAXIMUM) combine_pixel(SMITH_MAXIMUM, call, sources, taps, row);
     else combine_pixel(SMITH_WEIGHTED_SUM, call, sources, taps, row);
+}
+
+void smith_depthwise_line(const smith_depthwise_call *call, const float *const *lines, int64_t x,
+                          int64_t count, int64_t row) {
+    const int64_t stride = call->window.strides[2], left = x * stride - call->window.before[2];
+    for (int64_t done = convolve_common_shapes(call, lines, left, count, row); done < count; done++)
+        combine_any_shape(call, lines, left + done * stride, row + done);
+    smith_finish_block(&call->epilogue, row, count, 0, call->window.channels);
 }
 
 /* The unit of work is a segment of one line of the output. */
@@ -157,12 +159,12 @@ static void slide(const void *job, int64_t first, int64_t last, int thread) {
     for (int64_t unit = first; unit < last; unit++) {
         const int64_t x = unit % segments * SEGMENT, count = size_min(SEGMENT, width - x);
         const int64_t row = unit / segments * width + x;
-        smith_pixel pixel = smith_pixel_at(window, row);
-        for (int64_t done = convolve_common_shapes(call, &pixel, row, count); done < count; done++) {
-            pixel.at[2] = x + done;
-            combine_any_shape(call, &pixel, row + done);
-        }
-        smith_finish_block(&call->epilogue, row, count, 0, window->channels);
+        const smith_pixel pixel = smith_pixel_at(window, row);
+        const float *lines[SMITH_MOST_TAPS], **line = lines;
+        for (int64_t z = 0; z < window->kernel[0]; z++)
+            for (int64_t y = 0; y < window->kernel[1]; y++)
+                *line++ = smith_line(window, call->input, &pixel, z, y);
+        smith_depthwise_line(call, lines, x, count, row);
     }
 }
 

@@ -20,4 +20,9 @@ typedef struct {
 
 void smith_depthwise(smith_context *context, const smith_depthwise_call *call);
 
+/* Computes `count` pixels of one line, from `x` on, into the rows at `row`. Each line of the kernel
+ * reads one of `lines`, which is NULL for padding. */
+void smith_depthwise_line(const smith_depthwise_call *call, const float *const *lines, int64_t x,
+                          int64_t count, int64_t row);
+
 #endif

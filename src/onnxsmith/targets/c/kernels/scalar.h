@@ -49,6 +49,17 @@ SMITH_INLINE float smith_erf(float x) {
     return t < 0 ? near : __builtin_copysignf(1.0f - 1.0f / (p * p), x);
 }
 
+/* (1 + erf(x/sqrt 2))/2, within 3e-7 absolutely. Its tail is p^-4, by two short chains. */
+SMITH_INLINE float smith_normal_cdf(float x) {
+    const float t = __builtin_fabsf(x) < 64 ? __builtin_fabsf(x) : 64, s = t * t;
+    float even = (5.53060363e-06f * t - 5.58960055e-05f) * t + 0.000293507241f;
+    even = (((even * s + 0.00159365789f) * s + 0.00717087602f) * s + 0.118320927f) * s + 1.18920708f;
+    const float odd = ((-0.000723916863f * s + 0.000419101387f) * s + 0.0310358088f) * s + 0.237211838f;
+    float p = odd * t + even;
+    p = p * p, p = 1 / (p * p);
+    return x < 0 ? p : 1 - p;
+}
+
 /* C leaves a float that does not fit undefined; here it becomes the least integer. */
 SMITH_INLINE int32_t smith_truncate32(float x) {
     return (int32_t)(__builtin_fabsf(x) < 0x1p31f ? x : -0x1p31f);
