@@ -72,3 +72,13 @@ def test_random_outputs_are_left_out_and_reported():
 def test_the_reference_does_not_judge_itself():
     with pytest.raises(onnxsmith.OnnxsmithError, match="own judge"):
         onnxsmith.verify(model(CHAIN % "Mul", w=W), target="reference")
+
+
+def test_an_output_that_is_listed_twice():
+    proto = model("(float[n] x) => (float[n] y, float[n] y) {y = Neg(x)}")
+    assert onnxsmith.verify(proto, "onnxruntime", target="reference")
+
+
+def test_a_sequence_as_a_fixed_value():
+    proto = model("(seq(float[4]) s) => (float[?] y) {y = ConcatFromSequence<axis=0>(s)}")
+    assert onnxsmith.verify(proto, "onnxruntime", target="reference", values={"s": [W, W]})

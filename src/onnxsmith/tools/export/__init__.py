@@ -20,6 +20,7 @@ from onnxsmith.targets.c import export as c
 from onnxsmith.targets.torch import write_torch
 from onnxsmith.tools.compile import check_state, check_weights
 from onnxsmith.tools.export.folders import filling
+from onnxsmith.tools.keywords import as_names, check_tables
 from onnxsmith.tools.pairs import find_pairs
 
 _FORMATS = "c", "library", "torch"
@@ -56,6 +57,10 @@ def export(
     library for "linux", "macos" or "windows". `static` makes C that needs no heap, threads or
     files. `state`, `weights` and `exact` are as for `compile`.
     """
+    check_tables(dims=dims, shapes=shapes, values=values)
+    outputs = as_names("outputs", outputs)
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"export takes the path of a folder, not {type(folder).__name__}")
     state, weights = check_state(state), check_weights(weights)
     write = _writer(
         to, state, weights, name=name, cpu=cpu, system=system, static=static, exact=exact

@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxsmith import files
-from onnxsmith.errors import InputError
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.conversion import Report, change_opset
 from onnxsmith.rewrites.specialise import specialise
+from onnxsmith.tools.keywords import as_names, check_paths, check_tables
 
 
 @overload
@@ -66,6 +66,8 @@ def convert(
     Raises:
         OnnxsmithError: With every node that is in the way, and the nearest opset within reach.
     """
+    check_tables(dims=dims, shapes=shapes, values=values)
+    check_paths(output=output)
     converted, _ = converted_model(model, opset, without, dims=dims, shapes=shapes, values=values)
     if output is None:
         return files.to_proto(converted)
@@ -78,8 +80,7 @@ def converted_model(
 ) -> tuple[ir.Model, Report]:
     if isinstance(without, str):
         without = [name.strip() for name in without.split(",") if name.strip()]
-    if not isinstance(without, Iterable):
-        raise InputError(f"without must list the names of operators, not {without!r}")
+    unwanted = frozenset(as_names("without", without) or ())
     loaded = files.load(model)
     specialise(loaded, **options)
-    return loaded, change_opset(loaded, opset, frozenset(without))
+    return loaded, change_opset(loaded, opset, unwanted)

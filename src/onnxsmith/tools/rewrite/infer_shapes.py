@@ -13,6 +13,7 @@ from onnxsmith.files.collector import collector_paused
 from onnxsmith.operators import trace_model
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.annotate import annotate
+from onnxsmith.tools.keywords import check_paths, check_tables
 
 
 @overload
@@ -48,6 +49,8 @@ def infer_shapes(
     `(h + 1)//2`. `dims` and `shapes` change the inputs first. With `output`, the model is written
     there instead of being returned.
     """
+    check_tables(dims=dims, shapes=shapes)
+    check_paths(output=output)
     with collector_paused():
         loaded = files.load(model)
         annotate(loaded, trace_model(loaded, dims=dims, shapes=shapes, lenient=True))

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from onnxsmith.errors import InputError, OnnxsmithWarning
 from onnxsmith.tools.comparing.compare import Difference
 from onnxsmith.tools.comparing.samples import Scale, run_on_samples
+from onnxsmith.tools.keywords import as_names, check_paths, check_tables
 from onnxsmith.tools.source import Model, Source
 from onnxsmith.tools.verify import divergence
 from onnxsmith.tools.verify.contest import Contest
@@ -36,7 +38,7 @@ class Trial:
 
     def __str__(self) -> str:
         shapes = [f"{name} {shape}" for name, shape in self.shapes.items()]
-        inputs = ", ".join(shapes[:3] + ["..."] * (len(shapes) > 3)) or "no inputs"
+        inputs = ", ".join([*shapes[:3], "..."] if len(shapes) > 3 else shapes) or "no inputs"
         if problems := [f"output {item}" for item in self.differences if item.problem]:
             return f"{inputs}: {'; '.join(problems[:3])}"
         error = max((item.error for item in self.differences), default=0)
@@ -104,14 +106,19 @@ def verify(
 
     The other keywords are those of `compile`.
     """
-    if tolerance is not None and not tolerance >= 0:
+    check_tables(inputs=inputs)
+    check_paths(output=output)
+    outputs = as_names("outputs", outputs)
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+    if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise InputError(f"the tolerance must be 0 or more, not {tolerance!r}")
     options = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
     judge = against if against in ("reference", "onnxruntime") else Source(against)
     if judge == "reference" and target == "reference":
         raise InputError("the reference target cannot be its own judge: name another")
     settings = {"target": target, "threads": threads, "exact": exact}
-    contest = Contest(Source(model), judge, settings, options, tolerance)  # type: ignore[arg-type]
+    contest = Contest(Source(model), judge, settings, options, tolerance)
     trials, random = [], dict[str, None]()
     first_nan = None
     for feeds, results in _samples(contest, inputs or {}, seed):

@@ -55,9 +55,9 @@ class Contest:
         self, feeds: Mapping[str, Any], results: Mapping[str, Any]
     ) -> dict[str, Difference]:
         """For each output that does not depend on random draws."""
-        found = differences(
-            list(results), [*results.values()], self.expected(feeds), self.tolerance
-        )
+        names = [port.name for port in self.subject().first.outputs]  # One may stand twice.
+        got = [results[name] for name in names]
+        found = differences(names, got, self.expected(feeds), self.tolerance)
         random = self.random_values(feeds) if any(item.problem for item in found) else ()
         return {item.name: item for item in found if item.name not in random}
 
@@ -93,8 +93,11 @@ class Contest:
         for info in proto.graph.input:
             if info.name in (self.options.get("shapes") or ()):
                 info.type.tensor_type.ClearField("shape")
-            if info.name in (values := self.options.get("values") or {}):
-                given[info.name] = _as_declared(values[info.name], info.type.tensor_type)
+            if (value := (self.options.get("values") or {}).get(info.name)) is not None:
+                is_tensor = info.type.HasField("tensor_type")
+                given[info.name] = (
+                    _as_declared(value, info.type.tensor_type) if is_tensor else value
+                )
         settings = onnxruntime.SessionOptions()
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
