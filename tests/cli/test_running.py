@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxsmith.cli import main
+from onnxsmith.cli import main, options
 from tests.support.models import assert_same, model, normal
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "make_model.py"
@@ -39,13 +39,8 @@ def test_the_first_command_of_a_new_user(tmp_path):
     onnx.save(runpy.run_path(str(EXAMPLE))["make_model"](), tmp_path / "model.onnx")
     line = [sys.executable, "-m", "onnxsmith", "run", "model.onnx", "--dim", "batch=2"]
     printed = subprocess.check_output(line, cwd=tmp_path, text=True)
-    assert printed.splitlines()[-1].split()[:5] == [
-        "output",
-        "probabilities",
-        "float32",
-        "[2,",
-        "10]",
-    ]
+    expected = "output probabilities float32 [2, 10]"
+    assert printed.splitlines()[-1].split()[:5] == expected.split()
 
 
 @pytest.mark.parametrize(
@@ -61,6 +56,13 @@ def test_run_takes_the_shared_options(command):
     assert_same(np.load("t.npy"), A - B)
     result = command("run m.onnx --shape a=5,4 --value b=1,2,3,4 --target reference --json")
     assert [(item["shape"], item["random"]) for item in result["inputs"]] == [([5, 4], True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("true,false", (True, False)), ("'true'", "true"), ("{[1]}", "{[1]}")]
+)
+def test_the_text_of_a_value(text, value):
+    assert options.keywords(values=[f"x={text}"]) == {"values": {"x": value}}
 
 
 def test_run_reports_the_range(command):

@@ -189,6 +189,11 @@ def test_the_backend_runs_models_and_nodes():
     assert_same(got, [np.minimum(X, 0)])
 
 
+def test_the_backend_passes_on_every_keyword_of_compile_and_no_other():
+    with pytest.raises(onnxsmith.OnnxsmithError, match="weights must be"):
+        onnxsmith.backend.prepare(PAIR, weights="int3", rtol=1e-3)
+
+
 def test_every_public_name_exists():
     assert all(getattr(onnxsmith, name) is not None for name in onnxsmith.__all__)
     assert not hasattr(onnxsmith, "nothing")

@@ -53,9 +53,8 @@ def bench(
     json: options.Json = False,
 ) -> None:
     """Measure compile time, latency and peak memory."""
-    from onnxsmith.cli.running import first_call
+    from onnxsmith.cli.running import describe_value, first_call
     from onnxsmith.runtime import machine
-    from onnxsmith.tools.arrays import describe_value
     from onnxsmith.tools.bench import profile as profiler
     from onnxsmith.tools.bench.timing import PEERS, installed_peers, time_engines
 
@@ -65,9 +64,8 @@ def bench(
     for absent in (name for name in PEERS if peers and name not in engines):
         print_problem("warning", f"{absent} is not installed")
     threads = threads or machine.default_threads()
-    keywords = options.keywords(dims, shapes, values, outputs)
+    keywords = options.keywords(dims, shapes, values, outputs, weights=weights)
     keywords |= {"target": target.value, "threads": threads, "exact": exact}
-    keywords["weights"] = weights and weights.value
     call = first_call(model, inputs, seed, keywords)
     with progress("Timing") as report:
         timings = time_engines(engines, model, call.inputs, call.outputs, keywords, seconds, report)
@@ -116,9 +114,7 @@ def _figures(timing: Timing) -> dict[str, Any]:
 
 
 def _kernel_figures(kernel: KernelTime, limits: Limits) -> dict[str, Any]:
-    fields = {
-        name: getattr(kernel, name) for name in ("name", "nodes", "seconds", "flops", "bytes")
-    }
+    fields = {name: value for name, value in kernel._asdict().items() if name != "start"}
     return {**fields, "share_of_limit": limits.share(kernel)}
 
 
@@ -170,4 +166,5 @@ def _print_kernels(kernels: Sequence[dict[str, Any]], limits: Limits) -> None:
 
 
 def _abridged(items: Sequence[str], shown: int) -> str:
-    return ", ".join(items[:shown]) + (f" and {len(items) - shown} more" * (len(items) > shown))
+    text, rest = ", ".join(items[:shown]), len(items) - shown
+    return f"{text} and {rest} more" if rest > 0 else text

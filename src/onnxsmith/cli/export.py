@@ -65,9 +65,8 @@ def export(
     from onnxsmith.tools.comparing.drift import drift_on_samples
     from onnxsmith.tools.export import describe_export
 
-    keywords = options.keywords(dims, shapes, values, outputs, state)
+    keywords = options.keywords(dims, shapes, values, outputs, state, weights)
     keywords |= {"name": name, "cpu": cpu, "system": system, "static": static, "exact": exact}
-    keywords["weights"] = weights and weights.value
     folder = output or model.parent / f"{model.stem}_{to.value}"
     drift = None
     with progress("exporting") as report:
@@ -75,8 +74,8 @@ def export(
         facts = {} if to is Format.torch else describe_export(folder)
         if weights:
             report("measuring how far the outputs moved")
-            chosen = options.keywords(dims, shapes, values, outputs)
-            drift = drift_on_samples(model, weights=weights.value, **chosen)
+            stateless = options.keywords(dims, shapes, values, outputs, weights=weights)
+            drift = drift_on_samples(model, **stateless)
     sizes = {str(path): path.stat().st_size for path in written}
     if json:
         print_json({"folder": folder, "files": sizes, **facts, **drift_figures(drift)})

@@ -76,14 +76,14 @@ def _print_costs(report: dict[str, Any]) -> None:
 def _print_targets(report: dict[str, Any]) -> None:
     entries = dict(report["targets"])
     if conversion := report.get("opset"):
-        nearest = (
-            [] if conversion["possible"] else [f"the nearest opset is {conversion['nearest']}"]
-        )
-        notes = nearest * (conversion["nearest"] is not None) + conversion["notes"]
+        notes = conversion["notes"]
+        if not conversion["possible"] and conversion["nearest"] is not None:
+            notes = [f"the nearest opset is {conversion['nearest']}", *notes]
         entries[f"opset {conversion['version']}"] = conversion | {"notes": notes}
     rows = []
     for name, entry in entries.items():
         shown, rest = entry["notes"][:_SHOWN_NOTES], len(entry["notes"]) - _SHOWN_NOTES
-        notes = "\n".join(shown + [f"and {rest} more"] * (rest > 0))
-        rows.append((name, "yes" if entry["possible"] else "no", notes))
-    _table(["target", "possible", "notes" * any(row[2] for row in rows)], rows, 3)
+        if rest > 0:
+            shown.append(f"and {rest} more")
+        rows.append((name, "yes" if entry["possible"] else "no", "\n".join(shown)))
+    _table(["target", "possible", "notes" if any(row[2] for row in rows) else ""], rows, 3)

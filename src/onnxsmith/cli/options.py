@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from onnxsmith.errors import InputError
+
+_BOOLEANS = {"true": "True", "false": "False"}
 
 
 class TargetName(StrEnum):
@@ -85,14 +88,16 @@ def keywords(
     values: Sequence[str] | None = None,
     outputs: str | None = None,
     state: Sequence[str] | None = None,
+    weights: WeightsName | None = None,
 ) -> dict[str, Any]:
     """The keywords that the library's functions take for these options. Absent ones are omitted."""
     parsed = {
         "dims": {name: _size(name, text) for name, text in _pairs("--dim", dims)},
         "shapes": {name: _shape(text) for name, text in _pairs("--shape", shapes)},
         "values": {name: _value(text) for name, text in _pairs("--value", values)},
-        "outputs": _items(outputs or ""),
+        "outputs": split_list(outputs or ""),
         "state": dict(_pairs("--state", state)),
+        "weights": weights and weights.value,
     }
     return {keyword: value for keyword, value in parsed.items() if value}
 
@@ -105,7 +110,7 @@ def _pairs(option: str, settings: Sequence[str] | None) -> Iterator[tuple[str, s
         yield name, text
 
 
-def _items(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
@@ -117,15 +122,17 @@ def _size(name: str, text: str) -> int:
 
 def _shape(text: str) -> list[int | str]:
     """A word among the numbers is the name of a dimension that stays free."""
-    return [int(item) if item.removeprefix("-").isdecimal() else item for item in _items(text)]
+    return [int(item) if item.removeprefix("-").isdecimal() else item for item in split_list(text)]
 
 
 def _value(text: str) -> Any:
     if text.lower().endswith(".npy"):
         from onnxsmith.tools.arrays import read_array
 
-        return read_array(Path(text))
+        return read_array(Path(text).expanduser())
+    # A quoted string matches as a whole, and so stays as it is.
+    python = re.sub(r"""'[^']*'|"[^"]*"|true|false""", lambda m: _BOOLEANS.get(m[0], m[0]), text)
     try:
-        return ast.literal_eval(text.replace("true", "True").replace("false", "False"))
-    except (ValueError, SyntaxError):
+        return ast.literal_eval(python)
+    except (ValueError, SyntaxError, TypeError):
         return text

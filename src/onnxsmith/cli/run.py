@@ -25,12 +25,11 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Compile a model and run it once. -o saves the outputs as .npz, or one as .npy."""
-    from onnxsmith.cli.running import first_call
-    from onnxsmith.tools.arrays import describe_value, write_outputs
+    from onnxsmith.cli.running import describe_value, first_call
+    from onnxsmith.tools.arrays import write_outputs
 
-    keywords = options.keywords(dims, shapes, values, outputs)
+    keywords = options.keywords(dims, shapes, values, outputs, weights=weights)
     keywords |= {"target": target.value, "threads": threads, "exact": exact}
-    keywords["weights"] = weights and weights.value
     call = first_call(model, inputs, seed, keywords)
     if output:
         write_outputs(output, call.outputs)
@@ -51,7 +50,8 @@ def run(
 
 def _row(role: str, item: dict[str, Any]) -> list[str]:
     notes = [f"{_number(item['min'])} to {_number(item['max'])}"] if "min" in item else []
-    notes += [f"{item['nans']} NaN"] if item.get("nans") else []
+    if item.get("nans"):
+        notes.append(f"{item['nans']} NaN")
     return [role, item["name"], item["type"], str(item.get("shape", "")), ", ".join(notes)]
 
 

@@ -1,4 +1,4 @@
-"""What the commands that run a model share: compiling it, and making its first call."""
+"""What the commands that run a model share: its first call, and facts about the values."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from onnxsmith.cli.printing import print_problem, progress
 from onnxsmith.tools.arrays import read_inputs
@@ -57,3 +59,23 @@ def first_call(
     feeds = {name: feeds[name] for name in names} | feeds
     outputs = {port.name: value for port, value in zip(stage.outputs, results)}
     return FirstCall(variants, seconds, feeds, random, outputs, list(stage.interpreted), drift)
+
+
+def describe_value(value: Any) -> dict[str, Any]:
+    """The type and the shape of an input or an output, and the range of its elements."""
+    if value is None:
+        return {"type": "none"}
+    if isinstance(value, list | dict):
+        return {"type": "map" if isinstance(value, dict) else "sequence", "shape": [len(value)]}
+    is_text = value.dtype.kind in "OSU"
+    facts: dict[str, Any] = {"type": "string" if is_text else value.dtype.name}
+    facts["shape"] = list(value.shape)
+    if "float" in value.dtype.name:
+        numbers = value.astype(np.float32) if value.itemsize < 4 else value
+        value = numbers[~np.isnan(numbers)]
+        facts["nans"] = numbers.size - value.size
+    if value.size and is_text:
+        facts |= {"min": min(map(str, value.flat)), "max": max(map(str, value.flat))}
+    elif value.size and value.dtype.type is not np.void:
+        facts |= {"min": value.min().item(), "max": value.max().item()}
+    return facts

@@ -34,10 +34,10 @@ def simplify(
     The result goes to MODEL.simplified.onnx unless -o says otherwise.
     """
     from onnxsmith.tools.rewrite.checked import default_output
-    from onnxsmith.tools.rewrite.simplify import simplify_file
+    from onnxsmith.tools.rewrite.simplify_file import simplify_file
 
     keywords = options.keywords(dims, shapes, values, outputs)
-    starts = [name.strip() for name in (cut_inputs or "").split(",") if name.strip()]
+    starts = options.split_list(cut_inputs or "")
     output = output or default_output(model, "simplified")
     with progress("simplifying"):
         before, after, comparison = simplify_file(

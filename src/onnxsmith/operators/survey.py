@@ -22,6 +22,10 @@ def origin_of(node: ir.Node) -> Origin:
     return Origin(node.name or "", node.op_type, node.outputs[0].name or "" if node.outputs else "")
 
 
+def operator_name(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
 def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
     return imports.get(node.domain) or newest_opset(node.domain)
 
@@ -80,7 +84,7 @@ class Survey:
             if (function := local_function(node, opset, self._model.functions)) is not None:
                 inner.append(self._measure_function(function, imports, level + 1))
             elif not is_supported(node.domain, node.op_type, opset):
-                name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+                name = operator_name(node)
                 self.unsupported.setdefault(name, []).append(node)
             count += 1
             for inner_count, inner_depth in inner:

@@ -17,8 +17,8 @@ from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import number
-from onnxsmith.passes.views import merged_axes
 from onnxsmith.shapes import Shape
+from onnxsmith.shapes.axes import merged_axes
 
 HALVES = FLOAT16, BFLOAT16
 #: With fewer codes to a scale than this, the scales are the greater part.

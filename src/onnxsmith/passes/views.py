@@ -9,6 +9,7 @@ from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.passes.products import as_linear
 from onnxsmith.shapes import Dim, Shape
+from onnxsmith.shapes.axes import merged_axes
 
 
 def reshaped(node: Node, shape: Shape) -> Tensor:
@@ -50,24 +51,6 @@ def transpose_unmerged(node: Node, uses: Uses) -> Replacement:
         return None
     result = Tensor(x).transpose([axis for at in moved.params["order"] for axis in groups[at]])
     return result if result.shape == node.shape else None
-
-
-def merged_axes(fine: Shape, coarse: Shape) -> list[list[int]] | None:
-    """For each axis of `coarse`, the consecutive axes of `fine` that make it."""
-    groups: list[list[int]] = []
-    axis = 0
-    for size in coarse:
-        start = axis
-        covered: Dim = 1
-        while axis < len(fine) and (covered != size or (axis == start and fine[axis] == 1)):
-            covered, axis = covered * fine[axis], axis + 1
-        if covered != size:
-            return None
-        groups.append(list(range(start, axis)))
-    if not groups or any(size != 1 for size in fine[axis:]):
-        return None
-    groups[-1] += range(axis, len(fine))
-    return groups
 
 
 @on("reshape")

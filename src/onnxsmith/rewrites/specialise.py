@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.errors import InputError
 from onnxsmith.operators import trace_model
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.annotate import annotate
@@ -29,8 +30,8 @@ def specialise(
     )
     annotate(model, traced)
     for value in [value for value in model.graph.inputs if value.name in (values or {})]:
-        found = traced.values[value]
-        assert isinstance(found, Tensor)
+        if not isinstance(found := traced.values[value], Tensor):
+            raise InputError(f"input {value.name!r} is no tensor, and cannot be an initializer")
         model.graph.inputs.remove(value)
         value.const_value = to_tensor(found.value())
         model.graph.register_initializer(value)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from onnxsmith.errors import InputError, ResourceError
+from onnxsmith.errors import InputError, OnnxsmithError, ResourceError
 
 
 @contextmanager
@@ -27,5 +27,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        kind = ResourceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
-        raise kind(f"cannot write {path}: {error.strerror or error}") from None
+        raise write_failure(f"cannot write {path}", error) from None
+
+
+def write_failure(subject: str, error: OSError) -> OnnxsmithError:
+    kind = ResourceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+    return kind(f"{subject}: {error.strerror or error}")

@@ -63,26 +63,6 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
                     np.save(member, array)
 
 
-def describe_value(value: Any) -> dict[str, Any]:
-    """The type and the shape of an input or an output, and the range of its elements."""
-    if value is None:
-        return {"type": "none"}
-    if isinstance(value, list | dict):
-        return {"type": "map" if isinstance(value, dict) else "sequence", "shape": [len(value)]}
-    is_text = value.dtype.kind in "OSU"
-    facts: dict[str, Any] = {"type": "string" if is_text else value.dtype.name}
-    facts["shape"] = list(value.shape)
-    if "float" in value.dtype.name:
-        numbers = value.astype(np.float32) if value.itemsize < 4 else value
-        value = numbers[~np.isnan(numbers)]
-        facts["nans"] = numbers.size - value.size
-    if value.size and is_text:
-        facts |= {"min": min(map(str, value.flat)), "max": max(map(str, value.flat))}
-    elif value.size and value.dtype.type is not np.void:
-        facts |= {"min": value.min().item(), "max": value.max().item()}
-    return facts
-
-
 def _read(path: Path) -> NDArray[Any] | dict[str, NDArray[Any]]:
     try:
         with path.open("rb") as file:

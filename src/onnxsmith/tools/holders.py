@@ -35,11 +35,8 @@ class InContext:
         inputs: Sequence[Port],
         read_outputs: Callable[[list[Any]], list[Any]],
     ) -> None:
-        self._context, self._inputs, self._read_outputs = (
-            library.own_context(),
-            inputs,
-            read_outputs,
-        )
+        self._context = library.own_context()
+        self._inputs, self._read_outputs = inputs, read_outputs
 
     def reset(self) -> None:
         self._context.reset()

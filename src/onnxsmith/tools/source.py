@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -194,7 +195,7 @@ def _snapshot(proto: onnx.ModelProto) -> bytes | onnx.ModelProto:
         return copy
 
 
-def _pieces(message: Any) -> Any:
+def _pieces(message: Any) -> Iterator[bytes]:
     """The bytes of a model that is too large to serialise as one."""
     for field, value in message.ListFields():
         yield field.full_name.encode()

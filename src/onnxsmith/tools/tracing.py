@@ -55,9 +55,9 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
         return Stage(choices, inputs, outputs, needs, pairs=pairs), None
 
 
-def interpreter(graph: Graph, seed: int | None = None, observe: Any = None) -> Runner:
+def interpreter(graph: Graph, seed: int | None = None) -> Runner:
     """Runs the graph with NumPy. The results share memory with nothing."""
-    evaluator = Evaluator(seed, observe)
+    evaluator = Evaluator(seed)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:

@@ -14,6 +14,7 @@ from onnxsmith.operators.survey import origin_of
 from onnxsmith.rewrites.conversion.planning import Call, Edit, Plan
 from onnxsmith.rewrites.conversion.versions import ML
 from onnxsmith.rewrites.removal import is_used
+from onnxsmith.rewrites.scopes import own_values
 from onnxsmith.targets.onnx import Assembler, Names, to_tensor
 
 
@@ -105,9 +106,8 @@ class _Editor:
             value = self._constants[key] = ir.Value(name=self._names.fresh("constant"))
             tensor = to_tensor(array)
             if self._in_function:
-                node = ir.Node(
-                    "", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[value]
-                )
+                attributes = [ir.AttrTensor("value", tensor)]
+                node = ir.Node("", "Constant", [], attributes, outputs=[value])
                 self._graph.insert_before(self._graph[0], node)
             else:
                 value.const_value = tensor
@@ -117,10 +117,8 @@ class _Editor:
 
 def _names_in(graph: ir.Graph) -> Iterable[str | None]:
     for part in (graph, *graph.subgraphs()):
-        yield from (value.name for value in (*part.inputs, *part.initializers.values()))
-        for node in part:
-            yield node.name
-            yield from (value.name for value in node.outputs)
+        yield from (value.name for value in own_values(part))
+        yield from (node.name for node in part)
 
 
 def _drop_unread(values: list[ir.Value | None]) -> None:

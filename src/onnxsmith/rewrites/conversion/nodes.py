@@ -21,6 +21,7 @@ from onnxsmith.operators.signatures import attribute_value, signature, usable_op
 from onnxsmith.operators.survey import Functions, is_supported, local_function, opset_of
 from onnxsmith.opsets import Operation, Reference, find_schema
 from onnxsmith.rewrites.conversion.facts import Facts, isolated
+from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.targets.onnx import Value, Writer, lower, needed_steps
 
 ADAPTED, EXPANDED, DECOMPOSED = "adapted", "expanded", "decomposed"
@@ -120,7 +121,7 @@ class NodeWriter:
         """An If with a constant condition, by the branch that runs."""
         if (branch := _live_branch(node, site)) is None:
             raise UnsupportedError("either branch may run")
-        written: dict[ir.Value, Value | None] = {v: site.value(v) for v in _outer_values(node)}
+        written: dict[ir.Value, Value | None] = {v: site.value(v) for v in outer_values(node)}
         return self._write_graph(branch, replace(site, written=written))
 
     def decompose(self, node: ir.Node, site: Site) -> Sequence[Value]:
@@ -133,7 +134,7 @@ class NodeWriter:
             return self._decompose(node, site, every_constant=True)
 
     def _decompose(self, node: ir.Node, site: Site, every_constant: bool) -> Sequence[Value]:
-        outer = _outer_values(node)
+        outer = outer_values(node)
         described = {value: site.value(value) for value in (*node.inputs, *outer)}
         self.write.reuse(value for value in described.values() if value is not None)
         with isolated(list(described.values()), every_constant) as (builder, stand_ins, fed):
@@ -281,13 +282,3 @@ def _live_branch(node: ir.Node, site: Site) -> ir.Graph | None:
 
 def _output_count(node: ir.Node) -> int:
     return max((index + 1 for index, value in enumerate(node.outputs) if value.name), default=0)
-
-
-def _outer_values(node: ir.Node) -> list[ir.Value]:
-    """What the node's subgraphs read from around them."""
-    graphs = [inner for graph in subgraphs(node) for inner in (graph, *graph.subgraphs())]
-    read = [value for graph in graphs for inner in graph for value in inner.inputs]
-    read += [value for graph in graphs for value in graph.outputs]
-    own = {value for graph in graphs for value in (*graph.inputs, *graph.initializers.values())}
-    own |= {value for graph in graphs for inner in graph for value in inner.outputs}
-    return [value for value in dict.fromkeys(read) if value is not None and value not in own]

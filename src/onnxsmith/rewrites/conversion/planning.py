@@ -14,7 +14,7 @@ from onnxsmith import opsets
 from onnxsmith.errors import ModelError, UnsupportedError
 from onnxsmith.files import subgraphs, to_array
 from onnxsmith.operators.registry import DEFINITIONS
-from onnxsmith.operators.survey import Survey, local_function, origin_of
+from onnxsmith.operators.survey import Survey, local_function, operator_name, origin_of
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.nodes import (
     ADAPTED,
@@ -186,7 +186,7 @@ class _Planner:
             if fused and self._lowering:
                 return writer.replace(node, site, f"{op_type} is not part of the standard")
             if not standard:
-                plan.stepped_over[f"{domain}.{op_type}" if domain else op_type] += 1
+                plan.stepped_over[operator_name(node)] += 1
             return None
         if _is_same("", op_type, opset, self._opset):
             return None
@@ -238,10 +238,12 @@ def _is_intact(node: ir.Node, results: Sequence[Value]) -> bool:
         operation.op_type == node.op_type
         and inputs == list(node.inputs)
         and operation.attributes.keys() == node.attributes.keys()
-        and all(
-            not isinstance(value, str | int | float | tuple)
-            or value == (tuple(old) if isinstance(value, tuple) else old)
-            for name, value in operation.attributes.items()
-            for old in [node.attributes[name].value]
-        )
+        and all(_is_unchanged(x, node.attributes[name]) for name, x in operation.attributes.items())
     )
+
+
+def _is_unchanged(value: object, attribute: ir.Attr) -> bool:
+    """Tensors, graphs and references are only ever passed on."""
+    if isinstance(value, tuple):
+        return value == tuple(attribute.value)
+    return not isinstance(value, str | int | float) or value == attribute.value

@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxsmith.rewrites.removal import is_used
-from onnxsmith.rewrites.simplify.editor import Editor, array_of, own_values
+from onnxsmith.rewrites.scopes import own_values
+from onnxsmith.rewrites.simplify.editor import Editor, array_of
 
 
 def inline_branch(editor: Editor, node: ir.Node) -> None:

@@ -18,11 +18,12 @@ from onnxsmith.operators import trace_model
 from onnxsmith.operators.tracing import contradicts
 from onnxsmith.rewrites.annotate import annotate
 from onnxsmith.rewrites.defaults import make_constants, overridable
+from onnxsmith.rewrites.scopes import own_values
 from onnxsmith.rewrites.simplify import algebra, layers, transposes, views
 from onnxsmith.rewrites.simplify.branches import inline_branch
 from onnxsmith.rewrites.simplify.constants import lift_constants, merge_initializers
 from onnxsmith.rewrites.simplify.duplicates import merge_duplicates
-from onnxsmith.rewrites.simplify.editor import Editor, Rule, editable_graphs, own_values
+from onnxsmith.rewrites.simplify.editor import Editor, Rule, editable_graphs
 from onnxsmith.rewrites.simplify.folding import Folder
 from onnxsmith.rewrites.simplify.sizes import shorten_sizes
 

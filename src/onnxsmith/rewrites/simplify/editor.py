@@ -17,6 +17,7 @@ from onnxsmith.files import subgraphs, to_array
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.signatures import attribute_value
 from onnxsmith.rewrites.removal import detach_subgraphs, is_used, remove_node
+from onnxsmith.rewrites.scopes import own_values
 from onnxsmith.rewrites.simplify.zeros import sign_sensitive_values
 from onnxsmith.shapes import Dim, Shape
 from onnxsmith.targets.onnx import to_tensor
@@ -204,11 +205,6 @@ def editable_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
     for node in graph:
         for inner in bodies(node):
             yield from editable_graphs(inner)
-
-
-def own_values(graph: ir.Graph) -> list[ir.Value]:
-    written = (value for node in graph for value in node.outputs if value.name)
-    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *written]))
 
 
 def is_private(value: ir.Value) -> bool:

@@ -17,6 +17,7 @@ from onnxsmith.rewrites.simplify.editor import (
     writer,
 )
 from onnxsmith.shapes import Dim, Layout, Shape
+from onnxsmith.shapes.axes import added_axes
 
 RESHAPES = "Reshape", "Flatten", "Squeeze", "Unsqueeze"
 VIEWS = (*RESHAPES, "Transpose")
@@ -72,9 +73,9 @@ def _spell(editor: Editor, node: ir.Node, source: ir.Value, old: Shape, layout: 
         editor.become(node, "Transpose", [source], perm=order)
     elif not layout.is_contiguous:
         return False
-    elif (axes := _added_axes(old, new)) is not None:
+    elif axes := added_axes(old, new):
         _become_with_axes(editor, node, "Unsqueeze", source, axes)
-    elif (axes := _added_axes(new, old)) is not None:
+    elif axes := added_axes(new, old):
         _become_with_axes(editor, node, "Squeeze", source, axes)
     else:
         return _become_reshape(editor, node, source, old, new)
@@ -92,17 +93,6 @@ def _as_permutation(dense: Layout, layout: Layout) -> list[int] | None:
         order.append(axis)
         del left[axis]
     return None if left else order
-
-
-def _added_axes(short: Shape, long: Shape) -> list[int] | None:
-    """The axes of size 1 that make the one shape into the other."""
-    added: list[int] = []
-    for axis, size in enumerate(long):
-        if short[axis - len(added) :][:1] != (size,):
-            if size != 1:
-                return None
-            added.append(axis)
-    return added if added and len(long) - len(added) == len(short) else None
 
 
 def _become_with_axes(

@@ -118,8 +118,6 @@ def to_attribute(schema: OpSchema, name: str, value: Any) -> ir.Attr:
     kind = ir.AttributeType[declared.type.name]
     if kind == ir.AttributeType.FLOAT:
         return ir.AttrFloat32(name, float(value))
-    return (
-        ir.AttrInt64(name, int(value))
-        if kind == ir.AttributeType.INT
-        else ir.Attr(name, kind, value)
-    )
+    if kind == ir.AttributeType.INT:
+        return ir.AttrInt64(name, int(value))
+    return ir.Attr(name, kind, value)

@@ -33,7 +33,7 @@ def _loop(frame: Frame, node: Node) -> Sequence[Value]:
     captured = [frame.compact(source) for source in node.inputs[1 + count :]]
     step, *state = (Value(source.dtype, source.shape) for source in graph.inputs[: 1 + count])
     # Before opset 11 a loop had to carry something.
-    ballast = [Value(INT64, ())] * (not count and write.opset < 11)
+    ballast = [Value(INT64, ())] if not count and write.opset < 11 else []
     with write.body([step, Value(BOOL, ()), *ballast, *state]) as body:
         inner = frame.nested(graph, [step, *state, *captured])
         again, *results = (inner.stored(output) for output in graph.outputs)

@@ -13,6 +13,7 @@ from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Dim, Shape, bounds, maximum
+from onnxsmith.shapes.axes import added_axes
 from onnxsmith.targets.onnx.sizes import Sizes
 from onnxsmith.targets.onnx.steps import Value
 from onnxsmith.targets.onnx.writer import Writer
@@ -93,14 +94,13 @@ class Frame(ABC):
             spelt[unknown.pop()] = -1
         if not unknown and 0 not in shape:
             return self.write("Reshape", value, spelt)
-        if axes := _inserted_ones(have, shape):
+        if axes := added_axes(have, shape):
             return self.write("Unsqueeze", value, axes)
-        if axes := _inserted_ones(shape, have):
+        if axes := added_axes(shape, have):
             return self.write("Squeeze", value, axes)
         inputs = [value, self.sizes.vector(shape)]
-        return self.write.write(Operation("", "Reshape", inputs, {"allowzero": 1}, shapes=[shape]))[
-            0
-        ]
+        reshape = Operation("", "Reshape", inputs, {"allowzero": 1}, shapes=[shape])
+        return self.write.write(reshape)[0]
 
 
 def is_sub_byte(dtype: DType) -> bool:
@@ -110,14 +110,3 @@ def is_sub_byte(dtype: DType) -> bool:
 def shape_of(value: Value) -> Shape:
     assert value.shape is not None
     return value.shape
-
-
-def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
-    """The axes of size 1 that are all the difference between two shapes."""
-    axes: list[int] = []
-    for axis, size in enumerate(long):
-        if short[axis - len(axes) :][:1] != (size,):
-            if size != 1:
-                return None
-            axes.append(axis)
-    return axes if len(short) + len(axes) == len(long) else None

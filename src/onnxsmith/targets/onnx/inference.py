@@ -27,7 +27,7 @@ def _infer(step: Step, opset: int) -> None:
     if schema is None or nested or any(x.dtype is None for x in inputs.values()):
         return
     inputs = {name: x if x.shape is not None else x.root for name, x in inputs.items()}
-    names = [f"x{i}" * (x is not None) for i, x in enumerate(operation.inputs)]
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(operation.inputs)]
     outputs = [f"y{i}" for i in range(operation.outputs)]
     node = onnx.helper.make_node(operation.op_type, names, outputs, domain=operation.domain)
     for name, value in operation.attributes.items():

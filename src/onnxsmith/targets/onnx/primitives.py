@@ -167,8 +167,8 @@ def _slice(frame: Frame, node: Node) -> Value:
     if not rows:
         return frame.whole(source)
     starts, ends, axes, steps = (frame.sizes.vector(column) for column in zip(*rows))
-    stepped = any(step != 1 for *_, step in rows)
-    return frame.write("Slice", frame.whole(source), starts, ends, axes, *[steps] * stepped)
+    optional = [steps] if any(step != 1 for *_, step in rows) else []
+    return frame.write("Slice", frame.whole(source), starts, ends, axes, *optional)
 
 
 def _alike(frame: Frame, nodes: Sequence[Node]) -> list[Value]:

@@ -40,15 +40,15 @@ class Writer:
         An input may be an array; a list, for int64; or a number, of the last value's type.
         """
         like = next((x.dtype for x in reversed(inputs) if isinstance(x, Value)), None)
-        values = [
-            x
-            if x is None or isinstance(x, Value)
-            else self.constant(np.asarray(x, INT64 if isinstance(x, list) else None))
-            if isinstance(x, list | np.ndarray)
-            else self.constant(np.array(x, like))
-            for x in inputs
-        ]
-        return self.write(Operation("", op_type, values, attributes))[0]
+
+        def as_value(x: Any) -> Value | None:
+            if x is None or isinstance(x, Value):
+                return x
+            if isinstance(x, np.ndarray):
+                return self.constant(x)
+            return self.constant(np.array(x, INT64 if isinstance(x, list) else like))
+
+        return self.write(Operation("", op_type, list(map(as_value, inputs)), attributes))[0]
 
     def write(self, operation: Operation) -> Sequence[Value]:
         """A helper, given in its newest version."""

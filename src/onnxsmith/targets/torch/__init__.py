@@ -37,6 +37,16 @@ __all__ = ["write_torch"]
 
 _SUMMARY = "A model exported from ONNX by onnxsmith. Call `load()` to get it with its weights."
 _DESCRIPTION_LINES = 20
+#: Each line of the imports, and the text that makes it needed; None if it always is.
+_IMPORTS = {
+    "import itertools": "itertools.",
+    "from pathlib import Path": None,
+    "": None,
+    "import torch": "torch.",
+    "import torch.nn.functional as F": "F.",
+    "from safetensors.torch import load_model": None,
+    "from torch import nn": None,
+}
 
 
 def write_torch(model: ir.Model, trace: Callable[..., TracedModel], folder: Path) -> None:
@@ -67,7 +77,8 @@ def _interface(graph: Graph, outputs: Sequence[str]) -> list[str]:
     sides = {"Takes": [(x.params["name"], x) for x in graph.inputs]}
     sides["Returns"] = list(zip(outputs, graph.outputs))
     for title, values in sides.items():
-        lines += [f"{title}:"] * bool(values)
+        if values:
+            lines.append(f"{title}:")
         for name, node in values:
             shape = shape_text(Variable(type=node.tensor_type))
             lines.append(f"{INDENT}{identifier(name, 'tensor')}: {node.dtype.name}{shape}")
@@ -78,11 +89,7 @@ def _assemble(description: str, classes: list[str]) -> str:
     code = "\n".join(classes)
     helpers = [text.strip() for name, text in HELPERS.items() if _mentions(code, f"{name}(")]
     code = "\n\n\n".join([*helpers, *classes, LOAD.strip()])
-    imports = ["import itertools"] * (_mentions(code, "itertools."))
-    imports += ["from pathlib import Path", ""]
-    imports += ["import torch"] * _mentions(code, "torch.")
-    imports += ["import torch.nn.functional as F"] * _mentions(code, "F.")
-    imports += ["from safetensors.torch import load_model", "from torch import nn"]
+    imports = [line for line, use in _IMPORTS.items() if use is None or _mentions(code, use)]
     quoted = textwrap.wrap(description, 80, max_lines=_DESCRIPTION_LINES)
     about = "".join(f"> {escape(line)}\n" for line in quoted)
     docstring = f'"""{_SUMMARY}\n\n{about}"""' if about else f'"""{_SUMMARY}"""'
@@ -91,7 +98,5 @@ def _assemble(description: str, classes: list[str]) -> str:
 
 def _mentions(code: str, text: str) -> bool:
     """Outside strings, which may hold any name from the model."""
-    return (
-        re.search(rf"(?<![\w.]){re.escape(text)}", re.sub(r'""".*?"""|"[^"\n]*"', "", code))
-        is not None
-    )
+    bare = re.sub(r'""".*?"""|"[^"\n]*"', "", code)
+    return re.search(rf"(?<![\w.]){re.escape(text)}", bare) is not None

@@ -103,7 +103,7 @@ class Classes:
             wish = class_name(first.kind or (f"self_{outer}" if own == "self" else own))
             # The module around it tells apart two classes of one name, unless it holds both.
             is_elsewhere = outers.setdefault(wish, outer) != outer and not first.kind
-            name = names.claim(class_name(outer) * is_elsewhere + wish, joint="")
+            name = names.claim(class_name(outer) + wish if is_elsewhere else wish, joint="")
             for instance in item.instances:
                 instance.kind = name
 
@@ -170,10 +170,11 @@ class Classes:
             if fits(lines := [f"{start} = nn.ModuleList({each})"]):
                 return lines
         singles = [code for code, _ in itertools.takewhile(lambda run: run[1] == 1, runs)]
-        lines = wrap(f"{start} = ", call("nn.ModuleList", *[singles][: len(singles)]), str)
+        lines = wrap(f"{start} = ", call("nn.ModuleList", *([singles] if singles else [])), str)
         for code, times in runs[len(singles) :]:
-            lines += [f"{2 * INDENT}for _ in range({times}):"] * (times != 1)
-            lines += wrap(INDENT * (times != 1) + start, call(".append", code), str)
+            if times != 1:
+                lines.append(f"{2 * INDENT}for _ in range({times}):")
+            lines += wrap(start if times == 1 else INDENT + start, call(".append", code), str)
         return lines
 
 

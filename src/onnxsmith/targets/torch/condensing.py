@@ -59,9 +59,8 @@ def _inline(
     for position, statement in enumerate(block):
         slots = list(slots_in(statement.value))
         is_layer = any(isinstance(x.operand, Member) and not x.operand.is_tensor for x in slots)
-        line = _Line(
-            statement, position, int(bool(slots) and slots[0].is_operation), is_layer, is_layer
-        )
+        operations = 1 if slots and slots[0].is_operation else 0
+        line = _Line(statement, position, operations, is_layer, calls_layer=is_layer)
         for slot in slots:
             if isinstance(x := slot.operand, Variable) and (source := pending.get(x)):
                 is_named = bool(x.role) or x in named

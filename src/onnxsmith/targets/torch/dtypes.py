@@ -54,5 +54,6 @@ def bookkeeping(graph: Graph) -> set[Node]:
         for other in *node.inputs, *readers, *(x for reader in readers for x in reader.inputs):
             if other in floats and other not in data:
                 data.add(other)
-                pending += [other] * (other.op != "constant" or bool(other.shape))
+                if other.op != "constant" or other.shape:  # Both kinds share a plain number.
+                    pending.append(other)
     return floats - data

@@ -12,7 +12,7 @@ from onnxsmith import shapes
 from onnxsmith.core.dtypes import FLOAT32, Array, is_float
 from onnxsmith.core.graph import Node, ancestors
 from onnxsmith.core.primitives import VIEWS
-from onnxsmith.passes.patterns import Op, Pattern, along, number, unbroadcast
+from onnxsmith.passes.patterns import Op, Pattern, along, number, operand_orders
 from onnxsmith.targets.torch.dtypes import can_compute
 from onnxsmith.targets.torch.interpolation import interpolation
 from onnxsmith.targets.torch.names import weight_path
@@ -73,7 +73,7 @@ def _unless_default(**arguments: Any) -> dict[str, Any]:
 def linear(t: Translator, node: Node) -> Operand | None:
     if node.op == "matmul":
         return _linear(t, node, None)
-    for product, other in node.inputs, node.inputs[::-1]:
+    for product, other in operand_orders(node):
         if product.op == "matmul" and t.is_private(product):
             bias = along(other, len(node.shape) - 1, node.shape)
             if bias is not None and bias.shape[-1:] == node.shape[-1:] and _is_stored(bias):
@@ -270,10 +270,7 @@ def channel_norm(t: Translator, node: Node) -> Operand:
             "torch.group_norm", t.tensor(x), t.size(groups), *map(t.tensor, vectors), **options
         )
     if node.op == "group_norm":
-        kind, sizes = (
-            "nn.GroupNorm",
-            {"num_groups": groups, "num_channels": channels},
-        )
+        kind, sizes = "nn.GroupNorm", {"num_groups": groups, "num_channels": channels}
     elif node.op == "batch_norm":
         kind, sizes = f"nn.BatchNorm{rank}d", {"num_features": channels}
         tensors["num_batches_tracked"] = Stored(vectors[2], _no_batches)
@@ -369,7 +366,7 @@ def recurrent(t: Translator, node: Node) -> Operand:
     tensors.setdefault("bias_hh_l0", Stored(weights[2], np.zeros_like))
     sizes = {"input_size": weights[0].shape[1], "hidden_size": weights[1].shape[1]}
     layer = _layer(f"nn.{node.op.upper()}", node.op, tensors, **sizes)
-    if all(number(unbroadcast(state)) == 0 for state in states):
+    if all(number(state) == 0 for state in states):
         return call(layer, t.tensor(node.inputs[0]))
     starts = [subscript(t.tensor(state), [None]) for state in states]
     return call(layer, t.tensor(node.inputs[0]), tuple(starts) if node.op == "lstm" else starts[0])

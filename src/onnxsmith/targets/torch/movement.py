@@ -9,8 +9,8 @@ from typing import Any
 from onnxsmith.core.dtypes import INT64, is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.passes.patterns import number, unbroadcast
-from onnxsmith.passes.views import merged_axes
-from onnxsmith.shapes import Dim, Shape
+from onnxsmith.shapes import Dim
+from onnxsmith.shapes.axes import added_axes, merged_axes
 from onnxsmith.targets.torch.dtypes import torch_dtype
 from onnxsmith.targets.torch.syntax import Operand, attribute, call, method, subscript
 from onnxsmith.targets.torch.translator import Translator, translates
@@ -40,27 +40,14 @@ def random(t: Translator, node: Node) -> Operand:
     return call(function, tuple(t.sizes(node.shape)), dtype=t.dtype(node), device=t.device)
 
 
-def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
-    """The axes of size 1 without which one shape is the other."""
-    extra, rest = [], list(shorter)
-    for axis, size in enumerate(longer):
-        if rest and rest[0] == size:
-            del rest[0]
-        elif size == 1:
-            extra.append(axis)
-        else:
-            return None
-    return None if rest else extra
-
-
 @translates("reshape")
 def reshape(t: Translator, node: Node) -> Operand:
     (source,), shape = node.inputs, node.shape
-    dropped = _extra_ones(source.shape, shape)
+    dropped = added_axes(shape, source.shape)
     if dropped and source.op == "slice" and t.is_private(source):
         return _sliced(t, source, dropped)
     x = t.tensor(source)
-    if added := _extra_ones(shape, source.shape):
+    if added := added_axes(source.shape, shape):
         if len(added) == 1:
             return method(x, "unsqueeze", added[0])
         return subscript(x, [None if axis in added else _ALL for axis in range(added[-1] + 1)])
@@ -68,8 +55,9 @@ def reshape(t: Translator, node: Node) -> Operand:
     if dropped and (len(dropped) == 1 or len(runs) != 1):
         return method(x, "squeeze", dropped[0] if len(dropped) == 1 else tuple(dropped))
     if len(runs) == 1 and (run := runs[0]):
-        ends = [run[0], run[-1]] if run[-1] < len(source.shape) - 1 else [run[0]] * bool(run[0])
-        return method(x, "flatten", *ends)
+        if run[-1] < len(source.shape) - 1:
+            return method(x, "flatten", run[0], run[-1])
+        return method(x, "flatten", run[0]) if run[0] else method(x, "flatten")
     groups = merged_axes(shape, source.shape) or [[]]
     splits = [axis for axis, run in enumerate(groups) if len(run) != 1]
     if len(splits) == 1 and len(shape) > 2 and (run := groups[splits[0]]):

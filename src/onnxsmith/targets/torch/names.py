@@ -15,6 +15,7 @@ _MAX_DEPTH = 12
 #: What exporters call values for which the source had no name.
 _GENERATED = re.compile(r"[/:]|^\W*\d+$|(^|_)(val|[Cc]onst(ant)?|output|out)_?\d+$|^(val|input)\.")
 _PARAMETER = re.compile(r"[._](weights?|bias|kernel|gamma|beta|scale|[wWbB])(_\w+)?$")
+_TABLE = re.compile(r"Constant|running_|mask$|(?<!logit)(?<!layer)_scale$|zero_point$")
 
 #: The attributes of every `nn.Module`.
 MODULE_ATTRIBUTES = frozenset(
@@ -73,10 +74,7 @@ def is_generated(name: str) -> bool:
 
 def is_table(name: str) -> bool:
     """Whether a weight's name shows that it is not trained."""
-    return (
-        re.search(r"Constant|running_|mask$|(?<!logit)(?<!layer)_scale$|zero_point$", name)
-        is not None
-    )
+    return _TABLE.search(name) is not None
 
 
 def module_path(words: Iterable[str]) -> Path:

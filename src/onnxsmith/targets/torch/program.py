@@ -229,11 +229,9 @@ def _loop(t: Translator, node: Node, results: list[Variable]) -> list[Statement]
     opening = []
     if not (number(node.inputs[0]) and number(graph.outputs[0])):
         proceed = Variable("proceed")
-        state, starts, nexts = (
-            [*state, proceed],
-            [*starts, node.inputs[0]],
-            [*nexts, graph.outputs[0]],
-        )
+        state.append(proceed)
+        starts.append(node.inputs[0])
+        nexts.append(graph.outputs[0])
         opening.append(keyword("if", prefix("not ", proceed), [keyword("break")]))
 
     before = [assign(variable, t.tensor(start)) for variable, start in zip(state, starts)]

@@ -88,7 +88,9 @@ def _hoist(steps: Sequence[Step], flow: _Flow) -> None:
         depths = (min(anchors[x], _shared_depth(step.scope, [x.scope])) for x in flow.sources[step])
         anchors[step] = len(step.scope) if _weighted(step) else max(depths, default=0)
     for step in reversed(steps):
-        readers = [reader.scope for reader in flow.readers[step]] + [()] * (step in flow.results)
+        readers = [reader.scope for reader in flow.readers[step]]
+        if step in flow.results:
+            readers.append(())
         step.scope = step.scope[: max(anchors[step], _shared_depth(step.scope, readers))]
 
 

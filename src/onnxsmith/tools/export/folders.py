@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from onnxsmith.errors import InputError, ResourceError
+from onnxsmith.errors import InputError
+from onnxsmith.runtime.replacing import write_failure
 
 
 @contextmanager
@@ -27,8 +27,7 @@ def filling(folder: Path) -> Iterator[Path]:
             yield new
             _swap(new, folder, old)
     except OSError as error:
-        kind = ResourceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
-        raise kind(f"cannot write to {folder}: {error.strerror or error}") from None
+        raise write_failure(f"cannot write to {folder}", error) from None
     finally:
         for path in missing:
             with suppress(OSError):  # It stays unless it is empty.

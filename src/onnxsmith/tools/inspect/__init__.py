@@ -15,7 +15,7 @@ from onnxsmith.core.graph import Origin, Requirement
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators import TracedModel, Value, trace_model
 from onnxsmith.operators.interface import DeclaredShape, holds_maps
-from onnxsmith.operators.survey import origin_of
+from onnxsmith.operators.survey import operator_name, origin_of
 from onnxsmith.operators.values import describe
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.specialise import specialise
@@ -23,6 +23,7 @@ from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import MAX_SIZE, Dim, bounds, format_shape, substitute
 from onnxsmith.tools.inspect.costs import Work, activation_bytes, work_of_graph, work_of_node
 from onnxsmith.tools.inspect.obstacles import target_report
+from onnxsmith.tools.keywords import as_names, check_tables
 
 
 def inspect(
@@ -39,6 +40,8 @@ def inspect(
     A size, a count of operations or one of bytes is a number, or a formula in Python's syntax over
     the inputs' dimensions. With `opset`, the report also says what keeps the model from it.
     """
+    check_tables(dims=dims, shapes=shapes, values=values)
+    outputs = as_names("outputs", outputs)
     loaded = files.load(model)
     options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
     traced = trace_model(loaded, **options, lenient=True)
@@ -52,7 +55,7 @@ def inspect(
         "opsets": {domain or "ai.onnx": n for domain, n in loaded.opset_imports.items()},
         "inputs": [_port(port, named[port.name], traced) for port in traced.inputs],
         "outputs": [_port(port, named[port.name], traced) for port in traced.outputs],
-        "operators": dict(Counter(map(_operator, nodes)).most_common()),
+        "operators": dict(Counter(map(operator_name, nodes)).most_common()),
         "parameters": _parameters(loaded),
         "flops": _formula(work.operations, traced),
         "flops_complete": work.complete and not traced.skipped,
@@ -70,10 +73,6 @@ def inspect(
 def _formula(dim: Dim, traced: TracedModel) -> int | str:
     short = substitute(dim, traced.ranges)
     return short if isinstance(short, int) else str(short)
-
-
-def _operator(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def _port(port: Port, value: Value, traced: TracedModel) -> dict[str, Any]:
@@ -126,7 +125,7 @@ def _nodes(model: ir.Model, traced: TracedModel) -> list[dict[str, Any]]:
     return [
         {
             "name": node.name or "",
-            "operator": _operator(node),
+            "operator": operator_name(node),
             "inputs": side(node.inputs),
             "outputs": side(node.outputs),
             "flops": _formula(works[origin].operations, traced),

@@ -50,7 +50,7 @@ def target_report(
 
 def _foreign(graph: Graph) -> list[str]:
     nodes = [node for node in graph.nodes if not (node.static or c.has_native_form(node))]
-    return list(describe_nodes(nodes)) or ["passing on strings or maps"] * bool(nodes)
+    return list(describe_nodes(nodes) or ["passing on strings or maps"]) if nodes else []
 
 
 def _torch_obstacles(model: ir.Model, traced: TracedModel) -> list[str]:
@@ -68,10 +68,9 @@ def _without_a_trace(error: UnsupportedError) -> dict[str, dict[str, Any]]:
     reason = reason.splitlines()[0]
     later = isinstance(error, NeedsShapeError) or bool(error.inputs or error.symbols)
     compiled = _entry(later, [f"builds for each case that it meets: {reason}" if later else reason])
-    hint = "; fix it with --value" if error.inputs else "; fix it with --dim" * bool(error.symbols)
-    return dict.fromkeys(_COMPILED, compiled) | dict.fromkeys(
-        _EXPORTED, _entry(False, [reason + hint])
-    )
+    if error.inputs or error.symbols:
+        reason += f"; fix it with {'--value' if error.inputs else '--dim'}"
+    return dict.fromkeys(_COMPILED, compiled) | dict.fromkeys(_EXPORTED, _entry(False, [reason]))
 
 
 def _entry(possible: bool, notes: list[str]) -> dict[str, Any]:

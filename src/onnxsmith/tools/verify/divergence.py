@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxsmith import files
-from onnxsmith.core.graph import Origin
 from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.survey import origin_of
 from onnxsmith.operators.tracing import needed_nodes
+from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.tools.arrays import write_outputs
 from onnxsmith.tools.comparing.compare import Difference, differences
 from onnxsmith.tools.feeds import normalise
@@ -32,7 +33,7 @@ class Culprit:
     values: Mapping[str, Any]
 
     def __str__(self) -> str:
-        return f"{_describe(self.node)}: {self.difference}"
+        return f"{origin_of(self.node)}: {self.difference}"
 
 
 def has_nan(value: Any) -> bool:
@@ -50,7 +51,7 @@ def first_nan(contest: Contest, feeds: Mapping[str, Any]) -> str | None:
         return None
     for name, value in zip(written, contest.reference(list(written)).run(feeds)):
         if has_nan(value):
-            return f"{_describe(written[name])}, in {name!r}"
+            return f"{origin_of(written[name])}, in {name!r}"
     return None
 
 
@@ -94,13 +95,12 @@ def locate(contest: Contest, feeds: Mapping[str, Any]) -> Culprit | None:
 
 
 def save(contest: Contest, culprit: Culprit, folder: Path) -> None:
-    """Write the fewest layers that still go wrong, and their inputs."""
-    pieces = (_extract(contest.source.load(), culprit, depth) for depth in _DEPTHS)
-    model, feeds = alone = next(pieces)
-    while not isinstance(contest.judge, Source) and not _goes_wrong(contest, model, feeds):
-        model, feeds = next(pieces, alone)
-        if model is alone[0]:
-            break
+    """Write the fewest layers that still go wrong, or else the node alone, and their inputs."""
+    whole = contest.source.load()
+    depths = () if isinstance(contest.judge, Source) else _DEPTHS
+    pieces = (_extract(whole, culprit, depth) for depth in depths)
+    wrong = next((piece for piece in pieces if _goes_wrong(contest, *piece)), None)
+    model, feeds = wrong or _extract(whole, culprit, 0)
     write_outputs(folder / "inputs.npz", feeds)
     files.save(model, folder / "model.onnx")
 
@@ -163,14 +163,6 @@ def _written(nodes: Iterable[ir.Node]) -> dict[str, ir.Node]:
     }
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
+def _reads(node: ir.Node) -> list[ir.Value]:
     """The values of the node's graph that it reads, from its subgraphs too."""
-    pending = [node]
-    while pending:
-        reader = pending.pop()
-        yield from (x for x in reader.inputs if x is not None and x.graph is node.graph)
-        pending += (inner for graph in files.subgraphs(reader) for inner in graph)
-
-
-def _describe(node: ir.Node) -> str:
-    return str(Origin(node.name or "", node.op_type, node.outputs[0].name or ""))
+    return [*filter(None, node.inputs), *outer_values(node)]

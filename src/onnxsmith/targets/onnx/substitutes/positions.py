@@ -7,12 +7,7 @@ from functools import reduce
 from onnxsmith.core import ops
 from onnxsmith.core.composites import conv, pool
 from onnxsmith.core.control import Step, loop
-from onnxsmith.core.dtypes import (
-    INT32,
-    INT64,
-    is_float,
-    limits,
-)
+from onnxsmith.core.dtypes import INT32, INT64, is_float, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.primitives import VIEWS, identity
 from onnxsmith.core.tensor import Tensor, elementwise
@@ -147,9 +142,9 @@ def _reduce(node: Node, x: Tensor) -> Tensor:
     combine, axes = node.params["combine"], node.params["axes"]
     only_if(not is_float(x.dtype) and x.dtype.itemsize < 4)
     result = ops.reduce(combine, x.cast(INT32), axes, keepdims=True)
-    return (ops.clamp(result, *limits(x.dtype)) if combine in ("min", "max") else result).cast(
-        x.dtype
-    )
+    if combine in ("min", "max"):  # Of no elements, they give the limits of the wider type.
+        result = ops.clamp(result, *limits(x.dtype))
+    return result.cast(x.dtype)
 
 
 @substitute("matmul")

@@ -5,14 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import (
-    BOOL,
-    FLOAT64,
-    INT64,
-    is_float,
-    is_integer,
-    is_signed,
-)
+from onnxsmith.core.dtypes import BOOL, FLOAT64, INT64, is_float, is_integer, is_signed
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, elementwise
 from onnxsmith.targets.onnx.substitutes.registry import only_if, substitute
