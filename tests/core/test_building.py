@@ -7,7 +7,7 @@ from onnxsmith.core import control, ops
 from onnxsmith.core.builder import Builder
 from onnxsmith.core.dtypes import BOOL, FLOAT32, INT8, INT64
 from onnxsmith.core.evaluator import Evaluator
-from onnxsmith.core.graph import TensorType
+from onnxsmith.core.graph import Origin, TensorType
 from onnxsmith.core.tensor import NeedsValueError, Tensor, as_tensor
 from onnxsmith.core.text import format_graph
 from onnxsmith.errors import InputError, ShapeError
@@ -137,3 +137,10 @@ def test_the_text_form(builder, x):
         "  %3: float32[] = reshape(%2)",
         "  return %1, %3",
     ]
+
+
+def test_a_node_that_stands_for_thousands_remembers_only_the_first(builder, x):
+    """Or each node that is made from it would copy them all."""
+    origins = tuple(Origin(f"node{index}", "MatMul") for index in range(2000))
+    with builder.origin(*origins):
+        assert ops.exp(x).node.origins == origins[:16]

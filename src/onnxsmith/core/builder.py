@@ -129,7 +129,7 @@ class Builder:
             else:
                 self._nodes[key] = self._adopt(node)
         if len(node.origins) < _MAX_ORIGINS and node.op != "constant":
-            origins = node.origins + self.trace.origins
+            origins = node.origins + self.trace.origins[:_MAX_ORIGINS]
             node.origins = tuple(dict.fromkeys(origins)) if len(origins) > 1 else origins
         return node
 
