@@ -8,7 +8,6 @@ import sys
 from contextlib import suppress
 
 import numpy as np
-import onnx
 import pytest
 
 import onnxsmith
@@ -17,7 +16,7 @@ from onnxsmith.runtime.toolchain import find_compiler
 from onnxsmith.targets.c import LEVELS, building
 from tests.support import native
 from tests.support.fuzzing import fuzz, rationed, values
-from tests.support.fuzzing.models import draws_numbers, mutant
+from tests.support.fuzzing.models import are_moderate, draws_numbers, mutant
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
@@ -89,16 +88,15 @@ def exported_mutant(random, folder, level):
                 exact = not are_moderate(proto, arrays)
                 onnxsmith.export(proto, folder, to="c", cpu=level.name, exact=exact)
                 with suppress(OnnxsmithError):
-                    return proto, arrays, compiled.run(feeds)
+                    if fit_their_names(compiled.inputs, arrays):
+                        return proto, arrays, compiled.run(feeds)
                 return proto, arrays, None
 
 
-def are_moderate(proto, arrays):
-    """Huge numbers make a result depend on the order of its sums."""
-    if isinstance(proto, bytes):
-        return False
-    arrays = [*arrays, *map(onnx.numpy_helper.to_array, proto.graph.initializer)]
-    return all((abs(x.astype(float)) < 1e6).all() for x in arrays if "float" in x.dtype.name)
+def fit_their_names(ports, arrays):
+    """An export requires equal sizes where the names are equal; `compile` does not."""
+    sizes = {pair for port, x in zip(ports, arrays) for pair in zip(port.shape or (), x.shape)}
+    return len(sizes) == len(dict(sizes))
 
 
 def assert_near(got, want):

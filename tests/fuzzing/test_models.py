@@ -9,7 +9,7 @@ import onnxsmith
 from onnxsmith import OnnxsmithError
 from tests.support import models, native
 from tests.support.fuzzing import fuzz, rationed
-from tests.support.fuzzing.models import draws_numbers, mutant
+from tests.support.fuzzing.models import are_moderate, draws_numbers, mutant
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 
@@ -31,6 +31,15 @@ def attempt(job, *arguments, **options):
         return job(*arguments, **options)
 
 
+def infinite_as_nan(value):
+    """Which of the two an infinite input leads to depends on the order of the arithmetic."""
+    if isinstance(value, list):
+        return list(map(infinite_as_nan, value))
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return np.where(np.isinf(value), np.nan, value)
+    return value
+
+
 def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):
     def trial(random):
         model, feeds = mutant(random)
@@ -48,7 +57,10 @@ def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):
         ):
             if result is not None and expected is not None and not draws_numbers(model):
                 with rationed():
-                    models.assert_same(run_reference(result, feeds), expected, rtol=1e-2, atol=1e-2)
+                    sides = run_reference(result, feeds), expected
+                    if not are_moderate(model, feeds.values()):
+                        sides = map(infinite_as_nan, sides)
+                    models.assert_same(*sides, rtol=1e-2, atol=1e-2)
 
     fuzz(trial, 150)
 

@@ -231,6 +231,35 @@ def test_bernoulli_does_not_follow_the_faulty_body():
     assert_same(run_onnxruntime(result, {"p": certain}), [certain])
 
 
+def test_celu_with_a_negative_alpha_follows_its_formula():
+    x = normal(9)
+    result = converted(model("(float[n] x) => (float[n] y) {y = Celu<alpha = -2.0>(x)}"), 9)
+    want = np.maximum(x, 0) + np.minimum(0, -2 * np.expm1(x / -2))
+    assert_same(run_onnxruntime(result, {"x": x}), [want])
+
+
+def test_a_flag_that_is_neither_0_nor_1_counts_as_true():
+    proto = model("(int64 n) => (float[?] y) {y = HannWindow<periodic = -3>(n)}")
+    check_conversion(proto, 11, {"n": np.array(10)})
+
+
+@pytest.mark.parametrize(
+    ("graph", "opset"),
+    [
+        ("(uint8[8] x) => (y) {y = Pack<bits = 5, output_type = 1>(x)}", 29),
+        (
+            """(seq(float[n]) x) => (y) {
+                y = SequenceMap(x) <body = each (float[n] item) => (size) {size = Shape(item)}>
+            }""",
+            17,
+        ),
+    ],
+)
+def test_a_body_that_onnx_fails_to_build_is_a_refusal(graph, opset):
+    with pytest.raises(onnxsmith.OnnxsmithError, match=r"Pack|SequenceMap"):
+        onnxsmith.convert(model(graph, opset), opset=10)
+
+
 @pytest.mark.parametrize("rows", [2, 2000])
 def test_four_bit_weights_are_widened(rows):
     weights = np.random.default_rng(0).integers(-8, 8, (rows, 8)).astype(ml_dtypes.int4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,26 +18,43 @@ from onnxsmith.opsets import Operation
 
 # A schema is `Any` in this file because onnx's stubs lack what it has about bodies.
 
+_NOT_COVERED = "the standard's body for it does not cover this case"
+
 
 def has_body(schema: Any) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
 def standard_body(schema: Any, operation: Operation) -> ir.Function:
+    body = body_proto(schema, node_proto(schema, operation), map(type_proto, operation.inputs))
+    del body.output[operation.outputs :]  # The body may not write those that nobody wants.
+    return as_function(body)
+
+
+def body_proto(
+    schema: Any, node: onnx.NodeProto, types: Iterable[onnx.TypeProto]
+) -> onnx.FunctionProto:
+    """The types of the node's inputs are read only if the body depends on them."""
     if schema.has_function:
         encoded = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:
-        types = [type_proto(value).SerializeToString() for value in operation.inputs]
-        encoded = schema.get_context_dependent_function_with_opset_version(
-            max(schema.context_dependent_function_opset_versions),
-            node_proto(schema, operation).SerializeToString(),
-            types,
-        )
+        version = max(schema.context_dependent_function_opset_versions)
+        context = node.SerializeToString(), [type.SerializeToString() for type in types]
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(version, *context)
+        except Exception as error:  # Whatever onnx's C++ throws for a node that it dislikes.
+            raise UnsupportedError(f"{_NOT_COVERED}: {error}") from None
     body = onnx.FunctionProto.FromString(encoded)
     if not body.node:
-        raise UnsupportedError("the standard's body for it does not cover this case")
-    del body.output[operation.outputs :]  # The body may not write those that nobody wants.
-    return ir.serde.deserialize_function(body)
+        raise UnsupportedError(_NOT_COVERED)
+    return body
+
+
+def as_function(body: onnx.FunctionProto) -> ir.Function:
+    try:
+        return ir.serde.deserialize_function(body)
+    except ir.serde.SerdeError:  # It copies the types of a subgraph, which may be missing.
+        raise UnsupportedError(_NOT_COVERED) from None
 
 
 def node_proto(schema: Any, operation: Operation) -> onnx.NodeProto:

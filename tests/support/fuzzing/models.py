@@ -33,6 +33,14 @@ def draws_numbers(model):
     return re.search(b"Random|Bernoulli|Multinomial|Dropout", content)
 
 
+def are_moderate(model, feeds):
+    """Whether these and the weights are far from infinite. If not, the order of a sum matters."""
+    if isinstance(model, bytes):
+        return False
+    arrays = [*filter(_is_array, feeds), *map(numpy_helper.to_array, model.graph.initializer)]
+    return all((abs(x.astype(float)) < 1e6).all() for x in arrays if "float" in x.dtype.name)
+
+
 @cache
 def _cases_by_operator():
     """So that an operator with a hundred cases is picked no more often than one with two."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import INT64, UINT8
+from onnxsmith.core.dtypes import INT64, UINT8, UINT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
 from onnxsmith.files.elements import dtype_from_onnx
@@ -55,6 +55,8 @@ def pack(
     group_size: int | None = None,
 ) -> Tensor:
     grouping, dtype = _Grouping.of(bits, radix, group_size), dtype_from_onnx(output_type)
+    if dtype not in (UINT8, UINT32):
+        raise ModelError(f"output_type is {dtype}, but words must be uint8 or uint32")
     codes, word_bits = x.move_axis(axis, -1).cast(INT64), 8 * dtype.itemsize
     count = codes.shape[-1]
     digits = _in_rows(codes, shapes.ceil_div(count, grouping.size), grouping.size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from onnxsmith.errors import ModelError, OnnxsmithError, UnsupportedError
 from onnxsmith.files import subgraphs, to_array
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators import Opaque, trace_node
-from onnxsmith.operators.bodies import has_body
+from onnxsmith.operators.bodies import as_function, body_proto, has_body
 from onnxsmith.operators.signatures import attribute_value, signature, usable_opset
 from onnxsmith.operators.survey import Functions, is_supported, local_function, opset_of
 from onnxsmith.opsets import Operation, Reference, find_schema
@@ -28,8 +29,10 @@ ADAPTED, EXPANDED, DECOMPOSED = "adapted", "expanded", "decomposed"
 
 #: The standard's bodies that do not compute what their operators do. Bernoulli's gives 1 with a
 #: probability of 1 - p. The normalisations lose a small variance next to a large mean, and that of
-#: layers cannot broadcast its parameters. Softplus's overflows.
-_FAULTY_BODIES = ("Bernoulli", "GroupNormalization", "LayerNormalization", "Softplus")
+#: layers cannot broadcast its parameters. Softplus's overflows, and Celu's is wrong for a negative
+#: alpha.
+_FAULTY_BODIES = ("Bernoulli", "Celu", "GroupNormalization", "LayerNormalization", "Softplus")
+_FLAGS = ("align_corners", "interleaved", "is_causal", "periodic", "transA", "transB")
 
 
 @dataclass(frozen=True)
@@ -232,22 +235,10 @@ def instantiate(function: ir.Function, call: ir.Node) -> ir.Graph:
 
 def _standard_body(node: ir.Node, site: Site, inputs: Sequence[Value | None]) -> ir.Function:
     schema: Any = find_schema(node.domain, node.op_type, site.opset(node))
-    if not has_body(schema) or node.op_type in _FAULTY_BODIES:
+    attributes = node.attributes.values()
+    if not has_body(schema) or node.op_type in _FAULTY_BODIES or any(map(_is_odd, attributes)):
         raise UnsupportedError("it has no body to rely on")
-    if schema.has_function:
-        encoded = schema.get_function_with_opset_version(max(schema.function_opset_versions))
-    else:
-        encoded = schema.get_context_dependent_function_with_opset_version(
-            max(schema.context_dependent_function_opset_versions),
-            ir.serde.serialize_node(node).SerializeToString(),
-            [
-                _type_proto(value, source).SerializeToString()
-                for value, source in zip(inputs, node.inputs)
-            ],
-        )
-    body = onnx.FunctionProto.FromString(encoded)
-    if not body.node:
-        raise UnsupportedError("the standard's body does not cover this case")
+    body = body_proto(schema, ir.serde.serialize_node(node), map(_type_proto, inputs, node.inputs))
     defaults = [a.default_value for a in schema.attributes.values() if a.default_value.type]
     del body.attribute[:], body.output[_output_count(node) :]
     written = {name for inner in body.node for name in inner.output}
@@ -255,7 +246,14 @@ def _standard_body(node: ir.Node, site: Site, inputs: Sequence[Value | None]) ->
         if body.output[index] not in written:
             body.output[index] = body.output[0]
     body.attribute_proto.extend(defaults)
-    return ir.serde.deserialize_function(body)
+    return as_function(body)
+
+
+def _is_odd(attribute: ir.Attr) -> bool:
+    """Bodies do arithmetic with flags as 0 or 1, and with numbers that they take to be finite."""
+    if attribute.name in _FLAGS:
+        return attribute.value not in (0, 1, None)
+    return isinstance(attribute.value, float) and not math.isfinite(attribute.value)
 
 
 def _type_proto(value: Value | None, source: ir.Value | None) -> onnx.TypeProto:
