@@ -65,10 +65,26 @@ def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):
     fuzz(trial, 150)
 
 
-def test_an_output_too_large_for_memory_is_refused():
-    huge = models.model("(float[1] x) => (y) {y = Expand(x, shape)}", shape=[2**50])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Expand(x, shape)",
+        f"Conv<pads = [0, {2**63 - 1}]>(x, x)",
+        "DFT(x, prime)",
+    ],
+)
+def test_an_output_too_large_for_memory_is_refused(node):
+    graph = f"(float[1,1,1] x) => (y) {{y = {node}}}"
+    huge = models.model(graph, shape=[2**50], prime=2**61 - 1)
     with pytest.raises(OnnxsmithError, match="not enough memory"):
-        run_reference(huge, {"x": models.normal(1)})
+        run_reference(huge, {"x": models.normal(1, 1, 1)})
+
+
+@pytest.mark.parametrize("node", ["ConstantOfShape(n)", "Slice(x, n, n)", "GatherND(x, n)"])
+def test_a_list_of_a_billion_sizes_is_refused_before_it_is_walked(node):
+    graph = f"(float[2] x, int64[1000000000] n) => (y) {{y = {node}}}"
+    with pytest.raises(OnnxsmithError, match="lists 1000000000 sizes"):
+        onnxsmith.compile(models.model(graph), target="reference")
 
 
 def test_an_attribute_that_is_not_text_is_refused():

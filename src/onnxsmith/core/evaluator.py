@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -75,7 +76,9 @@ class Evaluator:
                 raise
             raise InputError(f"{node.origins[0]}: {error}") from None
         except (MemoryError, ValueError) as error:
-            if isinstance(error, ValueError) and "too big" not in str(error):
+            if isinstance(error, ValueError) and not re.search(
+                "too big|Maximum allowed", str(error)
+            ):
                 raise
             place = f"{node.origins[0]}: " if node.origins else ""
             raise ResourceError(f"{place}not enough memory for {node.type}") from None

@@ -21,6 +21,7 @@ Operand: TypeAlias = "Tensor | float | Expr"
 
 #: A size read from data is clamped to this, so that arithmetic on it cannot overflow.
 SIZE_LIMIT = 2**40
+_LONGEST_LIST = 2**16
 
 
 class NeedsValueError(UnsupportedError):
@@ -94,7 +95,7 @@ class Tensor:
             dims = [dim for part in self.node.inputs for dim in Tensor(part).dims(low)]
         else:
             flat = self.cast(INT64).reshape([self.size])
-            dims = [flat[index]._bind(low) for index in range(fixed(self.size))]
+            dims = [flat[index]._bind(low) for index in range(list_length(self.size))]
         for dim in dims if low > -SIZE_LIMIT else ():
             current().require(shapes.ge(dim, low), f"a size must be at least {low}, not {dim}")
         return dims
@@ -248,7 +249,7 @@ class Tensor:
         return result.reshape([*shape, *self.shape[axis:]])
 
     def __iter__(self) -> Any:
-        return (self[index] for index in range(fixed(self.shape[0])))
+        return (self[index] for index in range(list_length(self.shape[0])))
 
     def __matmul__(self, other: Tensor) -> Tensor:
         """NumPy's `matmul`."""
@@ -425,6 +426,13 @@ def fixed(dim: Dim) -> int:
     if isinstance(dim, int):
         return dim
     raise needs_value(as_tensor(dim).node)
+
+
+def list_length(dim: Dim) -> int:
+    """As `fixed`, for the size of a tensor whose elements are then traced one by one."""
+    if (length := fixed(dim)) > _LONGEST_LIST:
+        raise UnsupportedError(f"it lists {length} sizes or axes; the limit is {_LONGEST_LIST}")
+    return length
 
 
 def needs_value(node: Node) -> NeedsValueError:

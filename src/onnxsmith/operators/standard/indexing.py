@@ -8,7 +8,7 @@ from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.contents import dims_of
 from onnxsmith.core.dtypes import BOOL, FLOAT64, INT64, UINT64, is_float, is_integer
-from onnxsmith.core.tensor import Tensor, as_tensor, fixed
+from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.arguments import expect_rank, pick
@@ -45,7 +45,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
 
 def _coordinates(indices: Tensor) -> list[Tensor]:
     """One tensor for each position along the last axis."""
-    count = fixed(indices.shape[indices.axis(-1)])
+    count = list_length(indices.shape[indices.axis(-1)])
     return [indices[..., position] for position in range(count)]
 
 

@@ -92,7 +92,7 @@ def _parts(signal: Tensor) -> Complex:
 def _transform(x: Complex, size: Dim, count: Dim, sign: int) -> tuple[Tensor, Tensor]:
     """The first `count` frequencies along the last axis, as if zeros filled that up to `size`."""
     real, imaginary = x
-    if isinstance(size, int) and size > _DIRECT:
+    if isinstance(size, int) and _DIRECT < size <= shapes.MAX_SIZE:
         columns = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
         if columns > 1:
             real, imaginary = _cooley_tukey(x, size // columns, columns, sign)

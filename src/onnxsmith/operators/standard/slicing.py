@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import INT64, STRING
-from onnxsmith.core.tensor import Tensor, as_tensor, fixed
+from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.arguments import distinct_axes, expect_count, pick
@@ -18,7 +18,7 @@ from onnxsmith.shapes import Dim
 def slice_(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
-    count = fixed(starts.size)
+    count = list_length(starts.size)
     along = distinct_axes(x, range(count) if axes is None else axes.ints())
     stops, strides = ends.dims(), [1] * count if steps is None else steps.dims()
     for name, items in ("ends", stops), ("axes", along), ("steps", strides):
