@@ -83,7 +83,7 @@ def test_erf_without_erf():
 )
 def test_comparisons_keep_nan_and_large_integers_apart(name, expected, opset):
     whole = np.int64([-(2**63), -(2**60) - 1, -(2**60), -1, 0, 2**60, 2**60 + 1, 2**63 - 1])
-    for values in REALS, whole:
+    for values in REALS, whole, np.int32([-(2**31), -1, 2**24 + 1, 2**31 - 1]):
         pairs = [x.ravel() for x in np.meshgrid(values, values)]
         check(lambda a, b: elementwise(name, a, b), expected, pairs, opset)
 

@@ -147,7 +147,7 @@ def widenings(
     for index, value, variable, types, uniform in _paired(schema, "inputs", operation.inputs):
         key = variable if uniform and "(" not in variable else index
         groups.setdefault(key, []).append((index, value, types))
-    avoided = _WITHOUT_KERNEL.get(schema.name, frozenset()) if choosy else frozenset()
+    avoided = _without_kernel(schema) if choosy else frozenset()
     outputs = list(_paired(schema, "outputs", range(operation.outputs)))
     casts: dict[int, DType] = {}
     casts_back: dict[int, DType] = {}
@@ -170,6 +170,12 @@ def widenings(
         elif misfits:
             raise _misfit(schema, misfits[0], opset)
     return casts, casts_back
+
+
+def _without_kernel(schema: OpSchema) -> frozenset[DType]:
+    if schema.name in ("Max", "Min") and schema.since_version < 8:
+        return frozenset([FLOAT64])
+    return _WITHOUT_KERNEL.get(schema.name, frozenset())
 
 
 def _carriers(op_type: str, dtype: DType, values: Sequence[Value]) -> list[DType]:
