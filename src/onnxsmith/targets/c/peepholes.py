@@ -8,16 +8,32 @@ from onnxsmith.targets.c.terms import Term
 
 def cast(value: Term, dtype: DType) -> Term:
     """A value that was clamped to fit converts with no test, and with no detour through bytes."""
-    if value.op == "cast" and value.args[0].op == "clamp_to_int":
+    if value.op == "cast" and value.args[0].op in ("clamp_to_int", "quantise"):
         (inner,) = value.args
-        return Term("cast", dtype, (inner if _holds(value.dtype, *inner.detail) else value,))
+        if not _holds(value.dtype, *inner.detail):
+            return Term("cast", dtype, (value,))
+        if inner.op == "quantise" and dtype == FLOAT32:
+            return Term("quantise_to_float", dtype, inner.args)
+        return Term("cast", dtype, (inner,))
     upper = _bound(value, "min") if value.dtype == FLOAT32 else None
     lower = upper and _bound(upper[0], "max")
     if upper and lower and _holds(dtype, lower[1], upper[1]):
-        bounds = lower[1], upper[1]
-        opaque = (Term("opaque", FLOAT32, (Term("literal", FLOAT32, detail=x),)) for x in bounds)
-        value = Term("clamp_to_int", INT32, (lower[0], *opaque), detail=bounds)
+        value = _clamped(lower[0], lower[1], upper[1])
     return Term("cast", dtype, (value,))
+
+
+def _clamped(value: Term, low: float, high: float) -> Term:
+    """Where it is a rounded value plus a zero point, one addition both rounds and converts."""
+    rounded, zero = _bound(value, "add") or (value, 0.0)
+    if rounded.op != "round" or abs(zero) > 2**16 or any(x % 1 for x in (low, high, zero)):
+        return Term("clamp_to_int", INT32, (value, _opaque(low), _opaque(high)), detail=(low, high))
+    bounds = _opaque(low - zero), _opaque(high - zero)
+    offset = Term("literal", INT32, detail=int(zero))
+    return Term("quantise", INT32, (*rounded.args, *bounds, offset), detail=(low, high))
+
+
+def _opaque(number: float) -> Term:
+    return Term("opaque", FLOAT32, (Term("literal", FLOAT32, detail=number),))
 
 
 def _bound(term: Term, op: str) -> tuple[Term, float] | None:

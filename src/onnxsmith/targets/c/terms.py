@@ -42,6 +42,7 @@ class Term:
     index       `args[0]` counted from the front and checked; `detail` is (size, message)
     sums        an integer kernel's own result, in its epilogue
     sort_key, uniform, normal, opaque, clamp_to_int    those functions of `scalar.h`
+    quantise, quantise_to_float                        the same
     """
 
     op: str

@@ -80,7 +80,21 @@ SMITH_INLINE float smith_opaque(float x) {
 /* NaN becomes `low`. */
 SMITH_INLINE int32_t smith_clamp_to_int(float x, float low, float high) {
     x = x > low ? x : low;
-    return (int32_t)(x < high ? x : high);
+    x = x < high ? x : high;
+    return (int32_t)x;
+}
+
+/* Clamps, rounds and adds a zero point. Adding 1.5 * 2^23 leaves the integer in the low bits. */
+SMITH_INLINE float smith_shift_within(float x, float low, float high) {
+    x = x > low ? x : low;
+    x = x < high ? x : high;
+    return x + 12582912.0f;
+}
+SMITH_INLINE int32_t smith_quantise(float x, float low, float high, int32_t zero) {
+    return (int32_t)smith_bits(smith_shift_within(x, low, high)) + (zero - 0x4b400000);
+}
+SMITH_INLINE float smith_quantise_to_float(float x, float low, float high, int32_t zero) {
+    return smith_shift_within(x, low, high) - (float)(12582912 - zero);
 }
 
 SMITH_INLINE uint64_t smith_power(uint64_t base, uint64_t exponent) {
