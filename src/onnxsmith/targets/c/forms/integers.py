@@ -7,6 +7,7 @@ out afterwards, in the epilogue, as `zero * sum(weights)`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType, limits
 from onnxsmith.core.graph import Node, TensorType
-from onnxsmith.core.tensor import Tensor, emit
+from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.quantised import BYTES, centred_codes
 from onnxsmith.shapes import Dim, ceil_div, product
@@ -73,22 +74,22 @@ class _Packed(NamedTuple):
         return self.limits is not None and self.limits.safe_pairs
 
 
-def _pack(w: Tensor, codes: Tensor, zero: Tensor, options: Options) -> _Packed:
-    """[groups, taps, channels, columns] as bytes, unless pairs are needed or would be quicker."""
-    has_bytes = options.byte_product and (not zero.is_constant or _fits(zero, codes.dtype))
+def _pack(
+    arrange: Callable[[int], Tensor], codes: DType, zero: Tensor, options: Options
+) -> _Packed:
+    """The weights as bytes, unless pairs are needed or would be quicker.
+
+    `arrange` gives them as [groups, taps, channels, columns], for so many values in a word.
+    """
+    w, has_bytes = arrange(4), options.byte_product and (not zero.is_constant or _fits(zero, codes))
     if has_bytes and w.is_constant and _fits(w, INT8):
         panels = _panels(w, INT8, options)
         if options.byte_product != "saturating":
             return _Packed(panels)
-        found = bounded.limits_of(panels.value())
-        level = (
-            int(zero.value().max(initial=-128)) - limits(codes.dtype)[0]
-            if zero.is_constant
-            else 128
-        )
-        if found.suit(level):
+        found, lowest = bounded.limits_of(panels.value()), int(limits(codes)[0])
+        if found.suit(int(zero.value().max(initial=lowest)) - lowest if zero.is_constant else 128):
             return _Packed(panels, found)
-    return _Packed(_panels(w, INT16, options))
+    return _Packed(_panels(arrange(2), INT16, options))
 
 
 def _panels(w: Tensor, dtype: DType, options: Options) -> Tensor:
@@ -121,7 +122,8 @@ def matmul(node: Node, options: Options) -> Tensor | None:
     codes, zero, w = operands
     if zero.shape[-1:] not in ((), (1,)):
         return None
-    packed, rows = _pack(w[None, None], codes, zero, options), product(node.shape[:-1])
+    packed = _pack(lambda each: w[None, None], codes.dtype, zero, options)
+    rows = product(node.shape[:-1])
     codes, zero = _words(codes, zero, packed.each, options)
     image = _whole(codes.reshape([1, rows, w.shape[0]]), 2, packed.each)
     sums = emit(
@@ -144,26 +146,9 @@ def conv(node: Node, options: Options) -> Tensor | None:
     if zero.size != 1:
         return None
     groups, (outputs, share, *sizes) = node.params["groups"], w.shape
-    window, taps = sliding.window_of(node, sizes), product(sizes)
-    zero, separate = zero.reshape([]), share == 1 and outputs == groups > 1
-    if separate:
-        packed = _Packed(_separate_weights(w.reshape([groups, taps]).mT, options))
-    else:
-        matrices = w.reshape([groups, outputs // groups, share, taps]).transpose([0, 3, 2, 1])
-        packed = _pack(matrices, codes, zero, options)
-    codes, zero = _words(codes, zero, packed.each, options)
-    x, fill = sliding.channels_last(codes, share * groups), zero.cast(codes.dtype)
-    if separate:
-        x = _whole(x, -1, 2 * options.level.lanes)
-        depth = x.shape[-1]
-    else:
-        grouped = _whole(x.reshape([*x.shape[:-1], groups, share]), -1, packed.each)
-        x = grouped.reshape([*x.shape[:-1], groups * grouped.shape[-1]])
-        x, window, pixels = sliding.join_taps(node, x, window, fill)
-        depth = grouped.shape[-1] * pixels
-    inputs = x, fill.broadcast_to([depth]), *packed.inputs
-    params = {"depth": depth, "separate": separate, "safe_pairs": packed.safe_pairs}
-    sums = sliding.slide(integer_conv, node, window, *inputs, **params)
+    method = _depthwise if share == 1 and outputs == groups > 1 else _dense
+    x = sliding.channels_last(codes, share * groups)
+    sums, zero = method(node, x, zero.reshape([]), w, options)
     spatial = range(1, len(sizes) + 1)
     result = _centre(sums, zero, ops.sum(w, range(1, w.rank)).unsqueeze(*spatial))
     for bias in node.inputs[2:]:
@@ -171,11 +156,56 @@ def conv(node: Node, options: Options) -> Tensor | None:
     return result
 
 
-def _separate_weights(table: Tensor, options: Options) -> Tensor:
-    """For each tap of [taps, channels], words that pick the even channels, and the odd ones."""
-    lanes = options.level.lanes
-    pairs = _whole(table, 1, 2 * lanes).reshape([table.shape[0], -1, 1, lanes, 2])
-    return (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
+def _dense(
+    node: Node, x: Tensor, zero: Tensor, w: Tensor, options: Options
+) -> tuple[Tensor, Tensor]:
+    """The sums, and the zero point of the codes that they were made from."""
+    groups, (outputs, share, *sizes) = node.params["groups"], w.shape
+    window = sliding.window_of(node, sizes)
+    _, _, pixels = sliding.join_taps(node, x, window, 0)
+    step = fixed(window.strides[-1] * share)
+
+    def is_flat(each: int) -> bool:
+        """Whether every window starts on a word, even if its pixels fill no whole words."""
+        return pixels != 1 and step % each == 0
+
+    def arrange(each: int) -> Tensor:
+        taps = [groups, outputs // groups, -1, share * pixels if is_flat(each) else share]
+        return w.move_axis(1, -1).reshape(taps).move_axis(1, -1)
+
+    packed = _pack(arrange, x.dtype, zero, options)
+    each = packed.each
+    x, zero = _words(x, zero, each, options)
+    fill = zero.cast(x.dtype)
+    if is_flat(each):
+        x, window, _ = sliding.join_taps(node, x, window, fill)
+        lines = _whole(x.reshape([*x.shape[:-2], x.shape[-2] * share]), -1, each)
+        x = lines.reshape([*lines.shape[:-1], lines.shape[-1] // each, each])
+        window = window._replace(strides=(*window.strides[:-1], step // each))
+        depth = ceil_div(share * pixels, each) * each
+    else:
+        grouped = _whole(x.reshape([*x.shape[:-1], groups, share]), -1, each)
+        x = grouped.reshape([*x.shape[:-1], groups * grouped.shape[-1]])
+        x, window, pixels = sliding.join_taps(node, x, window, fill)
+        depth = grouped.shape[-1] * pixels
+    inputs = x, fill.broadcast_to([depth]), *packed.inputs
+    params = {"depth": depth, "safe_pairs": packed.safe_pairs}
+    return sliding.slide(integer_conv, node, window, *inputs, **params), zero
+
+
+def _depthwise(
+    node: Node, x: Tensor, zero: Tensor, w: Tensor, options: Options
+) -> tuple[Tensor, Tensor]:
+    (groups, _, *sizes), lanes = w.shape, options.level.lanes
+    x, taps = _whole(x.cast(INT16), -1, 2 * lanes), product(sizes)
+    # For each tap, words that pick the even channels, and words that pick the odd ones.
+    pairs = _whole(w.reshape([groups, taps]).mT, 1, 2 * lanes).reshape([taps, -1, 1, lanes, 2])
+    weights = (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
+    inputs = x, zero.cast(INT16).broadcast_to(x.shape[-1:]), weights
+    window = sliding.window_of(node, sizes)
+    return sliding.slide(
+        integer_conv, node, window, *inputs, depth=x.shape[-1], separate=True
+    ), zero
 
 
 def _centre(sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ enum {
     PASS_RUNS = 16,
     PASS_WORDS = PASS_RUNS * RUN,
     MOST_COLUMNS = 256,
-    /* Rows spread over the cache's sets, and one scaled index finds both inputs and sums. */
-    WORDS_STRIDE = PASS_WORDS + 8,
-    STRIDE = 4 * WORDS_STRIDE,
+    /* Odd numbers of cache lines, to spread over the cache's sets. */
+    RUN_STRIDE = MOST_ROWS + 4,
+    STRIDE = MOST_COLUMNS + 16,
 };
 
 typedef uint64_t row_set;
@@ -31,48 +31,49 @@ typedef uint32_t one_run __attribute__((vector_size(4 * RUN), may_alias));
 
 /* The inputs of some rows, for a stretch of the inner axis. */
 typedef struct {
-    _Alignas(64) int32_t words[MOST_ROWS][WORDS_STRIDE];
+    _Alignas(64) one_run words[PASS_RUNS][RUN_STRIDE];
     /* The greater sum of squares of a run's two halves, over 2048 and rounded up. */
     uint8_t energies[PASS_RUNS][MOST_ROWS];
     row_set nonzero[PASS_RUNS];
     int64_t runs;
 } pass;
 
-SMITH_INLINE void copy_words(int32_t *to, const float *from, int64_t count) {
-    if (count >= 8) {
-        for (int64_t at = 0; at < count - 8; at += 8) {
-            __builtin_memcpy(to + at, from + at, 32);
-            __asm__(""); /* Or this becomes a call. */
+/* `count` words of each row, from `skip` on, become those from `at` on. Returns how many it took. */
+SMITH_INLINE int64_t copy_words(const float *const *table, int64_t rows, int64_t skip, int64_t count,
+                                int64_t at, pass *work) {
+    const int64_t runs = at % RUN ? 0 : count >= 4 * RUN ? 4 : count >= RUN;
+    one_run *to = work->words[at / RUN];
+#define EACH_ROW for (int64_t row = 0; row < rows; row++)
+    if (runs == 4) {
+        EACH_ROW {
+            const float *from = table[row] + skip;
+            SMITH_UNROLL for (int run = 0; run < 4; run++)
+                __builtin_memcpy(to + run * RUN_STRIDE + row, from + run * RUN, 4 * RUN);
         }
-        __builtin_memcpy(to + count - 8, from + count - 8, 32);
-    } else if (count >= 4) {
-        __builtin_memcpy(to, from, 16);
-        __builtin_memcpy(to + count - 4, from + count - 4, 16);
+    } else if (runs == 1) {
+        EACH_ROW __builtin_memcpy(to + row, table[row] + skip, 4 * RUN);
     } else {
-        SMITH_UNROLL for (int at = 0; at < 3; at++)
-            if (at < count) __builtin_memcpy(to + at, from + at, 4);
+        if (at % RUN == 0) __builtin_memset(to, 0, sizeof *work->words);
+        EACH_ROW __builtin_memcpy((uint32_t *)(to + row) + at % RUN, table[row] + skip, 4);
     }
+#undef EACH_ROW
+    return runs ? runs * RUN : 1;
 }
 
-/* Words `start` to `end` of the cell's rows, counted through all taps, and then zeros. */
+/* Words `start` to `end` of the cell's rows, counted through all taps. */
 static void gather(const smith_integer_call *call, smith_cell cell, int64_t start, int64_t end,
                    pass *work) {
     const float *input = (const float *)call->input + cell.matrix * call->depth, *table[MOST_ROWS];
-    if ((end - start) % 8)
-        for (int64_t row = 0; row < cell.rows; row++)
-            __builtin_memset(work->words[row] + (end - start) / 8 * 8, 0, 32);
-    for (int64_t at = start, count; at < end; at += count) {
-        const int64_t tap = at / call->depth, skip = at % call->depth;
-        count = size_min(call->depth - skip, end - at);
+    for (int64_t at = start, tap = start / call->depth; at < end; tap++) {
+        const int64_t first = tap * call->depth, last = size_min(first + call->depth, end);
         smith_point_at_pixels(&call->window, input, call->padding, cell.row, cell.rows, tap, 1, table);
-        for (int64_t row = 0; row < cell.rows; row++)
-            copy_words(work->words[row] + at - start, table[row] + skip, count);
+        while (at < last) at += copy_words(table, cell.rows, at - first, last - at, at - start, work);
     }
     work->runs = size_ceil(end - start, RUN);
 }
 
 /* No less than an eighth of each two neighbours' squares. Four of these add up within 16 bits. */
-SMITH_INLINE ints squares(const int32_t *words) {
+SMITH_INLINE ints squares(const one_run *words) {
     const bytes values = *(const bytes *)words;
     const bytes eighths = ((bytes)((unsigned_shorts)values >> 3) & 31) + 1;
     return (ints)__builtin_ia32_pmaddubsw256(values, eighths);
@@ -83,10 +84,10 @@ SMITH_INLINE ints add_neighbours(ints a, ints b) {
            (ints)__builtin_ia32_shufps256((floats)a, (floats)b, 0xdd);
 }
 
-/* The energies of four rows: in the low half of one run, in the high half of the next. */
-SMITH_INLINE ints energies_of_four(const int32_t *words) {
-    const ints upper = add_neighbours(squares(words), squares(words + WORDS_STRIDE));
-    const ints lower = add_neighbours(squares(words + 2 * WORDS_STRIDE), squares(words + 3 * WORDS_STRIDE));
+/* The energies of eight rows: the even ones in the low half, the odd ones in the high half. */
+SMITH_INLINE ints energies_of_eight(const one_run *words) {
+    const ints upper = add_neighbours(squares(words), squares(words + 2));
+    const ints lower = add_neighbours(squares(words + 4), squares(words + 6));
     ints halves = (ints)(((unsigned_shorts)add_neighbours(upper, lower) + 255) >> 8);
     __asm__("vpmaxsw %1, %0, %0" : "+x"(halves) : "x"(halves >> 16));
     return halves & 255;
@@ -100,17 +101,14 @@ SMITH_INLINE row_set rows_above(const uint8_t energies[MOST_ROWS], uint8_t limit
 }
 
 static void measure(pass *work, int64_t rows) {
-    for (int64_t row = 0; row < rows; row += 16)
-        for (int64_t run = 0; run < work->runs; run += 2) {
-            ints fours[4];
-            SMITH_UNROLL for (int i = 0; i < 4; i++)
-                fours[i] = row + 4 * i < rows ? energies_of_four(work->words[row + 4 * i] + run * RUN)
-                                              : (ints){0};
-            const bytes both = __builtin_ia32_packuswb256(__builtin_ia32_packusdw256(fours[0], fours[1]),
-                                                          __builtin_ia32_packusdw256(fours[2], fours[3]));
-            __builtin_memcpy(work->energies[run] + row, &both, 16);
-            __builtin_memcpy(work->energies[run + 1] + row, (const char *)&both + 16, 16);
+    for (int64_t run = 0; run < work->runs; run++) {
+        for (int64_t row = 0; row < rows; row += 16) {
+            const one_run *words = work->words[run] + row;
+            const ints both = (ints)__builtin_ia32_packusdw256(energies_of_eight(words), energies_of_eight(words + 8));
+            const one_run *halves = (const one_run *)&both;
+            *(one_run *)(work->energies[run] + row) = halves[0] | halves[1] << 8;
         }
+    }
     for (int64_t run = 0; run < work->runs; run++)
         work->nonzero[run] = rows_above(work->energies[run], 0) & ~(row_set)0 >> (MOST_ROWS - rows);
 }
@@ -135,44 +133,64 @@ SMITH_INLINE void add_words(int vectors, int count, const int32_t *left,
     SMITH_UNROLL for (int v = 0; v < vectors; v++) totals[v] += vec_widen_halves(sums[v], factor);
 }
 
-typedef enum { AT_ONCE, BY_WORDS, BY_NIBBLES } way;
-
-/* The weights of one run stay in registers, and the rows go by. */
-SMITH_INLINE void multiply_run(way way, int vectors, row_set rows, const int32_t *words,
-                               const float *panel, int32_t *sums) {
-    vec_int right[RUN][TILE_VECTORS];
+SMITH_INLINE void load_run(int vectors, const float *panel, vec_int right[RUN][TILE_VECTORS]) {
     SMITH_UNROLL for (int k = 0; k < RUN; k++)
         SMITH_UNROLL for (int v = 0; v < vectors; v++)
             right[k][v] = load_words(panel + k * PANEL + v * LANES);
+}
+
+#define EACH_VECTOR SMITH_UNROLL for (int v = 0; v < vectors; v++)
+
+/* The weights of one run stay in registers while the rows go by. Each row's sums are stored during
+ * the next row, so that no instruction waits for the one before it. */
+SMITH_INLINE void multiply_run(int vectors, row_set rows, const one_run *words, const float *panel,
+                               int32_t *sums) {
     const vec_int ones = 0x10001 + (vec_int){0};
+    vec_int right[RUN][TILE_VECTORS], pending[TILE_VECTORS] = {{0}};
+    load_run(vectors, panel, right);
+    int32_t *out = sums + MOST_ROWS * STRIDE;
+    uint32_t stride = STRIDE * sizeof *sums;
+    __asm__("" : "+r"(stride)); /* One multiplication is less work than its shifts and additions. */
     for (; rows; rows &= rows - 1) {
-        uint64_t offset;
-        __asm__("tzcnt %1, %0\n\timul %2, %0, %0" : "=r"(offset) : "r"(rows), "i"(4 * WORDS_STRIDE) : "cc");
-        const int32_t *left = (const int32_t *)((const char *)words + offset);
-        int32_t *out = sums + offset;
-        vec_int totals[TILE_VECTORS];
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) totals[v] = load_words(out + v * LANES);
-        if (way == AT_ONCE) {
-            add_words(vectors, RUN, left, right, ones, totals);
-        } else if (way == BY_WORDS) {
+        const uint32_t row = (uint32_t)__builtin_ctzll(rows);
+        const int32_t *left = (const int32_t *)(words + row);
+        vec_int halves[TILE_VECTORS], products[TILE_VECTORS], word, next = left[0] + (vec_int){0};
+        SMITH_UNROLL for (int k = 0; k < RUN; k++) {
+            word = next;
+            if (k + 1 < RUN) { next = left[k + 1] + (vec_int){0}; IN_ORDER(next); }
+            EACH_VECTOR { products[v] = vec_dot_halves(word, right[k][v]); IN_ORDER(products[v]); }
+            if (k == 2) EACH_VECTOR { pending[v] += load_words(out + v * LANES); IN_ORDER(pending[v]); }
+            if (k == 3) EACH_VECTOR store_words(out + v * LANES, pending[v]);
+            EACH_VECTOR { halves[v] = k ? vec_add_halves(halves[v], products[v]) : products[v]; IN_ORDER(halves[v]); }
+        }
+        EACH_VECTOR pending[v] = vec_widen_halves(halves[v], ones);
+        out = (int32_t *)((char *)sums + row * stride);
+    }
+    EACH_VECTOR store_words(out + v * LANES, load_words(out + v * LANES) + pending[v]);
+}
+
+static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_set rows,
+                                                         const one_run *words, const float *panel,
+                                                         int32_t *sums) {
+    const int vectors = TILE_VECTORS;
+    const vec_int ones = 0x10001 + (vec_int){0};
+    vec_int right[RUN][TILE_VECTORS], totals[TILE_VECTORS];
+    load_run(vectors, panel, right);
+    for (; rows; rows &= rows - 1) {
+        const int64_t row = __builtin_ctzll(rows);
+        int32_t *out = sums + row * STRIDE;
+        EACH_VECTOR totals[v] = load_words(out + v * LANES);
+        if (safe_pairs) {
             SMITH_UNROLL for (int k = 0; k < RUN; k++)
-                add_words(vectors, 1, left + k, right + k, ones, totals);
+                add_words(vectors, 1, (const int32_t *)(words + row) + k, right + k, ones, totals);
         } else {
-            const one_run whole = *(const one_run *)left;
-            one_run nibbles[] = {whole & 0x0f0f0f0f, whole >> 4 & 0x0f0f0f0f};
+            one_run nibbles[] = {words[row] & 0x0f0f0f0f, words[row] >> 4 & 0x0f0f0f0f};
             __asm__("" : "+m"(nibbles)); /* A word spreads from memory for free. */
             add_words(vectors, RUN, (const int32_t *)&nibbles[0], right, ones, totals);
             add_words(vectors, RUN, (const int32_t *)&nibbles[1], right, ones << 4, totals);
         }
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) store_words(out + v * LANES, totals[v]);
+        EACH_VECTOR store_words(out + v * LANES, totals[v]);
     }
-}
-
-static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_set rows,
-                                                         const int32_t *words, const float *panel,
-                                                         int32_t *sums) {
-    if (safe_pairs) multiply_run(BY_WORDS, TILE_VECTORS, rows, words, panel, sums);
-    else multiply_run(BY_NIBBLES, TILE_VECTORS, rows, words, panel, sums);
 }
 
 SMITH_INLINE void multiply_panel(int vectors, const pass *work, bool safe_pairs, const float *panel,
@@ -182,10 +200,10 @@ SMITH_INLINE void multiply_panel(int vectors, const pass *work, bool safe_pairs,
     for (int64_t run = 0; run < runs; run++)
         risky[run] = rows_above(work->energies[run], limits[run]) & work->nonzero[run];
     for (int64_t run = 0; run < runs; run++, panel += RUN * PANEL, next += 4 * RUN * PANEL) {
-        const int32_t *words = work->words[0] + run * RUN;
+        const one_run *words = work->words[run];
         SMITH_UNROLL for (int at = 0; at < 4 * RUN * PANEL; at += 64)
             __builtin_prefetch((const void *)(next + at), 0, 2);
-        multiply_run(AT_ONCE, vectors, work->nonzero[run] ^ risky[run], words, panel, sums);
+        multiply_run(vectors, work->nonzero[run] ^ risky[run], words, panel, sums);
         if (risky[run]) multiply_with_care(safe_pairs, risky[run], words, panel, sums);
     }
 }
@@ -224,11 +242,10 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     const bounded_job *job = shared;
     const smith_integer_call *call = job->call;
     const smith_cell cell = cell_of(job, task);
-    _Alignas(64) int32_t sums[MOST_ROWS * STRIDE];
+    _Alignas(64) int32_t sums[(MOST_ROWS + 1) * STRIDE];
     pass work;
     (void)thread;
     __builtin_memset(work.energies, 0, sizeof work.energies);
-    __builtin_memset(work.words[cell.rows - cell.rows % 4], 0, cell.rows % 4 ? 4 * sizeof *work.words : 0);
     for (int64_t row = 0; row < cell.rows; row++)
         __builtin_memset(sums + row * STRIDE, 0, (size_t)size_ceil(cell.columns, PANEL) * 4 * PANEL);
     for (int64_t start = 0; start < job->words; start += PASS_WORDS) {
@@ -247,13 +264,18 @@ void smith_bounded_conv(smith_context *context, const smith_integer_call *call) 
     if (!rows || !call->columns) return;
     const double cycles = (double)call->groups * (rows + 4) * (words + 8) * call->columns / LANES;
     const int threads = smith_threads_for(context, cycles);
-    /* Each block of columns gathers and measures its inputs again, so rows are cut first. */
+    const int64_t panels = size_ceil(call->columns, PANEL);
     bounded_job job = {call, rows, words, size_ceil(rows, MOST_ROWS), size_ceil(call->columns, MOST_COLUMNS)};
-    if (job.row_blocks >= threads)
-        job.row_blocks = size_ceil(job.row_blocks, threads) * threads;
-    else if (call->groups < threads)
-        job.column_blocks = size_min(size_ceil(job.column_blocks, threads) * threads,
-                                     size_ceil(call->columns, PANEL));
+    if (job.row_blocks >= threads) job.row_blocks = size_min(size_ceil(job.row_blocks, threads) * threads, rows);
+    if (threads > 1) {
+        /* Each block of columns gathers and measures its inputs again, so they stay wide. But a
+         * thread that falls behind should have something to give away. */
+        const int64_t strips = call->groups * job.row_blocks;
+        const int64_t wanted = size_min(size_ceil(4 * threads, strips), call->columns / 64);
+        job.column_blocks = size_max(job.column_blocks, wanted);
+        if (strips < threads) job.column_blocks = size_ceil(job.column_blocks, threads) * threads;
+        job.column_blocks = size_min(job.column_blocks, panels);
+    }
     const int64_t count = call->groups * job.row_blocks * job.column_blocks;
     if (threads > 1) smith_parallel(context, convolve_cell, &job, count);
     else for (int64_t task = 0; task < count; task++) convolve_cell(&job, task, 0);

@@ -107,7 +107,7 @@ SMITH_DOT vec_int vec_add_halves(vec_int a, vec_int b) {
 /* `vec_dot_pairs` with nothing to add to. */
 SMITH_INLINE vec_int vec_widen_halves(vec_int a, vec_int b) {
 #if SMITH_X86_VECTORS && defined(__AVX2__)
-    __asm__("vpmaddwd %1, %0, %0" : "+v"(a) : "v"(b));
+    __asm__("vpmaddwd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
     return a;
 #else
     return vec_dot_pairs((vec_int){0}, a, b);
