@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnxsmith
+from onnxsmith.core.dtypes import limits
 from onnxsmith.targets.c import LEVELS
 from tests.support import native
 from tests.support.models import assert_same, model, normal, run_onnxruntime
@@ -12,7 +13,7 @@ MACHINES = {
     "native": {},
     "pairs": {"level": LEVELS["generic"]},
     "scalar": {"level": LEVELS["cortex-m4"]},
-    "unsigned bytes": {"level": LEVELS["x86-64-v4"], "byte_dot": "unsigned"},
+    "unsigned bytes": {"level": LEVELS["x86-64-v3"], "byte_dot": "unsigned"},
     "wide bounded bytes": {"level": LEVELS["x86-64-v4"]},
     "signed bytes": {"level": LEVELS["aarch64"]},
 }
@@ -86,17 +87,19 @@ def test_sums_on_either_side_of_the_int16_limit(options, reach):
 def test_runs_of_bytes_cross_taps(options):
     proto = model(
         """(uint8[n,3,h,w] x, uint8[n,88,h,w] wide)
-            => (int32[n,21,?,?] a, int32[n,40,?,?] b, int32[n,6,?,?] c) {
+            => (int32[n,21,?,?] a, int32[n,40,?,?] b, int32[n,6,?,?] c, int32[n,21,?,?] d) {
+            d = ConvInteger<pads=[0,4,0,2], strides=[1,4]>(x, line, zero)
             a = ConvInteger<pads=[3,3,3,3], strides=[2,2]>(x, stem, zero)
             b = ConvInteger<pads=[2,1,2,1], dilations=[2,1]>(wide, square)
             c = ConvInteger<pads=[1,1,1,1], group=2>(wide, halves, zero)
         }""",
         zero=np.uint8(5),
         stem=bell(21, 3, 7, 7, spread=20),
+        line=bell(21, 3, 1, 7, spread=20),
         square=bell(40, 88, 3, 3, spread=20),
         halves=bell(6, 44, 3, 3, spread=20),
     )
-    assert native.kernels(proto, level=LEVELS["x86-64-v3"]).count("bounded_conv") == 3
+    assert native.kernels(proto, level=LEVELS["x86-64-v3"]).count("bounded_conv") == 4
     run, reference = native.build(proto, **options), onnxsmith.compile(proto, target="reference")
     for n, h, w in (1, 1, 1), (2, 9, 11):
         wide = codes(n, 88, h, w, dtype=np.uint8) >> codes(n, 1, h, w, dtype=np.uint8) % 9
@@ -109,7 +112,7 @@ def test_convolutions_pad_with_the_zero_point(options):
     proto = model(
         """(int8[n,3,h,w] x, int8[n,38,h,w] wide)
             => (int32[n,21,?,?] a, int32[n,38,?,?] b, int32[n,10,?,?] c) {
-            a = ConvInteger<pads=[1,2,1,2], strides=[2,1]>(x, stem, zero)
+            a = ConvInteger<pads=[1,2,1,2], strides=[1,2]>(x, stem, zero)
             b = ConvInteger<pads=[1,1,1,1], group=38>(wide, each, zero)
             c = ConvInteger<pads=[5,5,5,5], group=2>(wide, halves, zero)
         }""",
@@ -167,3 +170,21 @@ def test_dynamic_quantisation():
     )
     feeds = {"x": normal(2, 33, 160)}
     assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds))
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.uint8, 0), (np.uint8, 131), (np.int8, -7)])
+def test_quantising_rounds_ties_to_even_and_saturates(dtype, zero):
+    proto = model(
+        f"""(float[n] x) => ({np.dtype(dtype)}[n] q, float[n] y) {{
+            q = QuantizeLinear(x, s, z)
+            other = QuantizeLinear(x, t, z)  y = DequantizeLinear(other, t, z)
+        }}""",
+        s=np.float32(0.5),
+        t=np.float32(0.25),
+        z=dtype(zero),
+    )
+    x = np.float32([*np.arange(-1100, 1100) / 8, -0.0, -0.01, 3e9, -3e9, np.inf, -np.inf])
+    q, other = (np.clip(np.rint(x / s) + zero, *limits(np.dtype(dtype))) for s in (0.5, 0.25))
+    assert_same(
+        native.build(proto)({"x": x}), [q.astype(dtype), (other - zero) / 4], rtol=0, atol=0
+    )

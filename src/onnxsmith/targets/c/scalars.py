@@ -117,7 +117,9 @@ def apply(term: Term, args: Sequence[str]) -> str:
         return _cast(args[0], source, term.dtype)
     if op == "bitcast":
         return _bitcast(args[0], source, term.dtype)
-    if op in ("sort_key", "uniform", "normal", "opaque", "clamp_to_int") or op.startswith("quantise"):
+    if op in ("sort_key", "uniform", "normal", "opaque", "clamp_to_int") or op.startswith(
+        "quantise"
+    ):
         return f"smith_{op}({', '.join(args)})"
     if op in ("max", "min"):
         return _extreme(op, term.args, args)

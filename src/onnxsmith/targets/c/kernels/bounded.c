@@ -12,6 +12,7 @@ void smith_bounded_conv(smith_context *context, const smith_integer_call *call) 
 enum {
     RUN = SMITH_RUN_WORDS,
     MOST_ROWS = 64, /* A set of rows is the bits of an integer. */
+    SPARE_ROW = MOST_ROWS, /* Takes what is pending before the first row. */
     PASS_RUNS = 16,
     PASS_WORDS = PASS_RUNS * RUN,
     MOST_COLUMNS = 256,
@@ -101,79 +102,80 @@ SMITH_INLINE row_set rows_above(const uint8_t energies[MOST_ROWS], uint8_t limit
 }
 
 static void measure(pass *work, int64_t rows) {
-    for (int64_t run = 0; run < work->runs; run++) {
+    for (int64_t run = 0; run < work->runs; run++)
         for (int64_t row = 0; row < rows; row += 16) {
             const one_run *words = work->words[run] + row;
-            const ints both = (ints)__builtin_ia32_packusdw256(energies_of_eight(words), energies_of_eight(words + 8));
+            const ints upper = energies_of_eight(words), lower = energies_of_eight(words + 8);
+            const ints both = (ints)__builtin_ia32_packusdw256(upper, lower);
             const one_run *halves = (const one_run *)&both;
             *(one_run *)(work->energies[run] + row) = halves[0] | halves[1] << 8;
         }
-    }
     for (int64_t run = 0; run < work->runs; run++)
         work->nonzero[run] = rows_above(work->energies[run], 0) & ~(row_set)0 >> (MOST_ROWS - rows);
 }
 
-/* Regrouped additions would need more registers than there are. */
+#define EACH_VECTOR SMITH_UNROLL for (int v = 0; v < vectors; v++)
+/* Keeps the order as written: regrouped additions need more registers than there are. */
 #if SMITH_X86_VECTORS
 #define IN_ORDER(value) __asm__ volatile("" : "+v"(value))
 #else
 #define IN_ORDER(value) (void)0
 #endif
 
-/* totals += `factor` times the products of some words, which are added up in int16. */
-SMITH_INLINE void add_words(int vectors, int count, const int32_t *left,
-                            vec_int right[][TILE_VECTORS], vec_int factor, vec_int *totals) {
-    vec_int sums[TILE_VECTORS];
-    SMITH_UNROLL for (int k = 0; k < count; k++)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) {
-            const vec_int products = vec_dot_halves(left[k] + (vec_int){0}, right[k][v]);
-            sums[v] = k ? vec_add_halves(sums[v], products) : products;
-            IN_ORDER(sums[v]);
-        }
-    SMITH_UNROLL for (int v = 0; v < vectors; v++) totals[v] += vec_widen_halves(sums[v], factor);
-}
-
 SMITH_INLINE void load_run(int vectors, const float *panel, vec_int right[RUN][TILE_VECTORS]) {
     SMITH_UNROLL for (int k = 0; k < RUN; k++)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++)
-            right[k][v] = load_words(panel + k * PANEL + v * LANES);
+        EACH_VECTOR right[k][v] = load_words(panel + k * PANEL + v * LANES);
 }
-
-#define EACH_VECTOR SMITH_UNROLL for (int v = 0; v < vectors; v++)
 
 /* The weights of one run stay in registers while the rows go by. Each row's sums are stored during
  * the next row, so that no instruction waits for the one before it. */
 SMITH_INLINE void multiply_run(int vectors, row_set rows, const one_run *words, const float *panel,
                                int32_t *sums) {
-    const vec_int ones = 0x10001 + (vec_int){0};
-    vec_int right[RUN][TILE_VECTORS], pending[TILE_VECTORS] = {{0}};
-    load_run(vectors, panel, right);
-    int32_t *out = sums + MOST_ROWS * STRIDE;
+    vec_int right[RUN][TILE_VECTORS], halves[TILE_VECTORS], products[TILE_VECTORS];
+    vec_int pending[TILE_VECTORS] = {{0}};
+    int32_t *out = sums + SPARE_ROW * STRIDE;
     uint32_t stride = STRIDE * sizeof *sums;
     __asm__("" : "+r"(stride)); /* One multiplication is less work than its shifts and additions. */
+    load_run(vectors, panel, right);
     for (; rows; rows &= rows - 1) {
         const uint32_t row = (uint32_t)__builtin_ctzll(rows);
         const int32_t *left = (const int32_t *)(words + row);
-        vec_int halves[TILE_VECTORS], products[TILE_VECTORS], word, next = left[0] + (vec_int){0};
+        vec_int next = splat_word(left);
         SMITH_UNROLL for (int k = 0; k < RUN; k++) {
-            word = next;
-            if (k + 1 < RUN) { next = left[k + 1] + (vec_int){0}; IN_ORDER(next); }
+            const vec_int word = next;
+            if (k + 1 < RUN) { next = splat_word(left + k + 1); IN_ORDER(next); }
             EACH_VECTOR { products[v] = vec_dot_halves(word, right[k][v]); IN_ORDER(products[v]); }
             if (k == 2) EACH_VECTOR { pending[v] += load_words(out + v * LANES); IN_ORDER(pending[v]); }
             if (k == 3) EACH_VECTOR store_words(out + v * LANES, pending[v]);
-            EACH_VECTOR { halves[v] = k ? vec_add_halves(halves[v], products[v]) : products[v]; IN_ORDER(halves[v]); }
+            EACH_VECTOR {
+                halves[v] = k ? vec_add_halves(halves[v], products[v]) : products[v];
+                IN_ORDER(halves[v]);
+            }
         }
-        EACH_VECTOR pending[v] = vec_widen_halves(halves[v], ones);
+        EACH_VECTOR pending[v] = vec_widen_halves(halves[v], 1);
         out = (int32_t *)((char *)sums + row * stride);
     }
     EACH_VECTOR store_words(out + v * LANES, load_words(out + v * LANES) + pending[v]);
 }
 
+/* totals += `factor` times the products of some words, which are added up in int16. */
+SMITH_INLINE void add_words(int count, const void *words, vec_int right[][TILE_VECTORS], int factor,
+                            vec_int totals[TILE_VECTORS]) {
+    const int vectors = TILE_VECTORS;
+    vec_int halves[TILE_VECTORS];
+    SMITH_UNROLL for (int k = 0; k < count; k++) EACH_VECTOR {
+        const vec_int products = vec_dot_halves(splat_word((const int32_t *)words + k), right[k][v]);
+        halves[v] = k ? vec_add_halves(halves[v], products) : products;
+        IN_ORDER(halves[v]);
+    }
+    EACH_VECTOR totals[v] += vec_widen_halves(halves[v], factor);
+}
+
+/* For any input: a word at a time if the weights allow it, or else a nibble at a time. */
 static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_set rows,
                                                          const one_run *words, const float *panel,
                                                          int32_t *sums) {
     const int vectors = TILE_VECTORS;
-    const vec_int ones = 0x10001 + (vec_int){0};
     vec_int right[RUN][TILE_VECTORS], totals[TILE_VECTORS];
     load_run(vectors, panel, right);
     for (; rows; rows &= rows - 1) {
@@ -182,12 +184,12 @@ static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_se
         EACH_VECTOR totals[v] = load_words(out + v * LANES);
         if (safe_pairs) {
             SMITH_UNROLL for (int k = 0; k < RUN; k++)
-                add_words(vectors, 1, (const int32_t *)(words + row) + k, right + k, ones, totals);
+                add_words(1, (const int32_t *)(words + row) + k, right + k, 1, totals);
         } else {
             one_run nibbles[] = {words[row] & 0x0f0f0f0f, words[row] >> 4 & 0x0f0f0f0f};
             __asm__("" : "+m"(nibbles)); /* A word spreads from memory for free. */
-            add_words(vectors, RUN, (const int32_t *)&nibbles[0], right, ones, totals);
-            add_words(vectors, RUN, (const int32_t *)&nibbles[1], right, ones << 4, totals);
+            add_words(RUN, &nibbles[0], right, 1, totals);
+            add_words(RUN, &nibbles[1], right, 16, totals);
         }
         EACH_VECTOR store_words(out + v * LANES, totals[v]);
     }
@@ -242,7 +244,7 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     const bounded_job *job = shared;
     const smith_integer_call *call = job->call;
     const smith_cell cell = cell_of(job, task);
-    _Alignas(64) int32_t sums[(MOST_ROWS + 1) * STRIDE];
+    _Alignas(64) int32_t sums[(SPARE_ROW + 1) * STRIDE];
     pass work;
     (void)thread;
     __builtin_memset(work.energies, 0, sizeof work.energies);

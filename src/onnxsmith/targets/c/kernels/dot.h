@@ -37,16 +37,14 @@ typedef uint32_t vec_unsigned __attribute__((vector_size(4 * SMITH_LANES)));
 #define SMITH_BOUNDED 0
 #endif
 
-/* Vectors wider than the machine's would take a minute to compile inline. */
-#if SMITH_LANES > 4 && !SMITH_X86_VECTORS
-#define SMITH_DOT static __attribute__((noinline, unused))
-#else
-#define SMITH_DOT SMITH_INLINE
-#endif
-
 /* Words are addressed as floats, so that windows and tiles serve both. */
 SMITH_INLINE vec_int load_words(const void *from) { return (vec_int)vec_load(from); }
 SMITH_INLINE void store_words(int32_t *to, vec_int words) { vec_store((float *)to, (vec)words); }
+SMITH_INLINE vec_int splat_word(const void *from) {
+    int32_t word;
+    __builtin_memcpy(&word, from, sizeof word);
+    return word + (vec_int){0};
+}
 
 /* The signed field of `bits` bits at `shift` in each word. */
 SMITH_INLINE vec_int vec_field(vec_int words, int shift, int bits) {
@@ -54,7 +52,7 @@ SMITH_INLINE vec_int vec_field(vec_int words, int shift, int bits) {
 }
 
 /* Assembly keeps the compiler from regrouping the additions, which would spill the tile. */
-SMITH_DOT vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
+SMITH_INLINE vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
 #if defined(SMITH_VNNI)
     SMITH_VNNI("vpdpwssd");
     return sums;
@@ -78,7 +76,7 @@ SMITH_DOT vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
 #endif
 }
 
-SMITH_DOT vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
+SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
 #if SMITH_BYTE_DOT != 2 && defined(SMITH_VNNI)
     SMITH_VNNI("vpdpbusd");
 #elif SMITH_BYTE_DOT == 2 && SMITH_ARM_VECTORS && defined(__ARM_FEATURE_DOTPROD)
@@ -99,23 +97,24 @@ SMITH_DOT vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
     return sums;
 }
 
-SMITH_DOT vec_int vec_add_halves(vec_int a, vec_int b) {
+SMITH_INLINE vec_int vec_add_halves(vec_int a, vec_int b) {
     typedef uint16_t vec_halves __attribute__((vector_size(4 * SMITH_LANES)));
     return (vec_int)((vec_halves)a + (vec_halves)b);
 }
 
-/* `vec_dot_pairs` with nothing to add to. */
-SMITH_INLINE vec_int vec_widen_halves(vec_int a, vec_int b) {
+/* The sum of each word's two halves, times a small factor. */
+SMITH_INLINE vec_int vec_widen_halves(vec_int halves, int factor) {
+    const vec_int both = factor * 0x10001 + (vec_int){0};
 #if SMITH_X86_VECTORS && defined(__AVX2__)
-    __asm__("vpmaddwd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
-    return a;
+    __asm__("vpmaddwd %2, %1, %0" : "=v"(halves) : "v"(halves), "v"(both));
+    return halves;
 #else
-    return vec_dot_pairs((vec_int){0}, a, b);
+    return vec_dot_pairs((vec_int){0}, halves, both);
 #endif
 }
 
 /* Unsigned by signed bytes, within each 16-bit half of a word. The caller knows that it fits. */
-SMITH_DOT vec_int vec_dot_halves(vec_int a, vec_int b) {
+SMITH_INLINE vec_int vec_dot_halves(vec_int a, vec_int b) {
     vec_int halves = {0};
 #if SMITH_X86_VECTORS && defined(__AVX2__)
     __asm__("vpmaddubsw %2, %1, %0" : "=v"(halves) : "v"(a), "v"(b));

@@ -10,12 +10,6 @@ enum {
     RUN = 4, /* Pixels that a depthwise convolution takes at a time. */
 };
 
-SMITH_INLINE vec_int splat_word(const float *from) {
-    int32_t word;
-    __builtin_memcpy(&word, from, sizeof word);
-    return word + (vec_int){0};
-}
-
 typedef struct {
     const float *const *table;
     int64_t rows, taps, depth, stride;
