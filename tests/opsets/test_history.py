@@ -1,11 +1,12 @@
 """The rows against the standard's schemas: no step may be missed."""
 
 import itertools
+import re
 from collections import defaultdict
 
 import onnx
 
-from onnxsmith.opsets.changes import Reworded, Succeeded
+from onnxsmith.opsets.changes import Reworded, Succeeded, ValuesAdded, ValuesRenamed
 from onnxsmith.opsets.history import CHANGES
 
 
@@ -51,6 +52,24 @@ def test_a_step_that_changes_the_signature_has_a_row_that_acts():
 def test_a_step_that_does_more_than_widen_types_has_a_row():
     changed = {key for key, old, new in steps() if text(old) != text(new) or drops_a_type(old, new)}
     assert not changed - covered(CHANGES)
+
+
+def quoted_values(schema):
+    texts = {k: a.description for k, a in schema.attributes.items() if a.type.name == "STRING"}
+    return {name: set(re.findall(r"""['"`](\w+)['"`]""", text)) for name, text in texts.items()}
+
+
+def test_a_value_that_an_attribute_gains_has_a_row():
+    rows = covered(r for r in CHANGES if isinstance(r, ValuesAdded | ValuesRenamed))
+    by_code = {("", "Resize", 11)}
+    gaining = {
+        key
+        for key, old, new in steps()
+        for name, values in quoted_values(new).items()
+        if name in old.attributes and any(v not in old.attributes[name].description for v in values)
+    }
+    assert ("", "ScatterND", 18) in gaining
+    assert not gaining - rows - by_code
 
 
 def test_every_row_is_about_a_step_that_exists():

@@ -56,6 +56,7 @@ DOWNWARD = [
     (10, "y = Clip(x, , m)", 4, "float m = {0.25}", "Clip"),
     (9, "y = Slice(x, a, b, c)", 4, "int64[1] a={1}, int64[1] b={-1}, int64[1] c={-2}", "Slice"),
     (10, "y = Pad(x, p, , a)", 4, "int64[2] p = {1,2}, int64[1] a = {-2}", "Pad"),
+    (11, "y = Unsqueeze(x, a)", 4, "int64[0] a = {}", "Identity"),
     (10, "y = Unsqueeze(x, a)", 6, "int64[2] a = {-1,1}", "Unsqueeze"),
     (9, "y = Gather<axis=-1>(x, i)", 4, "int64[2] i = {-1,0}", "Gather"),
     (9, "y, i = TopK<largest=0>(x, k)", 4, "int64[1] k = {2}", "TopK"),
@@ -170,3 +171,33 @@ def test_the_first_label_encoder_maps_to_positions():
     node = 'ai.onnx.ml.LabelEncoder<classes_strings=["a","b"], default_int64=-7>(x)'
     proto = model(f"(string[n] x) => (int64[n] y) {{y = {node}}}", 11, {"ai.onnx.ml": 1})
     check(proto, {"x": np.array(["b", "c", "a"], object)})
+
+
+def test_an_empty_list_of_axes_still_squeezes_them_all():
+    graph = "(float[1,3] x, int64[0] axes) => (float[?] y) {y = Squeeze(x, axes)}"
+    feeds = {"x": normal(1, 3), "axes": np.zeros(0, np.int64)}
+    check(model(graph), feeds)
+    check_conversion(model(graph), 11, feeds)
+
+
+@pytest.mark.parametrize(
+    ("op", "places"), [("ScatterElements", [0, 0]), ("ScatterND", [[0], [0]])]
+)
+def test_a_scattered_mean_is_spelt_out_where_it_does_not_exist(op, places):
+    graph = f'(float[n] x) => (float[n] y) {{y = {op}<reduction="mean">(x, i, u)}}'
+    result = converted(model(graph, 29, i=places, u=np.float32([4, 7])), 21)
+    assert_same(run_onnxruntime(result, {"x": np.float32([1, 2])}), [np.float32([4, 2])])
+
+
+@pytest.mark.parametrize("length", ["1", "m"])
+def test_the_first_attention_broadcasts_its_mask_over_the_keys(length):
+    graph = f"""(float[1,1,2,4] q, float[1,1,s,4] k, float[1,1,p,4] past, float[2,{length}] mask)
+        => (float[1,1,2,4] y, float[1,1,?,4] keys, float[1,1,?,4] values)
+        {{y, keys, values = Attention(q, k, k, mask, past, past)}}"""
+    feeds = {"q": normal(1, 1, 2, 4), "k": normal(1, 1, 3, 4), "past": normal(1, 1, 1, 4)}
+    column, proto = normal(2, 1), model(graph, 23)
+    full = model(graph.replace(f"[2,{length}]", "[2,4]"), 23)
+    want = run_onnxruntime(full, feeds | {"mask": column.repeat(4, 1)})
+    assert_same(onnxsmith.compile(proto, "reference").run(feeds | {"mask": column}), want)
+    for opset in 21, 24:
+        assert_same(run_onnxruntime(converted(proto, opset), feeds | {"mask": column}), want)

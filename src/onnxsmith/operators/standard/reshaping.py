@@ -84,6 +84,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @operator("Squeeze")
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
+    """As in onnxruntime, an empty list of axes is the same as none."""
     if axes is not None and axes.size != 0:
         return x.squeeze(*{x.axis(axis) for axis in axes.ints()})
     maybe = [axis for axis, size in enumerate(x.shape) if shapes.eq(size, 1).holds is not False]

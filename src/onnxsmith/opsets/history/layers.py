@@ -23,6 +23,7 @@ from onnxsmith.opsets.changes import (
 )
 from onnxsmith.opsets.draft import Draft, integers
 from onnxsmith.opsets.operation import Operation
+from onnxsmith.shapes import eq
 
 
 def _is_innermost(draft: Draft, axis: int) -> bool:
@@ -242,11 +243,29 @@ def _layout_down(draft: Draft) -> None:
     )
 
 
+def _short_mask_up(draft: Draft) -> None:
+    """A mask one key long was broadcast over the keys, where now it hides all but the first."""
+    if draft.input(3) is None:
+        return
+    mask = draft.known_shape(3)
+    if mask is not None and (not mask or eq(mask[-1], 1).holds is False or _spans_keys(draft)):
+        return
+    keys = draft.emit("Shape", draft.inputs[1], start=-2, end=-1)
+    if draft.input(4) is not None:
+        keys = draft.emit("Add", draft.emit("Shape", draft.inputs[4], start=-2, end=-1), keys)
+    draft.inputs[3] = draft.emit("Expand", draft.inputs[3], keys)
+
+
 def _short_mask_down(draft: Draft) -> None:
-    if draft.input(3) is not None:
-        past = 0 if draft.input(4) is None else draft.shape(4)[-2]
-        if draft.shape(3)[-1:] != (past + draft.shape(1)[-2],):
-            draft.refuse("a mask that may be shorter than the keys needs opset 24")
+    if draft.input(3) is not None and not _spans_keys(draft):
+        draft.refuse("a mask that may be shorter than the keys needs opset 24")
+
+
+def _spans_keys(draft: Draft) -> bool:
+    """Whether the mask is known to be as long as the past and the new keys together."""
+    mask, fresh = draft.known_shape(3), draft.known_shape(1)
+    past = (0, 0) if draft.input(4) is None else draft.known_shape(4)
+    return bool(mask and fresh and past and mask[-1] == past[-2] + fresh[-2])
 
 
 def _statistics_type_down(draft: Draft) -> None:
@@ -299,7 +318,7 @@ CHANGES = (
     AttributeRemoved(_RECURRENT, since=7, attribute="output_sequence", was=1),
     Rewritten(_RECURRENT, since=14, downward=_layout_down),
     InputAdded("Attention", since=24, position=6),
-    Rewritten("Attention", since=24, downward=_short_mask_down),
+    Rewritten("Attention", since=24, upward=_short_mask_up, downward=_short_mask_down),
     AttributeAdded("Attention", since=25, attribute="left_window_size"),
     AttributeAdded("Attention", since=25, attribute="right_window_size"),
     AttributeAdded("CausalConvWithState", since=29, attribute="dilation"),

@@ -66,10 +66,12 @@ def _shape_range_down(draft: Draft) -> None:
         draft.afterwards(lambda shape: [draft.emit("Slice", shape, *limits)])
 
 
-def _some_axes_down(draft: Draft) -> None:
-    """An attribute cannot tell an empty list from none, which means every axis of size 1."""
-    if draft.input(1) is not None and not draft.constant(1).size:
-        draft.results = [draft.emit("Identity", draft.inputs[0])]
+def _empty_axes_down(draft: Draft) -> None:
+    """An attribute cannot be an empty list. To Squeeze, that is the same as none."""
+    if draft.is_blank(1):
+        draft.set_input(1, None)
+        if draft.op_type == "Unsqueeze":
+            draft.results = [draft.emit("Identity", draft.inputs[0])]
 
 
 def _steps_down(draft: Draft) -> None:
@@ -255,7 +257,7 @@ CHANGES = (
     NegativeAxesAllowed("Squeeze", since=11, attribute="axes"),
     NegativeAxesAllowed("Unsqueeze", since=11, attribute="axes", inserted=True),
     AttributeBecameInput("Squeeze Unsqueeze", since=13, attribute="axes", position=1),
-    Rewritten("Squeeze Unsqueeze", since=13, downward=_some_axes_down),
+    Rewritten("Squeeze Unsqueeze", since=13, downward=_empty_axes_down),
     AttributeBecameInput("Slice", since=10, attribute="starts", position=1),
     AttributeBecameInput("Slice", since=10, attribute="ends", position=2),
     AttributeBecameInput("Slice", since=10, attribute="axes", position=3),
@@ -277,6 +279,7 @@ CHANGES = (
     Succeeded("Scatter ScatterElements", since=11),
     AttributeAdded(_SCATTERS, since=16, attribute="reduction"),
     ValuesAdded(_SCATTERS, since=18, attribute="reduction", values=("max", "min")),
+    ValuesAdded(_SCATTERS, since=29, attribute="reduction", values=("mean",)),
     AttributeAdded("GatherND", since=12, attribute="batch_dims"),
     Rewritten("GatherND ScatterND", since=29, downward=_wide_indices_down),
     Rewritten("OneHot", since=11, downward=_one_hot_down),

@@ -22,7 +22,6 @@ _BY_OPSET = {
     23: "Squeeze Unsqueeze",
     25: "QuantizeLinear Transpose",
     28: "QuantizeLinear ReduceLogSum ReduceLogSumExp",
-    29: "ScatterElements",
 }
 
 CHANGES = tuple(Reworded(operators, since=since) for since, operators in _BY_OPSET.items())
