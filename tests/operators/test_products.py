@@ -97,3 +97,9 @@ def test_mel_filters_of_a_speech_model():
     graph = "(int64 bands) => (float[?,?] y) {y = MelWeightMatrix(bands, length, rate, low, high)}"
     proto = model(graph, length=400, rate=16000, low=np.float32(20), high=np.float32(7600))
     check(proto, {"bands": np.array(80)}, {"bands": np.array(13)})
+
+
+@pytest.mark.parametrize(("alpha", "size"), [(1e-8, 30000), (1e5, 0.01), ("inf", 1)])
+def test_a_factor_that_half_precision_cannot_hold(alpha, size):
+    graph = f"(float16[1,n] x) => (y) {{y = Gemm <alpha = {alpha}, transB = 1> (x, x)}}"
+    check(model(graph), {"x": np.full((1, 4), size, np.float16)}, rtol=2e-3)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnxsmith import shapes
 from onnxsmith.core import control, ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, is_float, is_narrow_float, is_signed
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, DType, convert, is_float, is_narrow_float
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.registry import operator
@@ -28,13 +30,23 @@ def gemm(
     transB: int,
 ) -> Tensor:
     expect_rank(b, 2, "B")
-    product = (a.mT if transA and a.rank > 1 else a) @ (b.mT if transB else b)
-    whole = all(n == int(n) and (n >= 0 or is_signed(a.dtype)) for n in (alpha, beta))
-    dtype = a.dtype if is_float(a.dtype) or whole else FLOAT64
+    dtype = _scaling_dtype(a.dtype, alpha, beta)
+    left, right = a.mT if transA and a.rank > 1 else a, b.mT if transB else b
+    # Integers are multiplied exactly, and only then scaled.
+    product = left.cast(dtype) @ right.cast(dtype) if is_float(a.dtype) else left @ right
     result = _scaled(product.cast(dtype), alpha)
     if c is not None and beta != 0:
         result += _scaled(c.cast(dtype), beta).broadcast_to(result.shape)
     return result.cast(a.dtype)
+
+
+def _scaling_dtype(dtype: DType, *factors: float) -> DType:
+    """The operands' own type if it holds the factors, otherwise a float that does."""
+    if is_float(dtype) and not is_narrow_float(dtype):
+        return dtype
+    if convert(np.array(factors), dtype).tolist() == list(factors):
+        return dtype
+    return FLOAT32 if is_float(dtype) else FLOAT64
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
