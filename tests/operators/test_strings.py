@@ -66,6 +66,19 @@ def test_split_then_concat():
     check(proto, {"x": strings("a,b", "c,,d,e", "f"), "end": np.array("!", object)})
 
 
+def test_the_rest_after_the_last_split_loses_its_trailing_space():
+    graph = "(string[n] x) => (y, count) {y, count = StringSplit <maxsplit = 1> (x)}"
+    check(model(graph), {"x": strings(" a b  c  ", "d ", "")})
+
+
+def test_sequences_of_strings_may_be_empty_or_cut_at_run_time():
+    proto = model("""(string[2,n] x, int64[k] sizes) => (seq(string[]) none, seq(string[]) parts) {
+        none = SequenceEmpty <dtype = 8> ()
+        parts = SplitToSequence <axis = 1> (x, sizes)
+    }""")
+    check(proto, {"x": strings(["a", "b", "c"], ["d", "e", "f"]), "sizes": np.array([1, 2])})
+
+
 @pytest.mark.parametrize(
     "attributes",
     [

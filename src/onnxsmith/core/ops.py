@@ -79,6 +79,11 @@ def full(shape: Sequence[Dim], value: Operand, dtype: DType | None = None) -> Te
     return as_tensor(value, dtype).broadcast_to(shape)
 
 
+def zeros(shape: Sequence[Dim], dtype: DType) -> Tensor:
+    """For strings, the empty one."""
+    return constant("" if dtype.hasobject else 0, dtype).broadcast_to(shape)
+
+
 def iota(size: Dim) -> Tensor:
     """The int64 vector 0, 1, ..., size - 1."""
     return emit("iota", size=size)

@@ -52,7 +52,7 @@ class Form:
             return [*flags, *value.items]
         if value.length == 0:
             width = len(self.pattern or ())
-            return [*flags, placeholder([0], self.dtype), placeholder([0, width], INT64)]
+            return [*flags, ops.zeros([0], self.dtype), ops.zeros([0, width], INT64)]
         packed = pack(value)
         return [*flags, packed.data, packed.table]
 
@@ -79,12 +79,8 @@ class Form:
 
     def _placeholder(self) -> Tensor | Listed:
         assert self.dtype is not None
-        items = tuple(placeholder([0] * rank, self.dtype) for rank in self.ranks)
+        items = tuple(ops.zeros([0] * rank, self.dtype) for rank in self.ranks)
         return Listed(self.dtype, items) if self.kind != "tensor" else items[0]
-
-
-def placeholder(shape: list[int], dtype: DType) -> Tensor:
-    return ops.constant("" if dtype.hasobject else 0, dtype).broadcast_to(shape)
 
 
 def form_of(value: Value) -> Form:

@@ -16,7 +16,7 @@ def pack(sequence: TensorSequence) -> Packed:
     items = sequence.items
     width = max((item.rank for item in items), default=0)
     sizes = [n for item in items for n in (*item.shape, *[-1] * (width - item.rank))]
-    data = ops.concat([flat(item) for item in items] or [ops.full([0], 0).cast(sequence.dtype)])
+    data = ops.concat([flat(item) for item in items] or [ops.zeros([0], sequence.dtype)])
     return Packed(data, ops.from_dims(sizes).reshape([len(items), width]), sequence.pattern)
 
 
@@ -62,7 +62,7 @@ def split(x: Tensor, sizes: Tensor, axis: int) -> Packed:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     rows, columns = shapes.product(before), shapes.product(after)
     if rows != 1:
-        blank = ops.full([rows * length, columns], 0).cast(x.dtype)
+        blank = ops.zeros([rows * length, columns], x.dtype)
         x = ops.scatter(blank, x.reshape([rows, length, columns]), _places(sizes, rows, length))
     own = ops.iota(len(before) + 1 + len(after)) == axis
     table = ops.where(own, sizes[:, None], ops.from_dims([*before, 0, *after]))

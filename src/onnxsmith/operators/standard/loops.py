@@ -220,7 +220,7 @@ def _unrolled(step: _Body, initial: Sequence[Value], trips: Dim | None, start: T
         with Builder(current()):  # Only to learn the types of the stacked outputs.
             first = _tensors(step(as_tensor(0), carried).stacked)
         sizes = [[size if isinstance(size, int) else 0 for size in x.shape] for x in first]
-        return carried, [ops.full([0, *shape], 0).cast(x.dtype) for x, shape in zip(first, sizes)]
+        return carried, [ops.zeros([0, *shape], x.dtype) for x, shape in zip(first, sizes)]
     return carried, [ops.stack(column) for column in zip(*rows)]
 
 

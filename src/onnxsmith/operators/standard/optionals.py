@@ -8,7 +8,6 @@ from onnxsmith.core import ops
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
 from onnxsmith.files.elements import dtype_from_onnx
-from onnxsmith.operators.forms import placeholder
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.values import Listed, Maybe, TensorSequence, Value
 
@@ -23,7 +22,7 @@ def optional(x: Tensor | TensorSequence | None, *, type: ir.TypeAndShape | None 
     if isinstance(type.type, ir.SequenceType):
         return Maybe(ops.constant(False), Listed(dtype))
     shape = [max(size, 0) if isinstance(size, int) else 0 for size in type.shape or ()]
-    return Maybe(ops.constant(False), placeholder(shape, dtype))
+    return Maybe(ops.constant(False), ops.zeros(shape, dtype))
 
 
 @operator("OptionalHasElement")

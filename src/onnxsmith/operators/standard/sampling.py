@@ -67,8 +67,7 @@ def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding: str, align_corne
     ]
     sample = ops.gather(image, batch, *(tap.index for tap in nearest))
     for inside in (tap.inside for tap in nearest if tap.inside is not None):
-        nothing = ops.constant("", x.dtype) if x.dtype.hasobject else 0
-        sample = ops.where(inside[..., None], sample, nothing)
+        sample = ops.where(inside[..., None], sample, ops.zeros([], x.dtype))
     return sample.move_axis(-1, 1)
 
 

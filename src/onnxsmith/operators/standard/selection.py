@@ -8,7 +8,6 @@ from onnxsmith.core.dtypes import INT64, is_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.arguments import expect_rank
-from onnxsmith.operators.standard.slicing import zero_of
 
 
 @operator("TopK")
@@ -24,7 +23,7 @@ def top_k(x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int) -> list
 
 @operator("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    flat = ops.nonzero(x != zero_of(x))
+    flat = ops.nonzero(x != ops.zeros([], x.dtype))
     if not x.rank:
         return ops.full([0, flat.size], 0)
     rows = [flat / shapes.product(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import INT64, STRING
+from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.registry import operator
@@ -90,7 +90,8 @@ def pad(
     expect_count(counts, 2 * len(along), "pads")
     before, after = _spread(x, along, counts), _spread(x, along, counts[len(along) :])
     if (border := pick("mode", mode, **_BORDERS)) is None:
-        return ops.pad(x, before, after, zero_of(x) if fill is None or fill.size == 0 else fill)
+        fill = ops.zeros([], x.dtype) if fill is None or fill.size == 0 else fill
+        return ops.pad(x, before, after, fill)
     x = ops.pad(x, [shapes.minimum(n, 0) for n in before], [shapes.minimum(n, 0) for n in after])
     for axis, size in enumerate(x.shape):
         left, right = shapes.maximum(before[axis], 0), shapes.maximum(after[axis], 0)
@@ -110,7 +111,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
         added = shapes.maximum(size - x.shape[axis], 0)
         start = shapes.maximum(x.shape[axis] - size, 0) // 2
         before, after = (_spread(x, [axis], [count]) for count in (added // 2, added - added // 2))
-        x = ops.pad(x, before, after, zero_of(x)).narrow(axis, start, size)
+        x = ops.pad(x, before, after, ops.zeros([], x.dtype)).narrow(axis, start, size)
     return x
 
 
@@ -120,14 +121,11 @@ def _spread(x: Tensor, axes: Sequence[int], counts: Sequence[Dim]) -> list[Dim]:
     return [by_axis.get(axis, 0) for axis in range(x.rank)]
 
 
-def zero_of(x: Tensor) -> Tensor:
-    return ops.constant("" if x.dtype == STRING else 0, x.dtype)
-
-
 @operator("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     if x.rank < 2:
         raise ShapeError(f"{x.node.type} is not a batch of matrices")
     diagonal = ops.positions(x.shape, -1) - ops.positions(x.shape, -2)
     offset = 0 if k is None else k.reshape([])
-    return ops.where(diagonal >= offset if upper else diagonal <= offset, x, zero_of(x))
+    kept = diagonal >= offset if upper else diagonal <= offset
+    return ops.where(kept, x, ops.zeros([], x.dtype))

@@ -36,7 +36,8 @@ def string_concat(x: Tensor, y: Tensor) -> Tensor:
 @operator("StringSplit")
 def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> list[Tensor]:
     def split(texts: Array) -> list[Array]:
-        rows = [text.split(delimiter or None, maxsplit) for text in texts.flat]
+        stripped = texts.flat if delimiter else (text.strip() for text in texts.flat)
+        rows = [text.split(delimiter or None, maxsplit) for text in stripped]
         counts = np.array([len(row) for row in rows], INT64)
         return [pad_rows(rows, texts.shape), counts.reshape(texts.shape)]
 
