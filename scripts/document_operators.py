@@ -32,6 +32,25 @@ files runs as Python between native segments, and `compiled.interpreted` lists i
 | all on the reference target, and the day's sample on cpu | `pytest tests/standard` |
 | all on cpu too | `ONNXSMITH_TEST_SAMPLE=all pytest tests/standard` |
 | on more random graphs | `ONNXSMITH_TEST_GRAPHS=2000 pytest tests/standard/test_differential.py` |
+
+## Where onnxruntime gives another answer
+
+onnxsmith follows the standard in these cases, and onnxruntime 1.32 does not.
+
+| Case | onnxsmith | onnxruntime |
+|---|---|---|
+| A dilated pool with `auto_pad` SAME | pads for the dilated kernel | pads less, and gives less |
+| A pool's window is larger than its padded input | an empty result, or an error | may give one |
+| Slice with a negative step and the greatest int64 as its end | empty | runs to the front |
+| TreeEnsemble with `post_transform` 1 | softmax | logistic |
+| NonZero of a scalar | shape `[0, n]` | shape `[1, n]` |
+
+Where the standard's text, its function bodies and the engines disagree:
+
+- Clip leaves an infinity alone on a side that has no bound. onnxruntime makes it finite.
+- Squeeze with an empty list of axes removes every axis of size 1, as onnxruntime does.
+- An attribute such as a scale or a threshold is rounded to the type of a half-precision input,
+  except in Gemm and the normalisations. onnxruntime keeps it in float32.
 """
 
 NOTES = {

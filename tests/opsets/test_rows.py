@@ -180,9 +180,7 @@ def test_an_empty_list_of_axes_still_squeezes_them_all():
     check_conversion(model(graph), 11, feeds)
 
 
-@pytest.mark.parametrize(
-    ("op", "places"), [("ScatterElements", [0, 0]), ("ScatterND", [[0], [0]])]
-)
+@pytest.mark.parametrize(("op", "places"), [("ScatterElements", [0, 0]), ("ScatterND", [[0], [0]])])
 def test_a_scattered_mean_is_spelt_out_where_it_does_not_exist(op, places):
     graph = f'(float[n] x) => (float[n] y) {{y = {op}<reduction="mean">(x, i, u)}}'
     result = converted(model(graph, 29, i=places, u=np.float32([4, 7])), 21)

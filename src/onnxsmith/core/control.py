@@ -132,15 +132,16 @@ def loop(
         raise ShapeError("the condition of a loop must be boolean")
 
     types = widened()
-    fresh = [type.shape[axis] for index, axis in changing for type in [types[index]]]
-    renamed: dict[Dim, Dim] = {}
+    fresh = [types[index].shape[axis] for index, axis in changing]
+    renamed: dict[Dim | None, Dim] = {}
 
     def outside(dim: Dim | None) -> Dim:
+        """A size of a stacked value, as the outer graph knows it. None is an unknown count."""
         if dim is not None and inner.binders.keys().isdisjoint(shapes.symbols_of([dim])):
             return dim
-        if (key := -1 if dim is None else dim) not in renamed:
-            renamed[key] = outer.fresh_symbol(0, SIZE_LIMIT)
-        return renamed[key]
+        if dim not in renamed:
+            renamed[dim] = outer.fresh_symbol(0, SIZE_LIMIT)
+        return renamed[dim]
 
     runs_out = all(flag.is_constant and flag.value() for flag in (start, again))
     count = shapes.maximum(trips, 0) if runs_out and trips is not None else None

@@ -43,6 +43,11 @@ def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize < 4 and is_float(dtype)
 
 
+def wide_float(*dtypes: DType) -> DType:
+    """The float to compute in: float64 if that is among the types, otherwise float32."""
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32
+
+
 def is_signed(dtype: DType) -> bool:
     return limits(dtype)[0] < 0
 

@@ -132,12 +132,8 @@ class Node:
     def __init__(
         self, primitive: Primitive, inputs: tuple[Node, ...], params: Mapping[str, Any]
     ) -> None:
-        self.primitive, self.op, self.inputs, self.params = (
-            primitive,
-            primitive.name,
-            inputs,
-            params,
-        )
+        self.primitive, self.op = primitive, primitive.name
+        self.inputs, self.params = inputs, params
         self.type: Type = primitive.infer(*[node.type for node in inputs], **params)
         if isinstance(self.type, TensorType):  # A node with several results has neither.
             self.dtype: DType = self.type.dtype

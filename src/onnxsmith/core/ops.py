@@ -297,16 +297,14 @@ def host(
 
     Any Python object, such as a map, travels as the element of a tensor of `object`.
     """
-    builder = current()
-    types = tuple(
-        TensorType(dtype, tuple(builder.fresh_symbol() if n is None else n for n in shape))
-        for dtype, shape in results
-    )
-    fresh = [
-        dim
-        for type, (_, shape) in zip(types, results)
-        for dim, n in zip(type.shape, shape)
-        if n is None
-    ]
+    fresh: list[Dim] = []
+
+    def size(stated: Dim | None) -> Dim:
+        if stated is not None:
+            return stated
+        fresh.append(current().fresh_symbol())
+        return fresh[-1]
+
+    types = tuple(TensorType(dtype, tuple(map(size, shape))) for dtype, shape in results)
     binds = tuple(sorted(shapes.symbols_of(fresh)))
     return items(emit("host", *inputs, function=function, type=TupleType(types), binds=binds))

@@ -211,11 +211,10 @@ class Tensor:
         def position(index: Dim | None, default: Dim) -> Dim:
             if index is None:
                 return default
-            wrapped = shapes.choose(shapes.lt(index, 0), index + size, index)
             if isinstance(index, int) and abs(index) >= shapes.MAX_SIZE and isinstance(size, Expr):
                 # Exporters write "to the end" as a huge number, which is never meant literally.
                 return high if index > 0 else low
-            return shapes.minimum(shapes.maximum(wrapped, low), high)
+            return shapes.minimum(shapes.maximum(from_front(index, size), low), high)
 
         first = position(start, low if step > 0 else high)
         last = position(stop, high if step > 0 else low)
@@ -242,9 +241,7 @@ class Tensor:
                 message = f"index {item} is out of range for a size of {size}"
                 current().require(shapes.lt(item, size), message)
                 current().require(shapes.ge(item, -size), message)
-                result = result.narrow(
-                    axis, shapes.choose(shapes.lt(item, 0), item + size, item), 1
-                )
+                result = result.narrow(axis, from_front(item, size), 1)
                 axis += 1
         return result.reshape([*shape, *self.shape[axis:]])
 
@@ -405,6 +402,11 @@ def elementwise(op: str, *operands: Operand) -> Tensor:
     if op == "where":
         tensors.insert(0, as_tensor(operands[0]))
     return emit(op, *broadcast(*tensors))
+
+
+def from_front(index: Dim, size: Dim) -> Dim:
+    """A negative index counts from the end."""
+    return shapes.choose(shapes.lt(index, 0), index + size, index)
 
 
 def normalise_axis(axis: int, rank: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,13 +13,11 @@ _HIDDEN = frozenset(["type", "shape", "dtype", "stream", "function"])
 _SHOWN_ELEMENTS = 8
 
 
-def format_graph(graph: Graph, *, origins: bool = False) -> str:
-    return "\n".join(_lines(graph, "graph", "", iter(range(2**62)), origins))
+def format_graph(graph: Graph) -> str:
+    return "\n".join(_lines(graph, "graph", "", itertools.count()))
 
 
-def _lines(
-    graph: Graph, title: str, indent: str, numbers: Iterator[int], origins: bool
-) -> Iterator[str]:
+def _lines(graph: Graph, title: str, indent: str, numbers: Iterator[int]) -> Iterator[str]:
     names: dict[Node, str] = {}
     for node in graph.inputs:
         names[node] = f"%{node.params['name'] or next(numbers)}"
@@ -35,13 +34,10 @@ def _lines(
             for key, value in node.params.items()
             if key not in _HIDDEN and not isinstance(value, Graph) and value != ()
         ]
-        line = f"{indent}{names[node]}: {node.type} = {node.op}({', '.join(arguments)})"
-        if origins and node.origins:
-            line += "  # " + ", ".join(origin.name or origin.op_type for origin in node.origins)
-        yield line
+        yield f"{indent}{names[node]}: {node.type} = {node.op}({', '.join(arguments)})"
         for key, value in node.params.items():
             if isinstance(value, Graph):
-                yield from _lines(value, key, indent + "  ", numbers, origins)
+                yield from _lines(value, key, indent + "  ", numbers)
         yield from (f"{indent}require {item.condition}" for item in graph.guards.get(node, ()))
     yield f"{indent}return {', '.join(names[node] for node in graph.outputs)}"
 

@@ -1,8 +1,7 @@
-"""Check a node against its schema, and fit it to the parameters of its definition."""
+"""Check a node against its schema."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -14,10 +13,9 @@ from onnx.defs import OpSchema
 
 from onnxsmith.core.dtypes import DType
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.files import to_array
 from onnxsmith.files.elements import dtype_to_onnx
-from onnxsmith.operators.registry import Definition
 from onnxsmith.operators.values import Maybe, Value, describe
 from onnxsmith.opsets import Operation, find_schema, newest_opset
 
@@ -134,50 +132,16 @@ def signature(domain: str, op_type: str, opset: int | None = None) -> Signature 
     return None if schema is None else Signature(schema)
 
 
+def defaults_of(operation: Operation) -> Mapping[str, Any]:
+    schema = signature(operation.domain, operation.op_type, operation.version)
+    return schema.defaults if schema else {}
+
+
 @cache
 def usable_opset(domain: str, op_type: str, opset: int) -> int:
     """Exporters use some operators before their time; those mean what they first meant."""
     later = range(opset, newest_opset(domain) + 1)
     return next((version for version in later if find_schema(domain, op_type, version)), opset)
-
-
-def call(definition: Definition, operation: Operation) -> Any:
-    """Call the definition as `registry.operator` promises."""
-    places, keywords, needed, more_places, more_keywords = _parameters(definition)
-    inputs = list(operation.inputs)
-    if len(inputs) > len(places) and not more_places:
-        raise UnsupportedError(f"it has {len(inputs)} inputs, and {len(places)} are supported")
-    inputs += [None] * sum(places[len(inputs) :])
-    schema = signature(operation.domain, operation.op_type, operation.version)
-    defaults: Mapping[str, Any] = schema.defaults if schema else {}
-    arguments = {}
-    for name, value in {**defaults, **operation.attributes}.items():
-        if name in keywords or more_keywords:
-            arguments[name] = value
-        elif name not in defaults or value != defaults[name]:
-            raise UnsupportedError(f"attribute {name!r} is not supported")
-    if "outputs" in keywords:
-        arguments["outputs"] = operation.outputs
-    if "version" in keywords and operation.version:
-        arguments["version"] = operation.version
-    if missing := needed - arguments.keys():
-        raise ModelError(f"the required attribute {min(missing)!r} is missing")
-    return definition.function(*inputs, **arguments)
-
-
-@cache
-def _parameters(definition: Definition) -> tuple[list[bool], set[str], set[str], bool, bool]:
-    """Which places lack a default; the keywords; those without a default; `*` and `**`."""
-    items = definition.signature.parameters.values()
-    kind, kinds = inspect.Parameter, {item.kind for item in items}
-    named = [item for item in items if item.kind == kind.KEYWORD_ONLY]
-    return (
-        [item.default is kind.empty for item in items if item.kind < kind.VAR_POSITIONAL],
-        {item.name for item in named},
-        {item.name for item in named if item.default is kind.empty},
-        kind.VAR_POSITIONAL in kinds,
-        kind.VAR_KEYWORD in kinds,
-    )
 
 
 def _is_of_kind(value: Any, kind: str) -> bool:

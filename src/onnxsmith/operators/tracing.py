@@ -24,8 +24,8 @@ from onnxsmith.operators.interface import (
     check_size,
     declared_shape,
     given_value,
-    port_of,
 )
+from onnxsmith.operators.ports import port_of
 from onnxsmith.operators.survey import Functions, Survey
 from onnxsmith.operators.values import Value
 from onnxsmith.operators.walk import Frame, Walk

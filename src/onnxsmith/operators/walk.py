@@ -22,7 +22,7 @@ from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.files.limits import MAX_NODES, MAX_RANK
 from onnxsmith.operators.bodies import has_body, standard_body
 from onnxsmith.operators.registry import DEFINITIONS
-from onnxsmith.operators.signatures import attribute_value, call, signature, usable_opset
+from onnxsmith.operators.signatures import attribute_value, defaults_of, signature, usable_opset
 from onnxsmith.operators.stand_ins import stand_ins
 from onnxsmith.operators.survey import Functions, local_function, opset_of, origin_of
 from onnxsmith.operators.values import Opaque, Value, describe
@@ -86,6 +86,7 @@ class Walk:
         self.skipped: dict[ir.Node, str] = {}
         self._stored: dict[int, tuple[ir.TensorProtocol, Tensor]] = {}
         self._weight_names: set[str] = set()
+        #: The error that lists its node's inputs already; enclosing nodes do not add theirs.
         self._explained: OnnxsmithError | None = None
         # Loops are traced again until their sizes settle, so nested ones can multiply.
         self._budget = 4 * MAX_NODES
@@ -205,10 +206,9 @@ class Walk:
         imports: Mapping[str, int],
         hidden: bool = False,
     ) -> list[Value]:
-        if len(operation.inputs) > len(function.inputs) or operation.outputs > len(
-            function.outputs
-        ):
-            counts = f"{len(function.inputs)} inputs and {len(function.outputs)} outputs"
+        takes, gives = len(function.inputs), len(function.outputs)
+        if len(operation.inputs) > takes or operation.outputs > gives:
+            counts = f"{takes} inputs and {gives} outputs"
             raise ModelError(f"function {function.name!r} has only {counts}")
         frame = Frame(
             {**imports, **function.opset_imports},
@@ -231,7 +231,7 @@ class Walk:
 
     def apply(self, operation: Operation) -> Sequence[Any]:
         if definition := DEFINITIONS.get((operation.domain, operation.op_type)):
-            results = call(definition, operation)
+            results = definition.call(operation, defaults_of(operation))
             return results if isinstance(results, list | tuple) else [results]
         schema = signature(operation.domain, operation.op_type)
         if schema is None or not has_body(schema.schema):

@@ -11,7 +11,8 @@ from onnxsmith.core.dtypes import STRING, DType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators import Maybe, Opaque, TracedModel, Value
-from onnxsmith.operators.interface import holds_maps, is_symbol
+from onnxsmith.operators.interface import is_symbol
+from onnxsmith.operators.ports import holds_maps
 from onnxsmith.operators.stand_ins import is_stand_in
 from onnxsmith.operators.values import Pattern
 from onnxsmith.opsets import find_schema

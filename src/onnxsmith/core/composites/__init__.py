@@ -1,7 +1,7 @@
 """The composites that targets may have a form of their own for."""
 
 from onnxsmith.core.composites.activations import gelu, layer_norm, log_softmax, rms_norm, softmax
-from onnxsmith.core.composites.attention import attention
+from onnxsmith.core.composites.attention import attention, repeat_heads
 from onnxsmith.core.composites.definition import composite, inline, widened
 from onnxsmith.core.composites.recurrent import gru, lstm
 from onnxsmith.core.composites.trees import trees
@@ -19,6 +19,7 @@ __all__ = [
     "log_softmax",
     "lstm",
     "pool",
+    "repeat_heads",
     "rms_norm",
     "softmax",
     "trees",

@@ -33,15 +33,9 @@ def attention(
     """
     batch, heads, queries, width = query.shape
     _, shared, keys, _ = key.shape
-    ops.require(shapes.eq(heads % shared, 0), f"{shared} key heads cannot serve {heads} heads")
     key = ops.with_shape(key, [batch, shared, keys, width], "the key")
     value = ops.with_shape(value, [batch, shared, keys, value.shape[3]], "the value")
-
-    def repeated(x: Tensor) -> Tensor:
-        grouped = x[:, :, None].broadcast_to([batch, shared, heads // shared, *x.shape[2:]])
-        return x if shared == heads else grouped.reshape([batch, heads, *x.shape[2:]])
-
-    scores = query @ repeated(key).mT * scale
+    scores = query @ repeat_heads(key, heads).mT * scale
     if mask is not None:
         scores = scores + mask.broadcast_to(scores.shape)
     if causal_offset is not None:
@@ -52,4 +46,14 @@ def attention(
         weights = ops.where(ops.isnan(weights), 0, weights)
     elif zero_masked_rows:
         weights = ops.where(ops.max(scores, 3, keepdims=True) == -math.inf, 0, weights)
-    return weights @ repeated(value)
+    return weights @ repeat_heads(value, heads)
+
+
+def repeat_heads(x: Tensor, heads: Dim) -> Tensor:
+    """Let each head serve a run of consecutive ones."""
+    batch, shared, *rest = x.shape
+    if shared == heads:
+        return x
+    ops.require(shapes.eq(heads % shared, 0), f"{shared} key heads cannot serve {heads} heads")
+    grouped = x[:, :, None].broadcast_to([batch, shared, heads // shared, *rest])
+    return grouped.reshape([batch, heads, *rest])

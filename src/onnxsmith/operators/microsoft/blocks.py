@@ -8,10 +8,10 @@ from onnxsmith.core.composites import composite
 from onnxsmith.core.dtypes import FLOAT32, INT64, UINT8
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:

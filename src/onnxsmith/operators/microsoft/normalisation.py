@@ -10,10 +10,11 @@ from onnxsmith.core.dtypes import FLOAT32, INT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
+from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.microsoft.quantised import real
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 from onnxsmith.operators.standard.normalisation import moments, rms_normalization
 
 
@@ -109,8 +110,7 @@ def _embedded(
 
 def _residual(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
     # The bias comes first, where it can join the matrix product that it was taken from.
-    x = x if bias is None else x + bias.broadcast_to(x.shape)
-    return x + skip.broadcast_to(x.shape)
+    return biased(x, bias) + skip.broadcast_to(x.shape)
 
 
 def _inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:

@@ -14,8 +14,9 @@ from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard import quantisation
+from onnxsmith.operators.standard.nonlinearities import leaky_relu
 from onnxsmith.operators.standard.pooling import average_pool_operator, global_average_pool
-from onnxsmith.operators.standard.quantisation import centred, matmul_integer, quantise
+from onnxsmith.operators.standard.quantisation import centred, matmul_integer, per_column, quantise
 from onnxsmith.operators.standard.recurrent import lstm
 from onnxsmith.shapes import product
 
@@ -47,7 +48,7 @@ def scaled_product(
     bias: Tensor | None = None,
 ) -> Tensor:
     sums = matmul_integer(a, b, a_zero, b_zero).cast(FLOAT32)
-    factor = _scalar_if_one(a_scale).cast(FLOAT32) * _scalar_if_one(b_scale).cast(FLOAT32)
+    factor = per_column(a_scale).cast(FLOAT32) * per_column(b_scale).cast(FLOAT32)
     return biased((sums * factor.broadcast_to(sums.shape)).cast(b_scale.dtype), bias)
 
 
@@ -77,7 +78,7 @@ def qgemm(
 ) -> Tensor:
     sums = matmul_integer(a.mT if transA else a, b.mT if transB else b, a_zero, b_zero)
     sums = biased(sums, c).cast(FLOAT32)
-    factor = alpha * a_scale.reshape([]) * _scalar_if_one(b_scale)
+    factor = alpha * a_scale.reshape([]) * per_column(b_scale)
     if scale is None or zero is None:
         return sums * factor
     return quantise(sums * (factor / scale.reshape([])), zero.reshape([]), zero.dtype)
@@ -112,11 +113,8 @@ def dynamic_quantize_lstm(
     return lstm(x, w, r, *rest, input_forget=input_forget, **attributes)
 
 
-def _scalar_if_one(parameter: Tensor) -> Tensor:
-    return parameter.reshape([]) if parameter.size == 1 else parameter
-
-
 def real(codes: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """The values that these codes stand for."""
     return centred(codes, None if zero is None else zero.reshape([]), FLOAT32) * scale.reshape([])
 
 
@@ -167,7 +165,7 @@ _unary("QLinearSigmoid")(ops.sigmoid)
 
 @_unary("QLinearLeakyRelu")
 def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return ops.where(x < 0, alpha * x, x)
+    return leaky_relu(x, alpha=alpha)
 
 
 @_unary("QLinearSoftmax")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from onnxsmith.operators import registry
 Floats: TypeAlias = Sequence[float]
 Ints: TypeAlias = Sequence[int]
 Strings: TypeAlias = Sequence[str]
-Choice = TypeVar("Choice")
 
 operator = partial(registry.operator, domain="ai.onnx.ml")
 
@@ -37,12 +36,6 @@ def one_of(
     if len(given) != 1:
         raise ModelError(f"exactly one attribute must give the {what}, not {len(given)}")
     return given[0]
-
-
-def choice(name: str, value: Any, options: Mapping[Any, Choice]) -> Choice:
-    if value not in options:
-        raise ModelError(f"{name} is {value!r}, not one of {', '.join(map(str, options))}")
-    return options[value]
 
 
 def matrix(name: str, values: Floats, rows: int) -> Array:

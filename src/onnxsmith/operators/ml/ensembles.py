@@ -11,8 +11,9 @@ from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, i
 from onnxsmith.core.primitives import identity
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
+from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.lookup import pick
-from onnxsmith.operators.ml.attributes import Ints, Strings, as_rows, choice, one_of, operator
+from onnxsmith.operators.ml.attributes import Ints, Strings, as_rows, one_of, operator
 from onnxsmith.operators.ml.forest import Forest, Mode, Nodes, Votes, within
 from onnxsmith.operators.ml.scores import TRANSFORMS, both_classes, transform
 

@@ -12,7 +12,8 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import InputError, ShapeError
-from onnxsmith.operators.ml.attributes import Ints, Strings, as_rows, choice, one_of, operator
+from onnxsmith.operators.arguments import choice
+from onnxsmith.operators.ml.attributes import Ints, Strings, as_rows, one_of, operator
 from onnxsmith.operators.values import map_values
 
 

@@ -11,8 +11,9 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, is_float
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.lookup import find, pick
-from onnxsmith.operators.ml.attributes import Floats, Ints, Strings, choice, one_of, operator
+from onnxsmith.operators.ml.attributes import Floats, Ints, Strings, one_of, operator
 
 
 def _per_feature(name: str, values: Floats | Array, x: Tensor) -> Tensor:

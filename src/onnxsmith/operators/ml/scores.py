@@ -9,7 +9,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.composites import softmax
 from onnxsmith.core.dtypes import FLOAT64
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.operators.ml.attributes import choice
+from onnxsmith.operators.arguments import choice
 
 
 def _softmax_zero(scores: Tensor) -> Tensor:

@@ -12,13 +12,13 @@ from onnxsmith.core.control import Step, loop
 from onnxsmith.core.dtypes import FLOAT32, INT64, Array
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
+from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.lookup import pick
 from onnxsmith.operators.ml.attributes import (
     Floats,
     Ints,
     Strings,
     as_rows,
-    choice,
     matrix,
     one_of,
     operator,

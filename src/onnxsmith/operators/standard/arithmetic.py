@@ -7,13 +7,12 @@ from functools import reduce
 from onnxsmith.core import ops
 from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import (
-    FLOAT32,
     FLOAT64,
     INT64,
     DType,
     convert,
     is_float,
-    is_narrow_float,
+    wide_float,
 )
 from onnxsmith.core.tensor import Tensor, elementwise
 from onnxsmith.operators.registry import operator
@@ -85,9 +84,7 @@ def _power_dtype(base: Tensor, exponent: Tensor) -> DType:
             return base.dtype
     if not is_float(base.dtype):
         return FLOAT64 if is_float(exponent.dtype) else INT64
-    if exponent.dtype == FLOAT64:
-        return FLOAT64
-    return FLOAT32 if is_narrow_float(base.dtype) else base.dtype
+    return wide_float(base.dtype, exponent.dtype)
 
 
 @operator("Sum")

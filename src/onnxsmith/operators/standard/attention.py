@@ -6,7 +6,7 @@ import math
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64
+from onnxsmith.core.dtypes import wide_float
 from onnxsmith.core.tensor import Operand, Tensor
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
@@ -94,8 +94,7 @@ def flex_attention(
     layer = Attention(query, key, value, scale=scale)
     if score_mod is None and prob_mod is None:
         return layer.result()
-    dtype = FLOAT64 if query.dtype == FLOAT64 else FLOAT32
-    dtype = dtype_from_onnx(softmax_precision) if softmax_precision else dtype
+    dtype = dtype_from_onnx(softmax_precision) if softmax_precision else wide_float(query.dtype)
 
     def modified(x: Tensor, change: Subgraph | None) -> Tensor:
         results = [x] if change is None else change(x)

@@ -23,12 +23,13 @@ from onnxsmith.core.dtypes import (
     is_integer,
     is_narrow_float,
     limits,
+    wide_float,
 )
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import InputError, ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import pick
 
 #: Only an exponent: the powers of two from 2**-127 to 2**127, and NaN.
 FLOAT8E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -56,7 +57,7 @@ def cast_to(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "u
         return _to_exponent(x, saturate, round_mode)
     # Types of fewer than 8 bits have neither infinity nor NaN to overflow to.
     if is_float(dtype) and dtype.itemsize == 1 and (saturate or bit_width(dtype) < 8):
-        x = ops.clamp(x if x.dtype == FLOAT64 else x.cast(FLOAT32), *limits(dtype))
+        x = ops.clamp(x.cast(wide_float(x.dtype)), *limits(dtype))
     if is_float(x.dtype) and is_integer(dtype) and bit_width(dtype) < 8:
         # Out of range the result is undefined, but the standard's own examples have 0.
         x, (least, greatest) = x.cast(FLOAT32), limits(dtype)
@@ -68,7 +69,7 @@ def _to_exponent(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     """Round on the bits of a float64, in which the whole range consists of normal numbers."""
     least, greatest = limits(FLOAT8E8M0)
     size = abs(x.cast(FLOAT64))
-    carry = pick("round_mode", round_mode, up=2**52 - 1, nearest=2**51, down=0)
+    carry = choice("round_mode", round_mode, {"up": 2**52 - 1, "nearest": 2**51, "down": 0})
     bits = ops.bitcast(ops.clamp(size, least, greatest), INT64)
     exponent = ((bits + carry) >> 52) - (1023 - 127)
     valid = ~ops.isnan(size) if saturate else (size >= least) & (size <= greatest)

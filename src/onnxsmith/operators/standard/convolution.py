@@ -9,8 +9,8 @@ from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32, INT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.operators.standard.quantisation import centred, quantise
 from onnxsmith.operators.standard.windows import (
     Ints,

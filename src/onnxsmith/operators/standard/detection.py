@@ -8,11 +8,11 @@ from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import widened
 from onnxsmith.core.control import Step, loop
-from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from onnxsmith.core.dtypes import BOOL, INT64, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.operators.standard.interpolation import Tap, corners, neighbours, total, whole
 from onnxsmith.shapes import Dim
 
@@ -107,7 +107,7 @@ def _regions(x: Tensor, rois: Tensor, width: int, bins: tuple[int, ...]) -> Tens
     if len(bins) != 2 or min(bins) < 1:
         raise ShapeError(f"{list(bins)} is not a height and a width")
     rois = ops.with_shape(rois, [*rois.shape[:1], width], "rois")
-    return rois.cast(FLOAT64 if rois.dtype == FLOAT64 else FLOAT32)
+    return rois.cast(wide_float(rois.dtype))
 
 
 def _count(number: Tensor) -> Dim:

@@ -6,8 +6,8 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_narrow_float
 from onnxsmith.core.tensor import Tensor, normalise_axis
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 from onnxsmith.operators.standard.slicing import count_steps
 
 

@@ -18,8 +18,8 @@ from onnxsmith.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT16, Array
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import pick
 
 Decoder = Callable[[Tensor], Tensor]
 
@@ -32,7 +32,7 @@ _TWICE_E2M1 = 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
 
 @operator("DequantizePacked")
 def dequantize_packed(x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int) -> Tensor:
-    elements, size, decode = pick("format", format, **_FORMATS)
+    elements, size, decode = choice("format", format, _FORMATS)
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise ShapeError(f"the shape {list(shape)} is not made of whole blocks of {elements}")
     count, dtype = math.prod(shape) // elements, dtype_from_onnx(output_dtype)

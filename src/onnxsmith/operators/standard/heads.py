@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.composites import attention, softmax
+from onnxsmith.core.composites import attention, repeat_heads, softmax
 from onnxsmith.core.dtypes import BOOL, DType
 from onnxsmith.core.tensor import Operand, Tensor, as_tensor
 from onnxsmith.errors import ShapeError
@@ -28,16 +28,6 @@ def split_heads(x: Tensor, heads: Dim | None) -> Tensor:
 def merge_heads(x: Tensor) -> Tensor:
     batch, heads, length, width = x.shape
     return x.transpose([0, 2, 1, 3]).reshape([batch, length, heads * width])
-
-
-def repeat_heads(x: Tensor, heads: Dim) -> Tensor:
-    """Let each head serve a run of consecutive ones."""
-    batch, shared, *rest = x.shape
-    if shared == heads:
-        return x
-    ops.require(shapes.eq(heads % shared, 0), f"{shared} key heads cannot serve {heads} heads")
-    grouped = x[:, :, None].broadcast_to([batch, shared, heads // shared, *rest])
-    return grouped.reshape([batch, heads, *rest])
 
 
 def appended(past: Tensor | None, fresh: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ import numpy as np
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import UINT8, Array
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.errors import UnsupportedError
+from onnxsmith.operators.arguments import choice, expect_rank
 from onnxsmith.operators.registry import operator
 
 #: Those of the standard. Pillow knows more, and starts other programs for some of them.
@@ -19,11 +20,8 @@ _CHANNELS = {"RGB": [0, 1, 2], "BGR": [2, 1, 0], "Grayscale": [0]}
 
 @operator("ImageDecoder")
 def image_decoder(stream: Tensor, *, pixel_format: str) -> Tensor:
-    if pixel_format not in _CHANNELS:
-        raise ModelError(f"pixel_format is {pixel_format!r}, not RGB, BGR or Grayscale")
-    if stream.rank != 1:
-        raise ShapeError(f"the encoded stream must be a vector, not {stream.node.type}")
-    channels = _CHANNELS[pixel_format]
+    expect_rank(stream, 1, "the encoded stream")
+    channels = choice("pixel_format", pixel_format, _CHANNELS)
 
     def decode(data: Array) -> list[Array]:
         return [_pixels(data.tobytes(), "L" if len(channels) == 1 else "RGB")[..., channels]]

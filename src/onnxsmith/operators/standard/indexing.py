@@ -10,8 +10,8 @@ from onnxsmith.core.contents import dims_of
 from onnxsmith.core.dtypes import BOOL, FLOAT64, INT64, UINT64, is_float, is_integer
 from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.operators.arguments import choice, expect_rank, expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank, pick
 
 
 @operator("Gather")
@@ -49,9 +49,9 @@ def _coordinates(indices: Tensor) -> list[Tensor]:
     return [indices[..., position] for position in range(count)]
 
 
-@operator("ScatterElements", "Scatter")
+@operator("ScatterElements")
 def scatter_elements(
-    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str
 ) -> Tensor:
     expect_rank(indices, x.rank, "the indices")
     places = [ops.positions(indices.shape, i) for i in range(x.rank)]
@@ -72,8 +72,8 @@ def _scatter(x: Tensor, updates: Tensor, places: Sequence[Tensor], reduction: st
     if reduction == "mean":
         return _scatter_mean(x, updates, places)
     add, mul = ("max", "min") if x.dtype == BOOL else ("add", "mul")
-    combine = pick("reduction", reduction, none=None, add=add, mul=mul, max="max", min="min")
-    return ops.scatter(x, updates, *places, combine=combine)
+    combiners = {"none": None, "add": add, "mul": mul, "max": "max", "min": "min"}
+    return ops.scatter(x, updates, *places, combine=choice("reduction", reduction, combiners))
 
 
 def _scatter_mean(x: Tensor, updates: Tensor, places: Sequence[Tensor]) -> Tensor:
@@ -114,7 +114,8 @@ def tensor_scatter(
     if write_indices is not None:
         starts = ops.with_shape(write_indices, shape[:1], "write_indices")
         index = index + starts.unsqueeze(*range(1, axis + 1))
-    if pick("mode", mode, linear=False, circular=True):
+    expect_word("mode", mode, "linear", "circular")
+    if mode == "circular":
         index = index % capacity
     return ops.scatter(cache, ops.with_shape(update, shape, "the update"), *places, index)
 

@@ -9,7 +9,7 @@ from functools import reduce
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.shapes import Dim
 
@@ -35,7 +35,7 @@ def working_type(dtype: DType) -> DType:
 
 def whole(coordinate: Tensor) -> Tensor:
     """A float that holds an integer, or an infinity or NaN, as an int64."""
-    wide = coordinate.cast(FLOAT64 if coordinate.dtype == FLOAT64 else FLOAT32)
+    wide = coordinate.cast(wide_float(coordinate.dtype))
     return ops.where(wide > -_FAR, ops.minimum(wide, _FAR), -_FAR).cast(INT64)
 
 
@@ -72,10 +72,15 @@ def padded(tap: Tap, size: Dim, padding: str) -> Tap:
         index = index % (2 * size)
         return Tap(ops.minimum(index, as_tensor(2 * size - 1) - index), tap.weight)
     if padding == "centres":
-        period = as_tensor(shapes.maximum(2 * size - 2, 1))
-        return Tap(ops.minimum(index % period, period - index % period), tap.weight)
+        return Tap(reflected(index, size), tap.weight)
     inside = (index >= 0) & (index < size) if padding == "zeros" else None
     return Tap(ops.clamp(index, 0, size - 1), tap.weight, inside)
+
+
+def reflected(index: Tensor, size: Dim) -> Tensor:
+    """Mirror an index into range, about the first and the last element."""
+    period = shapes.maximum(2 * size - 2, 1)
+    return ops.minimum(index % period, period - index % period)
 
 
 def corners(x: Tensor, leading: Sequence[Tensor], axes: Sequence[Sequence[Tap]]) -> list[Tensor]:

@@ -7,8 +7,8 @@ from onnxsmith.core import composites, ops
 from onnxsmith.core.control import cond
 from onnxsmith.core.dtypes import BOOL, FLOAT32
 from onnxsmith.core.tensor import Tensor, as_tensor
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.operators.standard.nonlinearities import swish
 from onnxsmith.operators.standard.randomness import draw
 

@@ -6,11 +6,20 @@ import numpy as np
 
 from onnxsmith import shapes
 from onnxsmith.core import control, ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, DType, convert, is_float, is_narrow_float
+from onnxsmith.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    convert,
+    is_float,
+    is_narrow_float,
+    wide_float,
+)
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 
 
 @operator("MatMul")
@@ -100,7 +109,7 @@ def det(x: Tensor) -> Tensor:
         signed = ops.where(best == column, pivot, -pivot)
         return control.Step([matrices - factors[:, :, None] * top[:, None], product * signed])
 
-    dtype = FLOAT32 if is_narrow_float(x.dtype) else x.dtype
+    dtype = wide_float(x.dtype)
     start = [x.reshape([count, size, size]).cast(dtype), ops.full([count, 1], 1, dtype)]
     product = start[1] if size == 0 else control.loop(eliminate, start, size)[0][1]
     return product.reshape(x.shape[:-2]).cast(x.dtype)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
+from onnxsmith.core.composites import repeat_heads
 from onnxsmith.core.control import Step, loop
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ModelError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
-from onnxsmith.operators.standard.heads import merge_heads, repeat_heads, split_heads
+from onnxsmith.operators.standard.heads import merge_heads, split_heads
 
 
 @operator("LinearAttention")

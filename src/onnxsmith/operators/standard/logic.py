@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, is_narrow_float
+from onnxsmith.core.dtypes import wide_float
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import pick
 
 
 @operator("Equal")
@@ -44,7 +44,7 @@ def is_nan(x: Tensor) -> Tensor:
 @operator("IsInf")
 def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     # Some narrow types have no infinity to compare with.
-    x = x.cast(FLOAT32) if is_narrow_float(x.dtype) else x
+    x = x.cast(wide_float(x.dtype))
     if detect_negative:
         return abs(x) == math.inf if detect_positive else x == -math.inf
     return x == math.inf if detect_positive else ops.full(x.shape, False)
@@ -77,4 +77,5 @@ def differ(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
-    return x << count if pick("direction", direction, LEFT=True, RIGHT=False) else x >> count
+    expect_word("direction", direction, "LEFT", "RIGHT")
+    return x << count if direction == "LEFT" else x >> count

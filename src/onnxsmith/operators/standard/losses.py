@@ -6,8 +6,8 @@ from onnxsmith.core import ops
 from onnxsmith.core.composites import log_softmax
 from onnxsmith.core.dtypes import BOOL, INT64
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.operators.arguments import expect_rank, expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank, expect_word
 
 
 @operator("NegativeLogLikelihoodLoss")

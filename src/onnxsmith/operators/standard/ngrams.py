@@ -11,6 +11,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT64, STRING, Array
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.lookup import find, pick
 from onnxsmith.operators.registry import operator
 
@@ -29,8 +30,7 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
-    if mode not in ("TF", "IDF", "TFIDF"):
-        raise ModelError(f"mode is {mode!r}, not TF, IDF or TFIDF")
+    expect_word("mode", mode, "TF", "IDF", "TFIDF")
     if x.rank not in (1, 2):
         raise ShapeError(f"the input must have one or two axes, not {x.node.type}")
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:

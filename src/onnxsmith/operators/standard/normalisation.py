@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import composite, layer_norm, pool, rms_norm, widened
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, DType
+from onnxsmith.core.dtypes import FLOAT32, DType, wide_float
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
@@ -16,7 +16,7 @@ from onnxsmith.shapes import product
 def common_float(*tensors: Tensor | None) -> DType:
     """A type that holds the values of all these floats."""
     dtypes = {x.dtype for x in tensors if x is not None}
-    return dtypes.pop() if len(dtypes) == 1 else FLOAT64 if FLOAT64 in dtypes else FLOAT32
+    return dtypes.pop() if len(dtypes) == 1 else wide_float(*dtypes)
 
 
 def per_channel(vector: Tensor, x: Tensor, what: str) -> Tensor:
@@ -84,7 +84,7 @@ def batch_normalization(
     statistics, running = [mean.cast(dtype), variance.cast(dtype)], []
     if training_mode:
         others = [0, *range(2, data.rank)]
-        wide = data.cast(FLOAT64 if dtype == FLOAT64 else FLOAT32)
+        wide = data.cast(wide_float(dtype))
         statistics = [moment.squeeze(*others).cast(dtype) for moment in moments(wide, others)]
         running = [
             (old.cast(dtype) * momentum + new * (1 - momentum)).cast(old.dtype)

@@ -8,8 +8,8 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT64
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
 
 DOMAIN = "ai.onnx.preview.training"
 

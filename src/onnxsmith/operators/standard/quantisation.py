@@ -8,8 +8,8 @@ from onnxsmith.core.dtypes import FLOAT32, INT32, UINT8, DType, dtype_name, is_f
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 from onnxsmith.operators.standard.casts import FLOAT8E8M0, cast_to
 
 
@@ -77,9 +77,9 @@ def qlinear_matmul(
 ) -> Tensor:
     accumulator = FLOAT32 if is_float(a.dtype) or is_float(b.dtype) else INT32
     product = _product(a, b, a_zero, b_zero, accumulator).cast(FLOAT32)
-    factor = _per_row(a_scale).cast(FLOAT32) * _per_column(b_scale).cast(FLOAT32)
-    steps = product * (factor / _per_column(scale).cast(FLOAT32))
-    return quantise(steps, _per_column(zero), zero.dtype)
+    factor = _per_row(a_scale).cast(FLOAT32) * per_column(b_scale).cast(FLOAT32)
+    steps = product * (factor / per_column(scale).cast(FLOAT32))
+    return quantise(steps, per_column(zero), zero.dtype)
 
 
 def quantise(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
@@ -102,15 +102,16 @@ def _product(
     a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None, dtype: DType
 ) -> Tensor:
     left = centred(a, None if a_zero is None else _per_row(a_zero), dtype)
-    return left @ centred(b, None if b_zero is None else _per_column(b_zero), dtype)
+    return left @ centred(b, None if b_zero is None else per_column(b_zero), dtype)
 
 
-def _per_column(parameter: Tensor) -> Tensor:
+def per_column(parameter: Tensor) -> Tensor:
+    """A scale or a zero point: a scalar if there is one for the whole product."""
     return parameter.reshape([]) if parameter.size == 1 else parameter
 
 
 def _per_row(parameter: Tensor) -> Tensor:
-    parameter = _per_column(parameter)
+    parameter = per_column(parameter)
     return parameter[:, None] if parameter.rank == 1 else parameter
 
 

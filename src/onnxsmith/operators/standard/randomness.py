@@ -8,12 +8,12 @@ import numpy as np
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
+from onnxsmith.core.dtypes import FLOAT32, INT64, DType, is_float, wide_float
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 from onnxsmith.shapes import Dim, format_shape
 
 
@@ -27,7 +27,7 @@ def draw(shape: Sequence[Dim], distribution: str, seed: float | None) -> Tensor:
 def _stretch(draws: Tensor, factor: float, offset: float, dtype: DType) -> Tensor:
     if not is_float(dtype):
         raise ShapeError(f"random numbers must be floats, not {dtype.name}")
-    return (draws.cast(FLOAT64 if dtype == FLOAT64 else FLOAT32) * factor + offset).cast(dtype)
+    return (draws.cast(wide_float(dtype)) * factor + offset).cast(dtype)
 
 
 def _dtype_like(x: Tensor, dtype: int | None) -> DType:

@@ -12,8 +12,8 @@ from onnxsmith.core.control import Step, loop
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.operators.standard.named_activations import Activation, named_activation
 from onnxsmith.shapes import Dim
 

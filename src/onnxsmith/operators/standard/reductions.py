@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from onnxsmith import shapes
 from onnxsmith.core import control, ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, is_float, is_narrow_float
+from onnxsmith.core.dtypes import FLOAT64, INT64, is_float, wide_float
 from onnxsmith.core.primitives import identity
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.operators.registry import operator
@@ -35,11 +35,9 @@ def _in_floats(reduction: Reduction) -> Reduction:
 
 
 def _mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    if is_narrow_float(x.dtype) or (not is_float(x.dtype) and x.dtype.itemsize < 8):
-        # Neither the count nor the sum has to fit the element type.
-        wide = FLOAT32 if is_float(x.dtype) else INT64
-        return ops.mean(x.cast(wide), axes, keepdims).cast(x.dtype)
-    return ops.mean(x, axes, keepdims)
+    """Neither the count nor the sum has to fit a small integer type."""
+    wide = x if is_float(x.dtype) or x.dtype.itemsize == 8 else x.cast(INT64)
+    return ops.mean(wide, axes, keepdims).cast(x.dtype)
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
@@ -114,7 +112,7 @@ def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
         joined = ops.where(ops.positions(x.shape, axis) < span, sums, _log_add_exp(earlier, sums))
         return control.Step([joined, 2 * span], proceed=2 * span < size)
 
-    start = x.cast(FLOAT32) if is_narrow_float(x.dtype) else x
+    start = x.cast(wide_float(x.dtype))
     turns = max(shapes.bounds(size)[1] - 1, 0).bit_length()
     (result, _), _ = control.loop(double, [start, as_tensor(1)], turns)
     return result.cast(x.dtype)

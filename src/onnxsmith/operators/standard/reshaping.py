@@ -9,8 +9,8 @@ from onnxsmith.core import ops
 from onnxsmith.core.contents import dims_of
 from onnxsmith.core.tensor import Tensor, as_tensor, broadcast, fixed
 from onnxsmith.errors import ShapeError
+from onnxsmith.operators.arguments import choice, expect_count, expect_rank, expect_word, scalars
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_count, expect_rank, pick
 from onnxsmith.shapes import Dim
 
 
@@ -26,21 +26,12 @@ def size_of(x: Tensor) -> Tensor:
 
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
-    entries = _entries(shape.reshape([shape.size]))
+    entries = scalars(shape.reshape([shape.size]))
     if not allowzero:
         entries = [_copy_if_zero(x, axis, entry) for axis, entry in enumerate(entries)]
     if not any(entry.is_constant and entry.value() == -1 for entry in entries):
         entries = _fill_in_rest(x, entries)
     return x.reshape([_size(entry) for entry in entries])
-
-
-def _entries(vector: Tensor) -> list[Tensor]:
-    """The elements as scalars. What is known of one does not suffer from its neighbours."""
-    if vector.is_constant:
-        return [ops.constant(size) for size in vector.value()]
-    if vector.node.op != "concat":
-        return list(vector)
-    return [entry for part in vector.node.inputs for entry in _entries(Tensor(part))]
 
 
 def _is_data(entry: Tensor) -> bool:
@@ -126,7 +117,8 @@ def concat(first: Tensor, *others: Tensor, axis: int) -> Tensor:
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str) -> Tensor:
     batch, channels, height, width = _image_shape(x, blocksize)
     depth = channels // blocksize**2
-    if pick("mode", mode, DCR=True, CRD=False):
+    expect_word("mode", mode, "DCR", "CRD")
+    if mode == "DCR":
         blocks = x.reshape([batch, blocksize, blocksize, depth, height, width]).move_axis(3, 1)
     else:
         blocks = x.reshape([batch, depth, blocksize, blocksize, height, width])
@@ -138,7 +130,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str) -> Tensor:
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str) -> Tensor:
     batch, channels, height, width = _image_shape(x, blocksize)
     rows, columns = height // blocksize, width // blocksize
-    order = pick("mode", mode, DCR=[0, 3, 5, 1, 2, 4], CRD=[0, 1, 3, 5, 2, 4])
+    order = choice("mode", mode, {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]})
     blocks = x.reshape([batch, channels, rows, blocksize, columns, blocksize]).transpose(order)
     return blocks.reshape([batch, channels * blocksize**2, rows, columns])
 

@@ -16,8 +16,8 @@ from onnxsmith.core.composites import composite
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, is_integer, limits
 from onnxsmith.core.tensor import Operand, Tensor, as_tensor
 from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.operators.arguments import distinct_axes, expect_word, scalars
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import distinct_axes, expect_word, pick
 from onnxsmith.operators.standard.interpolation import (
     SUPPORT,
     Tap,
@@ -241,24 +241,17 @@ def resize_operator(
 
 
 def _elements(vector: Tensor) -> list[float | Tensor]:
-    """Those that are known are numbers. Exporters join constant scales to computed ones."""
-    if vector.is_constant:
-        return [float(value) for value in vector.value()]
-    if vector.node.op == "concat":
-        return [item for part in vector.node.inputs for item in _elements(Tensor(part))]
-    return list(vector)
+    """Those that are known are numbers."""
+    return [float(x.value()) if x.is_constant else x for x in scalars(vector)]
 
 
 def _by_sizes(x: Tensor, indices: list[int], wanted: list[Dim], policy: str) -> list[_Axis]:
     pairs = [(new, x.shape[index]) for index, new in zip(indices, wanted)]
     if policy == "stretch":
         return [_Axis(index, old, new, new, old) for index, (new, old) in zip(indices, pairs)]
-    extreme, combine = pick(
-        "keep_aspect_ratio_policy",
-        policy,
-        not_larger=(shapes.minimum, ops.minimum),
-        not_smaller=(shapes.maximum, ops.maximum),
-    )
+    expect_word("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+    extreme = shapes.minimum if policy == "not_larger" else shapes.maximum
+    combine = ops.minimum if policy == "not_larger" else ops.maximum
     scale = reduce(combine, (_real(new) / _real(old) for new, old in pairs))
 
     def scaled(size: Dim) -> Dim:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import composite
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64
+from onnxsmith.core.dtypes import FLOAT64, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_word
 from onnxsmith.operators.standard.convolution import conv
 from onnxsmith.operators.standard.interpolation import (
     SUPPORT,
@@ -47,7 +47,7 @@ def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding: str, align_corne
     if grid.rank != x.rank:
         raise ShapeError(f"the grid {grid.node.type} does not suit {x.node.type}")
     grid = ops.with_shape(grid, [x.shape[0], *grid.shape[1:-1], len(sizes)], "the grid")
-    grid = grid.cast(FLOAT64 if FLOAT64 in (x.dtype, grid.dtype) else FLOAT32)
+    grid = grid.cast(wide_float(x.dtype, grid.dtype))
     if padding == "reflection":
         padding = "centres" if align_corners else "edges"
     coordinates = [
@@ -119,7 +119,7 @@ def deform_conv(
     grid: list[Dim] = [batch, offset_group, *kernel, *places]
     offset = ops.with_shape(offset, [batch, offset_group * area * rank, *places], "the offset")
     offset = offset.reshape([batch, offset_group, *kernel, rank, *places]).move_axis(2 + rank, 0)
-    offset = offset.cast(FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
+    offset = offset.cast(wide_float(x.dtype))
     axes = []
     for axis, size in enumerate(sizes):
         regular = tap_grid(places, kernel, steps, axis).cast(offset.dtype)

@@ -6,8 +6,8 @@ from onnxsmith import shapes
 from onnxsmith.core import control, ops
 from onnxsmith.core.dtypes import INT64, is_float
 from onnxsmith.core.tensor import Tensor, as_tensor
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import expect_rank
 
 
 @operator("TopK")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import INT64
-from onnxsmith.core.tensor import Tensor, as_tensor, needs_value, normalise_axis
+from onnxsmith.core.tensor import Tensor, as_tensor, from_front, needs_value, normalise_axis
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators import packing
@@ -120,4 +120,4 @@ def _index(position: Dim, length: Dim, last: Dim) -> Dim:
     message = "a position is out of range for the sequence"
     ops.require(shapes.ge(position, -length), message)
     ops.require(shapes.le(position, last), message)
-    return shapes.choose(shapes.lt(position, 0), position + length, position)
+    return from_front(position, length)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, DType, is_narrow_float
+from onnxsmith.core.dtypes import FLOAT64, DType, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor, fixed
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
@@ -85,7 +85,7 @@ def _resized(signal: Tensor, size: Dim) -> Tensor:
 def _parts(signal: Tensor) -> Complex:
     if (count := fixed(signal.shape[-1])) not in (1, 2):
         raise ShapeError(f"the last axis of a signal must have size 1 or 2, not {count}")
-    signal = signal.cast(FLOAT32) if is_narrow_float(signal.dtype) else signal
+    signal = signal.cast(wide_float(signal.dtype))
     return signal[..., 0], signal[..., 1] if count == 2 else None
 
 

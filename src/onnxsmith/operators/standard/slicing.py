@@ -9,8 +9,9 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.operators.arguments import choice, distinct_axes, expect_count
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.arguments import distinct_axes, expect_count, pick
+from onnxsmith.operators.standard.interpolation import reflected
 from onnxsmith.shapes import Dim
 
 
@@ -67,15 +68,10 @@ def split(
     return ops.split(x, [*[each] * (count - 1), last], axis)
 
 
-def _reflect(index: Tensor, size: Dim) -> Tensor:
-    period = shapes.maximum(2 * size - 2, 1)
-    return ops.minimum(index % period, period - index % period)
-
-
 #: For each mode, the element that a position outside the axis repeats.
 _BORDERS: dict[str, Callable[[Tensor, Dim], Tensor] | None] = {
     "constant": None,
-    "reflect": _reflect,
+    "reflect": reflected,
     "edge": lambda index, size: ops.clamp(index, 0, size - 1),
     "wrap": lambda index, size: index % size,
 }
@@ -89,7 +85,7 @@ def pad(
     counts = pads.dims()
     expect_count(counts, 2 * len(along), "pads")
     before, after = _spread(x, along, counts), _spread(x, along, counts[len(along) :])
-    if (border := pick("mode", mode, **_BORDERS)) is None:
+    if (border := choice("mode", mode, _BORDERS)) is None:
         fill = ops.zeros([], x.dtype) if fill is None or fill.size == 0 else fill
         return ops.pad(x, before, after, fill)
     x = ops.pad(x, [shapes.minimum(n, 0) for n in before], [shapes.minimum(n, 0) for n in after])

@@ -10,7 +10,8 @@ from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import BOOL, INT64, STRING, Array
 from onnxsmith.core.tensor import Tensor, broadcast_shape
-from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.errors import ShapeError
+from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.re2 import compile_re2
 from onnxsmith.operators.registry import operator
 
@@ -64,12 +65,11 @@ def string_normalizer(
     stopwords: Sequence[str] = (),
     locale: str = "",  # Cases follow Unicode's default rules, the same on every machine.
 ) -> Tensor:
-    if case_change_action not in _CASES:
-        raise ModelError(f"case_change_action is {case_change_action!r}, not LOWER, UPPER or NONE")
     if x.rank not in (1, 2):
         raise ShapeError(f"the input must be a vector or one row, not {x.node.type}")
     x = x if x.rank == 1 else ops.with_shape(x, [1, x.shape[1]], "the input")
-    change, fold = _CASES[case_change_action], _CASES["NONE" if is_case_sensitive else "LOWER"]
+    change = choice("case_change_action", case_change_action, _CASES)
+    fold = _CASES["NONE" if is_case_sensitive else "LOWER"]
     dropped = set(map(fold, stopwords))
 
     def normalise(words: Array) -> list[Array]:

@@ -10,7 +10,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.composites import window_count
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
-from onnxsmith.operators.standard.arguments import expect_word
+from onnxsmith.operators.arguments import expect_word
 from onnxsmith.shapes import Dim, Shape
 
 Ints = tuple[int, ...]

@@ -5,7 +5,14 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float, is_signed, limits
+from onnxsmith.core.dtypes import (
+    BOOL,
+    DType,
+    is_float,
+    is_signed,
+    limits,
+    wide_float,
+)
 from onnxsmith.errors import ModelError
 from onnxsmith.files.elements import dtype_from_onnx, dtype_to_onnx
 from onnxsmith.opsets.changes import (
@@ -95,7 +102,7 @@ def _saturated_limit(draft: Draft) -> float | None:
 
 
 def _widened(draft: Draft) -> tuple[object, DType]:
-    dtype = FLOAT64 if draft.dtype() == FLOAT64 else FLOAT32
+    dtype = wide_float(draft.dtype())
     return draft.emit("Cast", draft.inputs[0], to=dtype_to_onnx(dtype)), dtype
 
 

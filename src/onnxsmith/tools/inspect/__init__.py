@@ -14,7 +14,8 @@ from onnxsmith.core.dtypes import dtype_name
 from onnxsmith.core.graph import Origin, Requirement
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators import TracedModel, Value, trace_model
-from onnxsmith.operators.interface import DeclaredShape, holds_maps
+from onnxsmith.operators.interface import DeclaredShape
+from onnxsmith.operators.ports import holds_maps
 from onnxsmith.operators.survey import operator_name, origin_of
 from onnxsmith.operators.values import describe
 from onnxsmith.rewrites.conversion import find_obstacles
