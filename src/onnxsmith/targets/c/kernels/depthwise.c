@@ -17,7 +17,7 @@ SMITH_INLINE void finish(const smith_depthwise_call *call, int pixels, vec *sums
         SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] = vec_min(high, vec_max(low, sums[p]));
     }
     float *out = call->out + row * channels + channel;
-    SMITH_UNROLL for (int p = 0; p < pixels; p++) vec_store(out + p * channels, sums[p]);
+    SMITH_UNROLL for (int p = 0; p < pixels; p++, out += channels) vec_store(out, sums[p]);
 }
 
 SMITH_INLINE const float *source_pixel(const smith_depthwise_call *call, const float *line,
@@ -26,30 +26,33 @@ SMITH_INLINE const float *source_pixel(const smith_depthwise_call *call, const f
     return inside ? line + x * call->window.channels : call->padding;
 }
 
-/* A run of pixels under a square kernel whose size and stride are constants. */
+/* A run of pixels under a square kernel whose size and stride are constants. Only its first and
+ * last `size`/2 columns may be padding. */
 SMITH_INLINE void convolve_run(int size, int stride, int pixels, const smith_depthwise_call *call,
                                const float *const *lines, int64_t x, int64_t row) {
     const int reach = (pixels - 1) * stride + size;
-    const int64_t channels = call->window.channels;
-    const float *sources[7][(LONG_RUN - 1) * 2 + 7], *bias = call->epilogue.bias;
-    for (int y = 0; y < size; y++)
-        for (int i = 0; i < reach; i++) sources[y][i] = source_pixel(call, lines[y], x + i);
+    const int64_t channels = call->window.channels, start = -x, end = call->window.input[2] - x;
+    const float *bias = call->epilogue.bias ? call->epilogue.bias : call->padding;
+    const smith_depthwise_call copy = *call; /* Which no store can change. */
     for (int64_t channel = 0; channel < channels; channel += LANES) {
         vec sums[LONG_RUN];
-        const vec start = bias ? vec_load(bias + channel) : (vec){0};
-        SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] = start;
-        const float *weights = call->weights + channel;
+        SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] = vec_load(bias + channel);
+        const float *weights = copy.weights + channel;
         _Pragma("GCC unroll 1") for (int y = 0; y < size; y++, weights += size * channels) {
+            if (!lines[y]) continue;
             vec factors[7];
             SMITH_UNROLL for (int k = 0; k < size; k++) factors[k] = vec_load(weights + k * channels);
-            SMITH_UNROLL for (int i = 0; i < reach; i++) {
-                const vec value = vec_load(sources[y][i] + channel);
+            uintptr_t source = (uintptr_t)lines[y] + (uintptr_t)(x * channels + channel) * sizeof(float);
+            SMITH_UNROLL for (int i = 0; i < reach; i++, source += channels * sizeof(float)) {
+                __asm__("" : "+r"(source)); /* Or each address is kept, on the stack. */
+                if ((i < size / 2 && i < start) || (i >= reach - size / 2 && i >= end)) continue;
+                const vec value = vec_load((const float *)source);
                 SMITH_UNROLL for (int k = 0; k < size; k++)
                     if (i >= k && (i - k) % stride == 0 && (i - k) / stride < pixels)
                         sums[(i - k) / stride] += value * factors[k];
             }
         }
-        finish(call, pixels, sums, row, channel);
+        finish(&copy, pixels, sums, row, channel);
     }
 }
 
@@ -74,6 +77,7 @@ static int64_t convolve_common_shapes(const smith_depthwise_call *call, const fl
     const int64_t size = window->kernel[2], stride = window->strides[2];
     if (call->combine != SMITH_WEIGHTED_SUM || window->channels % LANES) return 0;
     if (window->kernel[0] != 1 || window->kernel[1] != size || window->dilations[2] != 1) return 0;
+    if (x < -(size / 2) || x + (count - 1) * stride + size / 2 >= window->input[2]) return 0;
     if (size == 3 && stride == 1) return convolve_runs(3, 1, call, lines, x, count, row);
     if (size == 3 && stride == 2) return convolve_runs(3, 2, call, lines, x, count, row);
     if (LANES == 1) return 0; /* Flash is scarcer than time. */
