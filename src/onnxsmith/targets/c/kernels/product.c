@@ -5,7 +5,8 @@
 enum {
     /* A pass over this much of the inner axis keeps a block of the left matrix near level 2. */
     PASS_DEPTH = 768,
-    LEFT_BLOCK = 160000,
+    LEFT_BLOCK = 120000,
+    LEFT_SHARE = 60000,
     MOST_ROWS = TABLE_SIZE < 300 ? TABLE_SIZE : 300,
 };
 
@@ -55,7 +56,9 @@ void smith_product(smith_context *context, const smith_product_call *call) {
     if (!call->matrices || !call->rows || !call->columns) return;
     const int64_t passes = call->rows * depth <= LEFT_BLOCK ? 1 : size_ceil(depth, PASS_DEPTH);
     product_job job = {.call = call, .pass_depth = size_ceil(depth, passes)};
-    const int64_t most_rows = size_min(LEFT_BLOCK / job.pass_depth, MOST_ROWS);
+    /* Weights are prefetched, so reading them again costs less than left rows that miss level 2. */
+    const int64_t block = call->rows * depth <= LEFT_BLOCK ? LEFT_BLOCK : LEFT_SHARE;
+    const int64_t most_rows = size_min(block / job.pass_depth, MOST_ROWS);
     job.grid = smith_plan_grid(context, call->matrices, call->rows, depth, call->columns, most_rows);
     smith_run_grid(context, &job.grid, call->matrices, multiply_cell, &job);
 }

@@ -5,6 +5,15 @@ typedef struct {
     uintptr_t address, step;
 } lookahead;
 
+enum { LONG_TILE = 192 };
+
+SMITH_INLINE void fetch_rows(int rows, int vectors, const float *matrix, int64_t row,
+                             int64_t stride, int64_t column) {
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int at = 0; at < vectors * LANES; at += 16)
+            __builtin_prefetch(matrix + (row + r) * stride + column + at);
+}
+
 SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block, int64_t row,
                                 int64_t column, const float *panel, lookahead ahead) {
     const smith_epilogue *epilogue = &block->epilogue;
@@ -14,6 +23,12 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
         SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
     }
     const int64_t depth = block->depth;
+    /* Long tiles follow each other too slowly for the processor to foresee their results' lines. */
+    if (depth * block->taps >= LONG_TILE) {
+        fetch_rows(rows, vectors, block->out, row, block->out_stride, column);
+        if (epilogue->residual)
+            fetch_rows(rows, vectors, epilogue->residual, row, epilogue->residual_stride, column);
+    }
     const float *const *table = block->table + row;
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
