@@ -146,6 +146,35 @@ def test_winograd_along_a_line(taps, dilation):
     agree(proto, *({"x": normal(n, 80, length)} for n, length in ((1, 1), (2, 77), (3, 2501))))
 
 
+@pytest.mark.parametrize(("slope", "loops"), [(0.1, 0), (0.0, 1), (1.5, 1)])
+@pytest.mark.parametrize("channels", [16, 64])
+def test_a_leaky_relu_before_a_line_needs_no_loop_of_its_own(slope, loops, channels):
+    graph = f"""(float[n,length,{channels}] x) => (float[n,length,{channels}] y) {{
+        t = Transpose<perm=[0,2,1]>(x)  a = LeakyRelu<alpha={slope}>(t)
+        c = Conv<pads=[4,4]>(a, w)  s = Add(c, t)  y = Transpose<perm=[0,2,1]>(s)
+    }}"""
+    proto, level = model(graph, w=weights(channels, channels, 9)), LEVELS["x86-64-v3"]
+    assert native.kernels(proto, level=level) == ["map"] * loops + ["winograd1d"]
+    agree(proto, *({"x": normal(2, length, channels)} for length in (3, 1500)), level=level)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "attributes"),
+    [
+        ((2, 64, 41), (1, 64, 7), "pads=[3,2], dilations=[2]"),
+        ((2, 64, 9, 11), (3, 64, 3, 3), "pads=[1,0,2,1]"),
+    ],
+)
+def test_a_convolution_with_few_outputs_is_a_product(shape, kernel, attributes):
+    sizes = ",".join(["n", "64", *"hw"[: len(shape) - 2]])
+    graph = f"""(float[{sizes}] x) => (float[{",".join("?" * len(shape))}] y) {{
+        y = Conv<{attributes}>(x, w, b)
+    }}"""
+    proto = model(graph, w=weights(*kernel), b=normal(kernel[0]))
+    assert "product" in native.kernels(proto, level=LEVELS["x86-64-v3"])
+    agree(proto, {"x": normal(*shape)})
+
+
 def test_exact_keeps_an_infinity_where_the_standard_does():
     proto = conv("1,64,16,16", (64, 64, 3, 3), "pads=[1,1,1,1]")
     x = normal(1, 64, 16, 16)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import asdict, astuple
 
 from onnxsmith.core import composites, ops
@@ -9,6 +11,7 @@ from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.primitives import identity
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.passes.patterns import Op, Pattern, number
 from onnxsmith.shapes import Dim, ceil_div, le, product
 from onnxsmith.targets.c.block import Block, kernel
 from onnxsmith.targets.c.forms import winograd
@@ -23,10 +26,11 @@ from onnxsmith.targets.c.forms.sliding import (
 )
 from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.steps import Call, Epilogue
-from onnxsmith.targets.c.terms import View
+from onnxsmith.targets.c.terms import View, typical
 
 #: As in `depthwise.h`.
 _MOST_TAPS = 256
+_MOST_SHIFTS = 16
 
 
 def _suits(node: Node) -> bool:
@@ -69,13 +73,52 @@ def conv(node: Node, options: Options) -> Tensor | None:
         return slide(winograd_conv, node, window, x, zeros, panels, *bias, plan=plan)
     if line := winograd.choose_line(node, options):
         panels = winograd.transform_line(w, line, options)
-        return slide(
-            winograd_line, node, window, x, ops.full([share], 0.0), panels, *bias, plan=line
-        )
+        source, slope = _before_leaky_relu(node.inputs[0])
+        x, zeros = channels_last(source, share), ops.full([share], 0.0)
+        return slide(winograd_line, node, window, x, zeros, panels, *bias, plan=line, slope=slope)
+    if _has_few_outputs(node, options):
+        return _multiply_then_shift(node, x, options)
 
     x, window, pixels = join_taps(node, x, window, 0)
     zeros = ops.full([share * pixels], 0.0)
     return slide(direct_conv, node, window, x, zeros, pack(matrices, options), *bias)
+
+
+def _before_leaky_relu(node: Node) -> tuple[Tensor, float]:
+    """Its input and slope. A vocoder's residual reads that input too, so it is stored anyway."""
+    x, factor = Pattern(), Pattern()
+    for found in Op("where", Op("lt", x, 0), x * factor, x).match(node):
+        slope = number(found[factor])
+        if slope is not None and 0 < slope < 1 and found[x].type == node.type:
+            return Tensor(found[x]), slope
+    return Tensor(node), 1.0
+
+
+def _has_few_outputs(node: Node, options: Options) -> bool:
+    """Whether all the taps' outputs side by side fill at most half as many vectors."""
+    outputs, channels, *sizes = map(typical, node.inputs[1].shape)
+    taps, lanes = math.prod(sizes), options.level.lanes
+    plain = node.params["groups"] == 1 and set(node.params["strides"]) == {1}
+    few = 2 * math.ceil(taps * outputs / lanes) <= taps <= _MOST_SHIFTS
+    return plain and few and channels >= 4 * lanes
+
+
+def _multiply_then_shift(node: Node, x: Tensor, options: Options) -> Tensor:
+    """One product gives what each pixel adds through each tap. Shifted, those sum to the result."""
+    w, *bias = map(Tensor, node.inputs[1:])
+    outputs, channels, *sizes = w.shape
+    taps = list(itertools.product(*(range(typical(size)) for size in sizes)))
+    matrix = w.move_axis(0, -1).reshape([channels, len(taps) * outputs])
+    spare = -matrix.shape[1] % options.level.lanes
+    parts = x @ ops.pad(matrix, [0, 0], [0, spare])
+    parts = ops.pad(parts, [0, *node.params["before"], 0], [0, *node.params["after"], 0])
+    addends = []
+    for index, tap in enumerate(taps):
+        part = parts.narrow(x.rank - 1, index * outputs, outputs)
+        for axis, (place, dilation) in enumerate(zip(tap, node.params["dilations"]), 1):
+            part = part.narrow(axis, place * dilation, node.shape[axis + 1])
+        addends.append(part)
+    return sum(addends[1:] + bias, addends[0]).move_axis(-1, 1)
 
 
 def _is_plain(node: Node) -> bool:
@@ -169,4 +212,5 @@ def winograd_line(block: Block, node: Node) -> View:
     tiles = (plan.block + plan.pieces) * dilation + 1
     scratch = block.options.threads, 8, tiles, channels + 2 * panel
     fields = {"scratch": scratch, "columns": node.shape[-1], **asdict(plan)}
+    fields["slope"] = node.params["slope"]
     return _call(block, node, "winograd1d", channels, **fields)

@@ -7,6 +7,7 @@
 #include "decoding.h"
 #include "heads.h"
 #include "tile.h"
+#include "transpose.h"
 
 enum { MOST_PANELS = 256 / PANEL };
 
@@ -60,7 +61,9 @@ static void apply_masks(const smith_attention_call *call, const float *mask, flo
     if (mask && query_step == 0) {
         for (int64_t k = 0; k < keys; k++) {
             const float shift = mask[(key + k) * key_step];
-            for (int64_t q = 0; q < queries && shift != 0; q++) scores[k * PANEL + q] += shift;
+            if (__builtin_expect(shift == 0, 1)) continue;
+            for (int q = 0; q < PANEL; q += LANES)
+                vec_store(scores + k * PANEL + q, vec_load(scores + k * PANEL + q) + shift);
         }
     } else if (mask) {
         for (int64_t q = 0; q < queries; q++) {
@@ -76,19 +79,19 @@ static void apply_masks(const smith_attention_call *call, const float *mask, flo
 /* Turns scores into weights under the new peak, and says how much of the old sums to keep. */
 static void soften(float *scores, int64_t keys, float *peak, float *total, float *keep) {
     const vec before = vec_load(peak);
-    const int64_t whole = keys - keys % DECAY_WAYS;
-    vec most = before, sum = {0}, x[DECAY_WAYS];
-    for (int64_t k = 0; k < whole; k += DECAY_WAYS) {
-        SMITH_UNROLL for (int i = 0; i < DECAY_WAYS; i++) x[i] = vec_load(scores + (k + i) * PANEL);
+    const int64_t whole = keys - keys % VEC_WAYS;
+    vec most = before, sum = {0}, x[VEC_WAYS];
+    for (int64_t k = 0; k < whole; k += VEC_WAYS) {
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) x[i] = vec_load(scores + (k + i) * PANEL);
         most = vec_max(vec_max(vec_max(x[0], x[1]), vec_max(x[2], x[3])), most);
     }
     for (int64_t k = whole; k < keys; k++) most = vec_max(vec_load(scores + k * PANEL), most);
     const vec kept = vec_decay(before - most);
-    for (int64_t k = 0; k < whole; k += DECAY_WAYS) {
+    for (int64_t k = 0; k < whole; k += VEC_WAYS) {
         float *row = scores + k * PANEL;
-        SMITH_UNROLL for (int i = 0; i < DECAY_WAYS; i++) x[i] = vec_load(row + i * PANEL) - most;
-        vec_decay_all(DECAY_WAYS, x);
-        SMITH_UNROLL for (int i = 0; i < DECAY_WAYS; i++) vec_store(row + i * PANEL, x[i]);
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) x[i] = vec_load(row + i * PANEL) - most;
+        vec_decay_all(VEC_WAYS, x);
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) vec_store(row + i * PANEL, x[i]);
         sum += (x[0] + x[1]) + (x[2] + x[3]);
     }
     for (int64_t k = whole; k < keys; k++) {
@@ -99,6 +102,16 @@ static void soften(float *scores, int64_t keys, float *peak, float *total, float
     vec_store(peak, most);
     vec_store(keep, kept);
     vec_store(total, vec_load(total) * kept + sum);
+}
+
+static void normalise_panel(const smith_attention_call *call, float *sums, const float *totals) {
+    for (int lane = 0; lane < PANEL; lane += LANES) {
+        const vec total = vec_load(totals + lane), factor = 1 / total;
+        vec_int zero;
+        for (int i = 0; i < LANES; i++) zero[i] = -gives_zeros(call, total[i]);
+        for (float *at = sums + lane; at < sums + call->value_width * PANEL; at += PANEL)
+            vec_store(at, vec_select(zero, (vec){0}, vec_load(at) * factor));
+    }
 }
 
 enum { ROWS_AHEAD = 8 };
@@ -152,11 +165,12 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     float *value_copy = key_copy + call->key_block * width;
     memset(queries, 0, (size_t)(peaks - queries) * sizeof *queries);
     for (int64_t q = 0; q < padded; q++) peaks[q] = -__FLT_MAX__;
-    for (int64_t q = 0; q < count; q++) {
-        const float *from = at.query + (first + q) * call->query_strides[2], scale = call->scale;
-        fetch_row(from + size_min(ROWS_AHEAD, count - 1 - q) * call->query_strides[2], width);
-        float *to = queries + q / PANEL * PANEL * width + q % PANEL;
-        for (int64_t d = 0; d < width; d++) to[d * PANEL] = from[d] * scale;
+    for (int64_t q = 0, stride = call->query_strides[2]; q < count; q += PANEL) {
+        const float *from = at.query + (first + q) * stride;
+        for (int64_t row = q ? PANEL : 0; row < size_min(2 * PANEL, count - q); row++)
+            fetch_row(from + row * stride, width);
+        smith_transpose(queries + q * width, PANEL, from, stride, size_min(PANEL, count - q), width,
+                        call->scale);
     }
 
     int64_t reach = 0, reaches[MOST_PANELS] = {0};
@@ -186,11 +200,12 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         }
     }
 
-    for (int64_t q = 0; q < count; q++) {
-        const float *from = sums + q / PANEL * PANEL * value_width + q % PANEL;
-        float *to = at.out + (first + q) * call->heads * value_width;
-        fetch_row(to + size_min(ROWS_AHEAD, count - 1 - q) * call->heads * value_width, value_width);
-        normalise(call, from, PANEL, totals[q], to);
+    for (int64_t q = 0, stride = call->heads * value_width; q < count; q += PANEL) {
+        const int64_t lanes = size_min(PANEL, count - q);
+        float *to = at.out + (first + q) * stride;
+        for (int64_t row = 0; row < lanes; row++) fetch_row(to + row * stride, value_width);
+        normalise_panel(call, sums + q * value_width, totals + q);
+        smith_transpose(to, stride, sums + q * value_width, PANEL, value_width, lanes, 1);
     }
 }
 

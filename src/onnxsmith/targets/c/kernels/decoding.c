@@ -241,7 +241,8 @@ static void merge_parts(const few_job *job, int64_t image, int64_t row) {
         total += state->total * keep;
         for (int64_t d = 0; d < width; d++) out[d] += state->sums[d] * keep;
     }
-    normalise(call, out, 1, total, out);
+    const bool zeros = gives_zeros(call, total);
+    for (int64_t d = 0; d < width; d++) out[d] = zeros ? 0 : out[d] * (1 / total);
 }
 
 void smith_attend_few(smith_context *context, const smith_attention_call *call) {

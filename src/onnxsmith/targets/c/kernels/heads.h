@@ -28,13 +28,10 @@ SMITH_INLINE int64_t visible(const smith_attention_call *call, int64_t query) {
     return size_max(size_min(query + call->causal_offset + 1, call->keys), 0);
 }
 
-/* Divides one query's sums, `step` apart, by the total of its weights. */
-SMITH_INLINE void normalise(const smith_attention_call *call, const float *sums, int64_t step,
-                            float total, float *out) {
+/* Whether the result of a query whose weights have this total is zeros, not its sums divided. */
+SMITH_INLINE bool gives_zeros(const smith_attention_call *call, float total) {
     const bool masked = total == 0 && (call->zero_masked_rows || !call->keys);
-    const bool zero = masked || (call->zero_nan_rows && !(total > 0));
-    const float factor = 1 / total;
-    for (int64_t d = 0; d < call->value_width; d++) out[d] = zero ? 0 : sums[d * step] * factor;
+    return masked || (call->zero_nan_rows && !(total > 0));
 }
 
 #endif

@@ -44,6 +44,23 @@ static void recur(smith_context *context, const smith_product_call *product, int
     }
 }
 
+/* scale*tanh(scale*x) + 1 - scale, which is tanh for 1 and the logistic function for a half. */
+SMITH_INLINE void squash(float *to, const float *from, int64_t count, float scale) {
+    vec x[VEC_WAYS];
+    int64_t done = 0;
+    for (; done + VEC_WAYS * LANES <= count; done += VEC_WAYS * LANES) {
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) x[i] = vec_load(from + done + i * LANES) * scale;
+        vec_tanh_all(VEC_WAYS, x);
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++)
+            vec_store(to + done + i * LANES, scale == 1 ? x[i] : x[i] * scale + (1 - scale));
+    }
+    SMITH_INDEPENDENT for (int64_t i = done; i < count; i++)
+        to[i] = smith_tanh(from[i] * scale) * scale + (1 - scale);
+}
+
+static void open_gates(float *gates, int64_t count) { squash(gates, gates, count, 0.5f); }
+static void apply_tanh(float *to, const float *from, int64_t count) { squash(to, from, count, 1); }
+
 void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
     const int64_t width = call->width, state = call->batch * width;
     smith_product_call product = recurrence(call, 4);
@@ -56,12 +73,12 @@ void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
         for (int64_t at = 0; at < state; at += width) {
             float *gates = call->gates + 4 * at, *cell = call->last_cell + at;
             float *hidden = call->every + step * state + at;
-            /* Short loops, whose steps the processor can overlap. */
-            for (int64_t i = 0; i < 3 * width; i++) gates[i] = smith_sigmoid(gates[i]);
+            open_gates(gates, 3 * width);
+            apply_tanh(hidden, gates + 3 * width, width);
             SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
-                cell[i] = gates[2 * width + i] * cell[i] + gates[i] * smith_tanh(gates[3 * width + i]);
-            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
-                hidden[i] = gates[width + i] * smith_tanh(cell[i]);
+                cell[i] = gates[2 * width + i] * cell[i] + gates[i] * hidden[i];
+            apply_tanh(hidden, cell, width);
+            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++) hidden[i] *= gates[width + i];
         }
     }
     memcpy(call->last_hidden, product.left, (size_t)state * sizeof(float));
@@ -77,12 +94,13 @@ void smith_gru(smith_context *context, const smith_recurrent_call *call) {
             const float *fresh = call->projected + 3 * (step * state + at);
             const float *before = product.left + at;
             float *gates = call->gates + 3 * at, *hidden = call->every + step * state + at;
-            SMITH_INDEPENDENT for (int64_t i = 0; i < 2 * width; i++)
-                gates[i] = smith_sigmoid(fresh[i] + gates[i]);
-            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++) {
-                const float sum = fresh[2 * width + i] + gates[width + i] * gates[2 * width + i];
-                hidden[i] = (1 - gates[i]) * smith_tanh(sum) + gates[i] * before[i];
-            }
+            SMITH_INDEPENDENT for (int64_t i = 0; i < 2 * width; i++) gates[i] += fresh[i];
+            open_gates(gates, 2 * width);
+            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
+                hidden[i] = fresh[2 * width + i] + gates[width + i] * gates[2 * width + i];
+            apply_tanh(hidden, hidden, width);
+            SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
+                hidden[i] = (1 - gates[i]) * hidden[i] + gates[i] * before[i];
         }
         product.left = call->every + step * state;
     }

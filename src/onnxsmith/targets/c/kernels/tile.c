@@ -5,12 +5,16 @@ typedef struct {
     uintptr_t address, step;
 } lookahead;
 
-enum { LONG_TILE = 192 };
+enum {
+    LINE = 64,
+    STEPS = LANES == 1 ? 1 : 4, /* Along the inner axis, between prefetches. */
+    LONG_TILE = 192,
+};
 
 SMITH_INLINE void fetch_rows(int rows, int vectors, const float *matrix, int64_t row,
                              int64_t stride, int64_t column) {
     SMITH_UNROLL for (int r = 0; r < rows; r++)
-        SMITH_UNROLL for (int at = 0; at < vectors * LANES; at += 16)
+        SMITH_UNROLL for (int at = 0; at < vectors * LANES; at += LINE / 4)
             __builtin_prefetch(matrix + (row + r) * stride + column + at);
 }
 
@@ -33,11 +37,16 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
         SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
-        _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, panel += PANEL) {
+        int64_t k = 0;
+        for (; k < depth - (STEPS - 1); k += STEPS, panel += STEPS * PANEL) {
             __builtin_prefetch((const void *)ahead.address, 0, 2);
+            for (uintptr_t at = LINE; __builtin_expect(at < ahead.step, 0); at += LINE)
+                __builtin_prefetch((const void *)(ahead.address + at), 0, 2);
             ahead.address += ahead.step;
-            smith_tile_step(rows, vectors, sums, left, k, panel);
+            SMITH_UNROLL for (int i = 0; i < STEPS; i++)
+                smith_tile_step(rows, vectors, sums, left, k + i, panel + i * PANEL);
         }
+        for (; k < depth; k++, panel += PANEL) smith_tile_step(rows, vectors, sums, left, k, panel);
     }
     if (epilogue->residual) {
         const float *residual = epilogue->residual + row * epilogue->residual_stride + column;
@@ -122,7 +131,10 @@ void smith_multiply_block(const smith_block *block) {
         multiply_row(block, column, panel);
 
     if (column == block->columns) return;
-    const uintptr_t step = size_ceil(PANEL * sizeof(float), size_ceil(block->rows, TILE_ROWS));
+    const int64_t fetches = block->taps * (block->depth / STEPS);
+    const int64_t floats = block->next_size ? block->next_size : block->taps * block->depth * PANEL;
+    const uintptr_t step = size_ceil(floats * sizeof(float),
+                                     size_max(fetches * size_ceil(block->rows, TILE_ROWS), 1));
     for (; column < block->columns; column += PANEL, panel += block->panel_stride) {
         const int64_t columns = size_min(PANEL, block->columns - column);
         const float *next = column + PANEL < block->columns ? panel + block->panel_stride
@@ -134,7 +146,7 @@ void smith_multiply_block(const smith_block *block) {
                 multiply_ragged(block, row, (int)rows, column, columns, panel, ahead);
             else
                 tiles[columns / LANES - 1][rows - 1](block, row, column, panel, ahead);
-            ahead.address += ahead.step * (uintptr_t)(block->taps * block->depth);
+            ahead.address += ahead.step * (uintptr_t)fetches;
         }
     }
 }

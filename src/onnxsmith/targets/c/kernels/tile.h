@@ -31,7 +31,8 @@ SMITH_INLINE void smith_tile_step(int rows, int vectors, vec sums[TILE_ROWS][TIL
     SMITH_UNROLL for (int v = 0; v < vectors; v++) right[v] = vec_load(panel + v * LANES);
     SMITH_UNROLL for (int r = 0; r < rows; r++) {
         const vec factor = vec_splat(left[r][k]);
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += factor * right[v];
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            sums[r][v] = vec_accumulate(sums[r][v], factor, right[v]);
     }
 }
 
@@ -52,6 +53,7 @@ typedef struct {
     const float *panels;
     int64_t panel_stride;
     const float *next_panel; /* What the caller will multiply by next, or NULL. */
+    int64_t next_size;       /* The floats to prefetch there, if not as many as a panel has. */
     float *out;
     int64_t out_stride;
     smith_epilogue epilogue; /* Less its `rest`. */

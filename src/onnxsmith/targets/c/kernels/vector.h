@@ -30,24 +30,51 @@ SMITH_INLINE vec vec_max(vec a, vec b) { return vec_select(a > b, a, b); }
 SMITH_INLINE vec vec_min(vec a, vec b) { return vec_select(a < b, a, b); }
 #endif
 
+/* sum + a*b, in the register that holds `sum`. Left to choose with only 16, gcc moves and spills. */
+SMITH_INLINE vec vec_accumulate(vec sum, vec a, vec b) {
+#if SMITH_LANES == 8 && defined(__FMA__) && !defined(__clang__)
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
 SMITH_INLINE float vec_sum(vec value) {
     float total = 0;
     SMITH_UNROLL for (int lane = 0; lane < LANES; lane++) total += value[lane];
     return total;
 }
 
-/* exp(x) in place for x <= 0, as softmax needs it. What would be subnormal becomes 0.
- * Each step goes over all the vectors: one chain alone would wait on every result. */
-enum { DECAY_WAYS = 4 };
-SMITH_INLINE void vec_decay_all(int count, vec *x) {
-    typedef uint32_t vec_bits __attribute__((vector_size(4 * SMITH_LANES)));
-    vec shifted[DECAY_WAYS], r[DECAY_WAYS], p[DECAY_WAYS];
+/* The next functions work in place on up to VEC_WAYS vectors. Each step goes over them all: one
+ * chain alone would wait on every result. */
+enum { VEC_WAYS = 4 };
 #define EACH SMITH_UNROLL for (int i = 0; i < count; i++)
 #if SMITH_LANES == 8 && defined(__AVX__)
 #define IN_ORDER(v) __asm__ volatile("" : "+x"(v)) /* Or the chains are put back in a row. */
 #else
 #define IN_ORDER(v) (void)0
 #endif
+
+/* As `smith_tanh`. */
+SMITH_INLINE void vec_tanh_all(int count, vec *x) {
+    vec s[VEC_WAYS], p[VEC_WAYS];
+    EACH x[i] = vec_min(vec_splat(9.5f), vec_max(vec_splat(-9.5f), x[i]));
+    EACH { s[i] = x[i] * x[i]; IN_ORDER(s[i]); }
+    EACH { p[i] = 1.3354711e-08f * s[i] + 2.06091225e-05f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * s[i] + 0.00349559076f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * s[i] + 0.133810279f; IN_ORDER(p[i]); }
+    EACH { x[i] *= p[i] * s[i] + 1.0f; IN_ORDER(x[i]); }
+    EACH { p[i] = 7.77657987e-07f * s[i] + 0.000328563899f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * s[i] + 0.0258769924f; IN_ORDER(p[i]); }
+    EACH { p[i] = p[i] * s[i] + 0.467143435f; IN_ORDER(p[i]); }
+    EACH x[i] = vec_min(vec_splat(1), vec_max(vec_splat(-1), x[i] / (p[i] * s[i] + 1.0f)));
+}
+
+/* exp(x) for x <= 0, as softmax needs it. What would be subnormal becomes 0. */
+SMITH_INLINE void vec_decay_all(int count, vec *x) {
+    typedef uint32_t vec_bits __attribute__((vector_size(4 * SMITH_LANES)));
+    vec shifted[VEC_WAYS], r[VEC_WAYS], p[VEC_WAYS];
     EACH x[i] = vec_max(vec_splat(-88.0f), x[i]); /* There the power of two is 0. */
     EACH { shifted[i] = x[i] * 1.44269504f + (12582912.0f + 127); IN_ORDER(shifted[i]); }
     EACH { r[i] = x[i] - (shifted[i] - (12582912.0f + 127)) * 0.693147182f; IN_ORDER(r[i]); }
@@ -58,9 +85,10 @@ SMITH_INLINE void vec_decay_all(int count, vec *x) {
     EACH { p[i] = p[i] * r[i] + 1.0f; IN_ORDER(p[i]); }
     EACH { p[i] = p[i] * r[i] + 1.0f; IN_ORDER(p[i]); }
     EACH x[i] *= p[i];
+}
+
 #undef IN_ORDER
 #undef EACH
-}
 
 SMITH_INLINE vec vec_decay(vec x) {
     vec_decay_all(1, &x);

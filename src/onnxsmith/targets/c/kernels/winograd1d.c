@@ -3,7 +3,7 @@
 #include "tile.h"
 
 /* The points are 0, 1, -1, 2, -2, 1/2, -1/2 and infinity. */
-enum { POINTS = 8, SIZE = 4, MOST_ROWS = 384 };
+enum { POINTS = 8, SIZE = 4, MOST_ROWS = 384, CACHED_WEIGHTS = 70000 };
 
 typedef struct {
     const smith_winograd1d_call *call;
@@ -14,12 +14,13 @@ typedef struct {
 static void transform_input(const line_job *job, const float *line, int64_t x, float *to) {
     const smith_window *window = &job->call->window;
     const int64_t channels = window->channels, stride = job->point_stride;
-    const float *sources[POINTS];
+    const float *sources[POINTS], slope = job->call->slope;
     SMITH_UNROLL for (int i = 0; i < POINTS; i++, x += window->dilations[2])
         sources[i] = x >= 0 && x < window->input[2] ? line + x * channels : job->call->zeros;
     for (int64_t channel = 0; channel < channels; channel += LANES, to += LANES) {
         vec d[POINTS];
         SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_load(sources[i] + channel);
+        if (slope != 1) SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_max(slope * d[i], d[i]);
         const vec even[] = {d[2] + d[6] - 4.25f * d[4], d[6] + 0.25f * d[2] - 1.25f * d[4],
                             d[6] + 4 * d[2] - 5 * d[4]};
         const vec odd[] = {d[1] + d[5] - 4.25f * d[3], 0.5f * d[1] - 2.5f * d[3] + 2 * d[5],
@@ -59,10 +60,20 @@ SMITH_INLINE void transform_output(const line_job *job, const smith_epilogue *ep
     }
 }
 
-/* Tiles go through their rows in no order that the processor could foresee. */
-static void prefetch_share(const float *start, int64_t floats, int64_t share, int64_t shares) {
-    const int64_t each = size_ceil(floats, shares), end = size_min((share + 1) * each, floats);
-    for (int64_t at = share * each; at < end; at += 16) __builtin_prefetch(start + at, 0, 2);
+/* Tiles go through their rows in no order that the processor could foresee. Where the weights
+ * stay in the cache, the products prefetch those rows instead, each a share. */
+typedef struct {
+    const float *start;
+    int64_t floats;
+} region;
+
+static void look_ahead(smith_block *block, const region *regions, int count, int64_t turn,
+                       int64_t turns) {
+    const int64_t each = size_ceil(turns, count), share = turn % each;
+    const region *next = &regions[turn / each];
+    const int64_t shares = size_min(each, turns - turn / each * each);
+    block->next_size = size_ceil(next->floats, shares);
+    block->next_panel = next->floats > 0 ? next->start + next->floats * share / shares : NULL;
 }
 
 static void convolve_block(const void *shared, int64_t task, int thread) {
@@ -96,28 +107,31 @@ static void convolve_block(const void *shared, int64_t task, int thread) {
     };
     const int64_t first_panel = panels * across / job->column_blocks;
     const int64_t last_panel = panels * (across + 1) / job->column_blocks;
-    block.next_panel = call->panels + first_panel * POINTS * weights;
+    const float *panel = call->panels + first_panel * POINTS * weights;
+    const bool cached = panels * POINTS * weights <= CACHED_WEIGHTS && job->column_blocks == 1;
+    const int64_t next = size_min(last * span, window->input[2]);
+    const region regions[] = {
+        {line + next * channels, size_min(rows + span, window->input[2] - next) * channels},
+        {call->out + row * call->columns, rows * call->columns},
+        {epilogue.residual ? epilogue.residual + row * epilogue.residual_stride : NULL,
+         rows * epilogue.residual_stride},
+    };
+    const int results = epilogue.residual && epilogue.residual != call->input ? 2 : 1;
     for (int64_t column = first_panel * PANEL; column < last_panel * PANEL; column += PANEL) {
         block.columns = size_min(PANEL, call->columns - column);
-        for (int point = 0; point < POINTS; point++) {
+        for (int point = 0; point < POINTS; point++, panel += weights) {
             const float *start = inputs + point * job->point_stride;
             for (int64_t piece = 0; piece < block.taps; piece++)
                 for (int64_t tile = 0; tile < block.rows; tile++)
                     table[piece * block.rows + tile] = start + (piece * step + tile) * job->tile_stride;
-            block.panels = block.next_panel;
-            block.next_panel += weights;
+            block.panels = panel;
+            block.next_panel = panel + weights;
             block.out = sums + point * job->sums_stride;
+            if (cached && panels == 1) look_ahead(&block, regions, 1 + results, point, POINTS);
+            else if (cached && column == 0) look_ahead(&block, regions + 1, results, point, POINTS);
+            else if (cached)
+                look_ahead(&block, regions, 1, (column / PANEL - 1) * POINTS + point, (panels - 1) * POINTS);
             smith_multiply_block(&block);
-            if (column == 0 && job->column_blocks == 1) {
-                const int64_t stride = epilogue.residual_stride;
-                prefetch_share(call->out + row * call->columns, rows * call->columns, point, POINTS);
-                if (epilogue.residual)
-                    prefetch_share(epilogue.residual + row * stride, rows * stride, point, POINTS);
-            } else if (column + PANEL >= call->columns && job->column_blocks == 1) {
-                const int64_t next = size_min(last * span, window->input[2]);
-                const int64_t count = size_min(rows + span, window->input[2] - next);
-                prefetch_share(line + next * channels, count * channels, point, POINTS);
-            }
         }
         const float *from = sums;
         for (int64_t run = first; run < last; run++)

@@ -1,0 +1,37 @@
+/* Transposes a small matrix, in blocks of four by four. */
+#ifndef SMITH_TRANSPOSE_H
+#define SMITH_TRANSPOSE_H
+
+#include "runtime.h"
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+SMITH_INLINE void smith_transpose_block(float *to, int64_t to_stride, const float *from,
+                                        int64_t from_stride, float scale) {
+    quad rows[4], pairs[4];
+    SMITH_UNROLL for (int i = 0; i < 4; i++) rows[i] = *(const quad *)(from + i * from_stride) * scale;
+    SMITH_UNROLL for (int i = 0; i < 4; i += 2) {
+        pairs[i] = (quad){rows[i][0], rows[i + 1][0], rows[i][1], rows[i + 1][1]};
+        pairs[i + 1] = (quad){rows[i][2], rows[i + 1][2], rows[i][3], rows[i + 1][3]};
+    }
+    SMITH_UNROLL for (int i = 0; i < 2; i++) {
+        const quad upper = pairs[i], lower = pairs[i + 2];
+        *(quad *)(to + 2 * i * to_stride) = (quad){upper[0], upper[1], lower[0], lower[1]};
+        *(quad *)(to + (2 * i + 1) * to_stride) = (quad){upper[2], upper[3], lower[2], lower[3]};
+    }
+}
+
+/* `from` has these rows and columns. */
+SMITH_INLINE void smith_transpose(float *to, int64_t to_stride, const float *from,
+                                  int64_t from_stride, int64_t rows, int64_t columns, float scale) {
+    const int64_t down = SMITH_LANES == 1 ? 0 : rows - rows % 4, across = columns - columns % 4;
+    for (int64_t row = 0; row < down; row += 4)
+        for (int64_t column = 0; column < across; column += 4)
+            smith_transpose_block(to + column * to_stride + row, to_stride,
+                                  from + row * from_stride + column, from_stride, scale);
+    for (int64_t row = across == columns ? down : 0; row < rows; row++)
+        for (int64_t column = row < down ? across : 0; column < columns; column++)
+            to[column * to_stride + row] = from[row * from_stride + column] * scale;
+}
+
+#endif
