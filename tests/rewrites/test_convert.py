@@ -238,6 +238,13 @@ def test_celu_with_a_negative_alpha_follows_its_formula():
     assert_same(run_onnxruntime(result, {"x": x}), [want])
 
 
+def test_dequantised_halves_stay_halves():
+    graph = "(int8[n] q) => (float16[n] y) {y = DequantizeLinear(q, s)}"
+    check_conversion(
+        model(graph, s=np.float16(0.03)), 13, {"q": np.int8([-128, 5, 127])}, rtol=1e-3
+    )
+
+
 def test_a_flag_that_is_neither_0_nor_1_counts_as_true():
     proto = model("(int64 n) => (float[?] y) {y = HannWindow<periodic = -3>(n)}")
     check_conversion(proto, 11, {"n": np.array(10)})

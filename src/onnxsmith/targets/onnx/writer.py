@@ -81,6 +81,8 @@ class Writer:
         """Give a result the type that it is known to have, if its step allows that."""
         if result.dtype is None:
             result.dtype, result.container = expected.dtype, expected.container
+        if expected.dtype is not None and result.dtype != expected.dtype:
+            raise UnsupportedError(f"its result would be {result.dtype} at opset {self.opset}")
         if result.step is not None:
             schema = signatures.schema_at(result.step.operation, self.opset)
             signatures.check_results(schema, result.step.results, self.opset)
