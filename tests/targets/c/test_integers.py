@@ -188,3 +188,10 @@ def test_quantising_rounds_ties_to_even_and_saturates(dtype, zero):
     assert_same(
         native.build(proto)({"x": x}), [q.astype(dtype), (other - zero) / 4], rtol=0, atol=0
     )
+
+
+def test_a_zero_point_for_each_row_fixes_the_number_of_rows():
+    graph = "(uint8[n,67] x) => (int32[n,5] y) {y = MatMulInteger(x, w, zero)}"
+    w, x, zero = codes(67, 5), codes(2, 67, dtype=np.uint8), np.uint8([3, 200])
+    run = native.build(model(graph, w=w, zero=zero))
+    assert_same(run({"x": x}), [(x.astype(np.int32) - zero[:, None]) @ w])

@@ -120,7 +120,7 @@ def matmul(node: Node, options: Options) -> Tensor | None:
     if len(node.inputs[1].shape) != 2 or (operands := _operands(node)) is None:
         return None
     codes, zero, w = operands
-    if zero.shape[-1:] not in ((), (1,)):
+    if any(n not in (1, m) for n, m in zip(zero.shape[::-1], (1, *codes.shape[-2::-1]))):
         return None
     packed = _pack(lambda each: w[None, None], codes.dtype, zero, options)
     rows = product(node.shape[:-1])
