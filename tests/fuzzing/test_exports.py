@@ -16,7 +16,7 @@ from onnxsmith.runtime.toolchain import find_compiler
 from onnxsmith.targets.c import LEVELS, building
 from tests.support import native
 from tests.support.fuzzing import fuzz, rationed, values
-from tests.support.fuzzing.models import are_moderate, draws_numbers, mutant
+from tests.support.fuzzing.models import are_moderate, fit_their_names, is_erratic, mutant
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
@@ -88,15 +88,9 @@ def exported_mutant(random, folder, level):
                 exact = not are_moderate(proto, arrays)
                 onnxsmith.export(proto, folder, to="c", cpu=level.name, exact=exact)
                 with suppress(OnnxsmithError):
-                    if fit_their_names(compiled.inputs, arrays):
+                    if fit_their_names(compiled.inputs, feeds):
                         return proto, arrays, compiled.run(feeds)
                 return proto, arrays, None
-
-
-def fit_their_names(ports, arrays):
-    """An export requires equal sizes where the names are equal; `compile` does not."""
-    sizes = {pair for port, x in zip(ports, arrays) for pair in zip(port.shape or (), x.shape)}
-    return len(sizes) == len(dict(sizes))
 
 
 def assert_near(got, want):
@@ -116,7 +110,7 @@ def test_a_mutated_model_runs_clean_under_sanitizers(tmp_path):
         if expected and all(isinstance(x, np.ndarray) and x.dtype != object for x in expected):
             assert outputs is not None
             assert [x.shape for x in outputs] == [x.shape for x in expected]
-            if are_moderate(proto, arrays) and not draws_numbers(proto):
+            if are_moderate(proto, arrays) and not is_erratic(proto):
                 for got, want in zip(outputs, expected):
                     assert_near(got, want)
         for _ in range(8):

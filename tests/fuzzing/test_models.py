@@ -9,7 +9,7 @@ import onnxsmith
 from onnxsmith import OnnxsmithError
 from tests.support import models, native
 from tests.support.fuzzing import fuzz, rationed
-from tests.support.fuzzing.models import are_moderate, draws_numbers, mutant
+from tests.support.fuzzing.models import are_moderate, fit_their_names, is_erratic, mutant
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 
@@ -29,6 +29,11 @@ def attempt(job, *arguments, **options):
     """Its result, or None if it refuses."""
     with rationed(), suppress(OnnxsmithError):
         return job(*arguments, **options)
+
+
+def is_comparable(model, feeds):
+    ports = onnxsmith.compile(model, target="reference").inputs
+    return fit_their_names(ports, feeds) and not is_erratic(model)
 
 
 def infinite_as_nan(value):
@@ -55,7 +60,7 @@ def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):
             attempt(onnxsmith.simplify, model),
             attempt(onnxsmith.convert, model, opset=opset),
         ):
-            if result is not None and expected is not None and not draws_numbers(model):
+            if result is not None and expected is not None and is_comparable(model, feeds):
                 with rationed():
                     sides = run_reference(result, feeds), expected
                     if not are_moderate(model, feeds.values()):

@@ -59,10 +59,13 @@ def on(*ops: str) -> Callable[[Rule], Rule]:
     return restrict
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
-    """The graph after applying the rules until none applies; earlier rules go first."""
+def rewrite(graph: Graph, rules: Sequence[Rule], *, spare_static: bool = False) -> Graph:
+    """The graph after applying the rules until none applies; earlier rules go first.
+
+    Rules that trace what the evaluator cannot run must spare static nodes and their subgraphs.
+    """
     for _ in range(_MAX_SWEEPS):
-        sweep = _Sweep(rules)
+        sweep = _Sweep(rules, spare_static)
         graph = sweep.run(graph, Builder(names=graph.names))
         if not sweep.changed:
             break
@@ -72,8 +75,8 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
 class _Sweep:
     """Copies a graph in running order, offering each copied node to the rules."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self.rules = rules
+    def __init__(self, rules: Sequence[Rule], spare_static: bool) -> None:
+        self.rules, self.spare_static = rules, spare_static
         self.changed = False
 
     def run(self, graph: Graph, builder: Builder) -> Graph:
@@ -96,6 +99,10 @@ class _Sweep:
             node: Node = inputs[0][old.params["index"]]
             uses.carry(old, node)
             return node
+        if self._spares(old, inputs):
+            node = builder.emit(old.primitive, *inputs, **old.params)
+            uses.carry(old, node)
+            return node
         params = {
             key: self.run(value, Builder(builder)) if isinstance(value, Graph) else value
             for key, value in old.params.items()
@@ -115,3 +122,8 @@ class _Sweep:
             uses.carry(old, nodes[0])
             return nodes[0]
         return node
+
+    def _spares(self, old: Node, inputs: list[Any]) -> bool:
+        if not (self.spare_static and all(source.static for source in inputs)):
+            return False
+        return old.static or Node(old.primitive, tuple(inputs), old.params).static

@@ -28,9 +28,23 @@ def mutant(random):
     return model, feeds
 
 
-def draws_numbers(model):
-    content = model if isinstance(model, bytes) else model.SerializeToString()
-    return re.search(b"Random|Bernoulli|Multinomial|Dropout", content)
+def is_erratic(model):
+    """Whether it draws random numbers, or has an attribute that overflows a narrow float."""
+    if isinstance(model, bytes):
+        model = onnx.load_from_string(model)
+    nodes = [node for graph in _graphs(model.graph) for node in graph.node]
+    return any(
+        re.search("Random|Bernoulli|Multinomial|Dropout", str(node.op_type))
+        or any(abs(attribute.f) > 6e4 for attribute in node.attribute)
+        for node in nodes
+    )
+
+
+def fit_their_names(ports, feeds):
+    """Whether sizes of one name are equal. `compile` does not require that, but the others do."""
+    shapes = [(port.shape or (), getattr(feeds.get(port.name), "shape", ())) for port in ports]
+    sizes = {pair for declared, given in shapes for pair in zip(declared, given)}
+    return len(sizes) == len(dict(sizes))
 
 
 def are_moderate(model, feeds):

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxsmith.targets.c.memory import lifetimes
 from tests.support import native
-from tests.support.models import assert_same, model, normal
+from tests.support.models import assert_same, model, normal, run_onnxruntime
 
 
 def test_views_and_elementwise_work_make_one_loop():
@@ -78,3 +78,14 @@ def test_random_numbers_in_a_model_with_many_loops():
     last = native.build(proto)({"x": np.float32([2])})[-1]
     assert 90 <= last[0] <= 91
     assert_same(last[1:], np.full(89, 92, np.float32))
+
+
+def test_a_loop_over_constants_is_folded_with_the_products_in_it():
+    graph = """(float[n,8] x) => (float[n,8] y) {
+        power = Loop(three, "", w) <body = body (int64 turn, bool go, float[8,8] old)
+            => (bool again, float[8,8] new) {again = Identity(go)  new = MatMul(old, w)}>
+        y = MatMul(x, power)
+    }"""
+    proto, feeds = model(graph, w=normal(8, 8) / 3, three=3), {"x": normal(2, 8)}
+    assert native.kernels(proto) == ["product"]
+    assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds))

@@ -56,15 +56,13 @@ INTEGER_FORMS: dict[str, Form] = {"matmul": integers.matmul, "conv": integers.co
 
 def choose_forms(graph: Graph, options: Options) -> Graph:
     def choose(node: Node, uses: Uses) -> Replacement:
-        if node.static:
-            return None
         result = FORMS[node.op](node, options) if node.op in FORMS else None
         return inline(node) if result is None and isinstance(node.primitive, Composite) else result
 
     def choose_integers(node: Node, uses: Uses) -> Replacement:
-        form = None if node.static else INTEGER_FORMS.get(node.op)
+        form = INTEGER_FORMS.get(node.op)
         return form(node, options) if form else None
 
     if has_quantised_values(graph):
-        graph = rewrite(rewrite(graph, [choose_integers]), [integers.widen_once])
-    return rewrite(graph, [choose])
+        graph = rewrite(rewrite(graph, [choose_integers], spare_static=True), [integers.widen_once])
+    return rewrite(graph, [choose], spare_static=True)
