@@ -1,3 +1,5 @@
+"""Strings, regular expressions, n-grams and image files."""
+
 import io
 import sys
 
@@ -71,12 +73,14 @@ def test_the_rest_after_the_last_split_loses_its_trailing_space():
     check(model(graph), {"x": strings(" a b  c  ", "d ", "")})
 
 
-def test_sequences_of_strings_may_be_empty_or_cut_at_run_time():
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_sequences_of_strings_may_be_empty_or_cut_at_run_time(target):
     proto = model("""(string[2,n] x, int64[k] sizes) => (seq(string[]) none, seq(string[]) parts) {
         none = SequenceEmpty <dtype = 8> ()
         parts = SplitToSequence <axis = 1> (x, sizes)
     }""")
-    check(proto, {"x": strings(["a", "b", "c"], ["d", "e", "f"]), "sizes": np.array([1, 2])})
+    feeds = {"x": strings(["a", "b", "c"], ["d", "e", "f"]), "sizes": np.array([1, 2])}
+    check(proto, feeds, target=target)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""Tree ensembles, against onnxruntime and a plain walk of the trees."""
+
 import numpy as np
 import pytest
 

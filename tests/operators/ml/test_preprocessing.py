@@ -1,3 +1,5 @@
+"""The preprocessing operators of ai.onnx.ml, where scikit-learn's exports do not reach."""
+
 from statistics import NormalDist
 
 import numpy as np
