@@ -44,7 +44,7 @@ def body_proto(
             encoded = schema.get_context_dependent_function_with_opset_version(version, *context)
         except Exception as error:  # Whatever onnx's C++ throws for a node that it dislikes.
             raise UnsupportedError(f"{_NOT_COVERED}: {error}") from None
-    body = onnx.FunctionProto.FromString(encoded)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(encoded)
     if not body.node:
         raise UnsupportedError(_NOT_COVERED)
     return body
