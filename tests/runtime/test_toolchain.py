@@ -1,7 +1,8 @@
 import pytest
 
 from onnxsmith.errors import BuildError
-from onnxsmith.runtime import toolchain
+from onnxsmith.runtime import manifest, toolchain
+from onnxsmith.targets.c import building
 
 
 @pytest.fixture
@@ -46,3 +47,16 @@ def test_a_missing_cc_is_an_error_and_not_a_fallback(install, monkeypatch):
     monkeypatch.setenv("CC", "icx")
     with pytest.raises(BuildError, match="no program 'icx'"):
         toolchain.find_compiler()
+
+
+@pytest.mark.parametrize("has_home", [True, False])
+def test_zig_compiles_without_a_home_that_it_can_write_to(tmp_path, monkeypatch, has_home):
+    for name in "HOME", "XDG_CACHE_HOME", "ZIG_GLOBAL_CACHE_DIR":
+        monkeypatch.delenv(name, raising=False)
+    if has_home:
+        (tmp_path / "file").touch()
+        monkeypatch.setenv("HOME", str(tmp_path / "file"))
+    source = {"answer.c": f"int answer(void) {{ return {int(has_home)}; }}"}
+    (built,) = building.build_objects(source, toolchain.zig_compiler(), [])
+    assert b"answer" in built.read_bytes()
+    assert {path.name for path in built.parent.iterdir()} == {built.name, manifest.NAME}

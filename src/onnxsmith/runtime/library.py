@@ -191,7 +191,8 @@ def _open(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path.absolute()))
     except OSError as error:
-        raise BuildError(f"cannot load {path}: {error}") from error
+        hint = ". Its disk may be mounted noexec" * ("failed to map segment" in str(error))
+        raise BuildError(f"cannot load {path}: {error}{hint}") from error
 
 
 def _close(code: ctypes.CDLL, handle: c_void_p, owner: int) -> None:

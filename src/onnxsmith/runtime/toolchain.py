@@ -7,9 +7,12 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from onnxsmith.errors import BuildError
+from onnxsmith.runtime import cache
 
 
 class Compiler(NamedTuple):
@@ -41,6 +44,25 @@ def zig_compiler() -> Compiler | None:
         if program := shutil.which("zig", path=folder):
             return Compiler((program, "cc"), _describe(program))
     return None
+
+
+def compiler_environment(program: str, scratch: Path) -> dict[str, str]:
+    """What a compiler writes for itself goes to `scratch`, so that it does not pile up."""
+    environment = os.environ | {"TMPDIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)}
+    # zig keeps its C libraries for all builds, and fails without a place for them.
+    if Path(program).stem == "zig" and not _zig_has_a_cache():
+        environment["ZIG_GLOBAL_CACHE_DIR"] = str(cache.location() / "zig")
+    return environment
+
+
+def _zig_has_a_cache() -> bool:
+    if os.name == "nt" or "ZIG_GLOBAL_CACHE_DIR" in os.environ:
+        return True
+    with suppress(KeyError, OSError):
+        root = os.environ.get("XDG_CACHE_HOME") or Path(os.environ["HOME"], ".cache")
+        Path(root, "zig").mkdir(parents=True, exist_ok=True)
+        return os.access(Path(root, "zig"), os.W_OK)
+    return False
 
 
 def _chosen_compiler(chosen: str) -> Compiler:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 from onnxsmith.errors import BuildError, ResourceError
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.machine import default_threads
-from onnxsmith.runtime.toolchain import Compiler
+from onnxsmith.runtime.toolchain import Compiler, compiler_environment
 from onnxsmith.targets.c.options import DotProduct, Level
 from onnxsmith.targets.c.sources import included
 
@@ -92,14 +91,14 @@ def _with_headers(name: str, files: Mapping[str, str]) -> dict[str, str]:
 
 
 def _run(command: Sequence[str], folder: str | Path) -> None:
-    # The compiler's own temporary files go where they are cleaned up whatever happens.
-    environment = os.environ | {"TMPDIR": str(Path(folder).absolute())}
-    try:
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL
-        )
-    except OSError as error:
-        raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from error
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+        environment = compiler_environment(command[0], Path(scratch).absolute())
+        try:
+            done = subprocess.run(
+                command, cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL
+            )
+        except OSError as error:
+            raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from error
     if done.returncode:
         output = done.stderr.decode(errors="replace").strip()
         if "No space left" in output or "quota exceeded" in output:
