@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,29 +27,19 @@ Sizes = dict[str, int]
 class Evaluator:
     """Holds the random state. With one `seed`, equivalent graphs make the same draws."""
 
-    def __init__(
-        self, seed: int | None = None, observe: Callable[[Node, Any], None] | None = None
-    ) -> None:
+    def __init__(self, seed: int | None = None) -> None:
         self._seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
         self._draws: Counter[object] = Counter()
-        #: Called with each node of the outermost graph and its value.
-        self._observe = observe
 
     def run(
         self, graph: Graph, arrays: Sequence[Array], sizes: Mapping[str, int] | None = None
     ) -> list[Array]:
         """The outputs. They may share memory with the inputs and with the graph's constants."""
         with np.errstate(all="ignore"):
-            results = self._run(graph, arrays, dict(sizes or {}), self._observe)
+            results = self._run(graph, arrays, dict(sizes or {}))
         return [stored(array, node.dtype) for array, node in zip(results, graph.outputs)]
 
-    def _run(
-        self,
-        graph: Graph,
-        arrays: Sequence[Array],
-        sizes: Sizes,
-        observe: Callable[[Node, Any], None] | None = None,
-    ) -> list[Array]:
+    def _run(self, graph: Graph, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         values: dict[Node, Any] = dict(zip(graph.inputs, arrays))
         for node in graph.inputs:
             _bind(node, values[node], sizes)
@@ -60,8 +50,6 @@ class Evaluator:
             if node.binds:
                 _bind(node, values[node], sizes)
                 _test(graph.guards.get(node, ()), sizes)
-            if observe:
-                observe(node, values[node])
             for source in set(node.inputs):
                 if graph.readers[source][-1] is node and source not in outputs:
                     del values[source]

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxsmith.errors import InputError
 from onnxsmith.tools.compiled import CompiledModel
 from onnxsmith.tools.engines import Engine, Native, Progress, Reference
+from onnxsmith.tools.keywords import (
+    as_names,
+    check_state,
+    check_tables,
+    check_threads,
+    check_weights,
+)
 from onnxsmith.tools.source import Model, Source
 from onnxsmith.tools.stages import Choices
 from onnxsmith.tools.variants import Variants
-
-_MAX_THREADS = 1024
 
 
 def compile(
@@ -72,25 +76,6 @@ def prepare(
     return Variants(source, engine, _choices(**options))
 
 
-def check_threads(threads: object) -> None:
-    is_count = isinstance(threads, Integral) and 1 <= int(threads) <= _MAX_THREADS
-    if threads is not None and not is_count:
-        raise InputError(f"threads must be a number from 1 to {_MAX_THREADS}, not {threads!r}")
-
-
-def check_state(state: Any) -> dict[str, str]:
-    names = [*state, *state.values()] if isinstance(state, Mapping) else [None]
-    if state is not None and not all(isinstance(name, str) for name in names):
-        raise InputError(f"state must be a dict from outputs' names to inputs', not {state!r}")
-    return dict(state or {})
-
-
-def check_weights(weights: object) -> str | None:
-    if weights is None or (isinstance(weights, str) and weights in ("float16", "int8", "int4")):
-        return weights
-    raise InputError(f'weights must be "float16", "int8" or "int4", not {weights!r}')
-
-
 def _choices(
     dims: Any = None,
     shapes: Any = None,
@@ -100,17 +85,9 @@ def _choices(
     weights: Any = None,
 ) -> Choices:
     tables = {"dims": dims, "shapes": shapes, "values": values}
-    for keyword, table in tables.items():
-        if table is not None and not isinstance(table, Mapping):
-            raise InputError(f"{keyword} must be a dict by name, not {type(table).__name__}")
-    if outputs is not None:
-        outputs = (
-            list(outputs)
-            if isinstance(outputs, Iterable) and type(outputs) is not str
-            else [outputs]
-        )
-        if not outputs or not all(isinstance(name, str) for name in outputs):
-            raise InputError(f"outputs must list one name or more, not {outputs!r}")
+    check_tables(**tables)
+    if (outputs := as_names("outputs", outputs)) == []:
+        raise InputError("outputs must list one name or more")
     # Variants are built later, from what these are now.
     dims, shapes, values = (copy.deepcopy(dict(table or {})) for table in tables.values())
     state, weights = check_state(state), check_weights(weights)

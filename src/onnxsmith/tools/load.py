@@ -19,8 +19,8 @@ from onnxsmith.runtime.library import Library, MismatchError
 from onnxsmith.runtime.ports import Port, unpack
 from onnxsmith.runtime.streams import Stream
 from onnxsmith.tools import feeds
-from onnxsmith.tools.compile import check_threads
 from onnxsmith.tools.holders import InContext
+from onnxsmith.tools.keywords import check_threads
 
 #: The checksum of the library that this process first loaded from each path.
 _loaded: dict[Path, str] = {}

@@ -88,12 +88,14 @@ def test_comparisons_keep_nan_and_large_integers_apart(name, expected, opset):
         check(lambda a, b: elementwise(name, a, b), expected, pairs, opset)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
+@pytest.mark.parametrize(
+    ("dtype", "opset"), [("int8", 11), ("uint16", 11), ("int64", 11), ("int64", 7)]
+)
 @pytest.mark.parametrize("name", ["and", "or", "xor"])
-def test_bitwise_operators_by_arithmetic(name, dtype):
+def test_bitwise_operators_by_arithmetic(name, dtype, opset):
     info = np.iinfo(dtype)
     a, b = np.random.default_rng(0).integers(info.min, info.max, (2, 20), dtype)
-    check(lambda a, b: elementwise(name, a, b), getattr(np, f"bitwise_{name}"), [a, b], 11)
+    check(lambda a, b: elementwise(name, a, b), getattr(np, f"bitwise_{name}"), [a, b], opset)
 
 
 @OPSETS

@@ -18,9 +18,8 @@ from onnxsmith.passes.compression import compress_weights
 from onnxsmith.runtime.exported import Manifest
 from onnxsmith.targets.c import export as c
 from onnxsmith.targets.torch import write_torch
-from onnxsmith.tools.compile import check_state, check_weights
 from onnxsmith.tools.export.folders import filling
-from onnxsmith.tools.keywords import as_names, check_tables
+from onnxsmith.tools.keywords import as_names, check_state, check_tables, check_weights
 from onnxsmith.tools.pairs import find_pairs
 
 _FORMATS = "c", "library", "torch"

@@ -74,7 +74,10 @@ def _bitwise(node: Node, a: Tensor, b: Tensor) -> Tensor:
         return sign, shifted - shifted / 2 * 2
 
     (x_sign, x_bits), (y_sign, y_bits) = taken_apart(x), taken_apart(y)
-    both = (x_bits * y_bits) @ powers + x_sign * y_sign * -(2**63)
+    shared = x_bits * y_bits
+    both = shared[..., :32] @ powers[:32] + x_sign * y_sign * -(2**63)
+    if width > 32:  # In halves, since an engine may sum integers as float64.
+        both = both + shared[..., 32:] @ powers[: width - 32] * 2**32
     return {"and": both, "or": x + y - both, "xor": x + y - 2 * both}[node.op].cast(a.dtype)
 
 
