@@ -46,10 +46,11 @@ def bookkeeping(graph: Graph) -> set[Node]:
     floats = {n for n in graph.nodes if any(is_float(type.dtype) for type in n.result_types)}
     pending = [n for n in floats if n.op in ("input", "weight") or n.subgraphs]
     pending += floats.intersection(graph.outputs)
-    data = set(pending)
+    data, met = set(pending), set[Node]()
     while pending:
         node = pending.pop()
-        readers = graph.readers[node]
+        readers = set(graph.readers[node]) - met  # One with many inputs is walked only once.
+        met |= readers
         # The two sides of a comparison meet without a float between them.
         for other in *node.inputs, *readers, *(x for reader in readers for x in reader.inputs):
             if other in floats and other not in data:
