@@ -90,6 +90,12 @@ def test_torch_tensors_cross_with_gradients_and_as_bfloat16():
     assert_same(got, [np.array([-1.5, 2], ml_dtypes.bfloat16)])
 
 
+def test_a_torch_view_keeps_its_sign():
+    torch = pytest.importorskip("torch")
+    compiled = onnxsmith.compile(model("(float[2] x) => (y) {y = Identity(x)}"), "reference")
+    assert_same(compiled.run({"x": torch.tensor([2j, -3j]).conj().imag}), [np.float32([-2, 3])])
+
+
 def test_python_numbers_are_never_truncated():
     compiled = onnxsmith.compile(model("(int8 x) => (int8 y) {y = Neg(x)}"), "reference")
     assert_same(compiled.run({"x": 5}), [np.int8(-5)])

@@ -132,7 +132,7 @@ def _view(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if isinstance(value, list | tuple | int | float | str):
         return _from_python(value, dtype)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        value = value.detach()
+        value = value.detach().resolve_neg()  # DLPack would drop a negation that is pending.
         if dtype.isbuiltin == 2 and str(value.dtype) == f"torch.{dtype.name}":
             # NumPy's DLPack knows no narrow floats, so their bits cross as integers.
             bits = value.view(torch.int16 if dtype.itemsize == 2 else torch.int8)
