@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from onnxsmith.tools.rewrite.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.tools.rewrite.simplify import simplify as simplify
     from onnxsmith.tools.session import InferenceSession as InferenceSession
+    from onnxsmith.tools.session import NodeArg as NodeArg
     from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
     from onnxsmith.tools.session_options import GraphOptimizationLevel as GraphOptimizationLevel
     from onnxsmith.tools.session_options import RunOptions as RunOptions
     from onnxsmith.tools.session_options import SessionOptions as SessionOptions
+    from onnxsmith.tools.session_options import disable_telemetry_events as disable_telemetry_events
     from onnxsmith.tools.session_options import get_available_providers as get_available_providers
     from onnxsmith.tools.session_options import get_device as get_device
     from onnxsmith.tools.session_options import (
@@ -39,12 +41,14 @@ _HOMES = {
     "ExecutionMode": "tools.session_options",
     "GraphOptimizationLevel": "tools.session_options",
     "InferenceSession": "tools.session",
+    "NodeArg": "tools.session",
     "RunOptions": "tools.session_options",
     "SessionOptions": "tools.session_options",
     "Tensor": "core.tensor",
     "backend": "backend",
     "compile": "tools.compile",
     "convert": "tools.rewrite.convert",
+    "disable_telemetry_events": "tools.session_options",
     "export": "tools.export",
     "get_available_providers": "tools.session_options",
     "get_device": "tools.session_options",

@@ -57,6 +57,21 @@ def test_an_unknown_output_is_named(sessions):
         sessions[0].run(["negate"], FEEDS)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("negated", FEEDS), "list of names or None, not str"),
+        ((FEEDS, None), "list of names or None, not dict"),
+        ((1, FEEDS), "list of names or None, not int"),
+        ((None, FEEDS, {}), "must be RunOptions"),
+        ((None, FEEDS, onnxsmith.RunOptions(terminate=True)), "terminate"),
+    ],
+)
+def test_a_mistaken_call_is_explained(sessions, arguments, message):
+    with pytest.raises(InputError, match=message):
+        sessions[0].run(*arguments)
+
+
 @pytest.mark.parametrize("engine", [onnxsmith, onnxruntime])
 def test_harmless_options_are_accepted_and_others_refused(engine):
     options = engine.SessionOptions()
@@ -83,3 +98,5 @@ def test_another_provider_is_a_warning():
     providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
     with pytest.warns(OnnxsmithWarning, match="CUDAExecutionProvider is not available"):
         onnxsmith.InferenceSession(MODEL, providers=providers)
+    with pytest.raises(InputError, match="names or pairs"):
+        onnxsmith.InferenceSession(MODEL, providers=[None])

@@ -16,6 +16,7 @@ from onnxsmith.tools.session_options import (
     PROVIDER,
     SessionOptions,
     check_providers,
+    check_run_options,
     read_options,
 )
 from onnxsmith.tools.source import Model, Source
@@ -72,14 +73,17 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The named outputs; all of them for None."""
-        if run_options is not None and run_options.terminate:
-            raise InputError("the call was not made, because `terminate` is set")
+        if run_options is not None:
+            check_run_options(run_options)
         if not output_names:
             return self._compiled.run(input_feed)
         try:
             positions = [self._positions[name] for name in output_names]
-        except KeyError as error:
-            raise InputError(unknown_name("output", error.args[0], self._positions)) from None
+        except (KeyError, TypeError) as error:
+            if isinstance(error, KeyError) and not isinstance(output_names, str | Mapping):
+                raise InputError(unknown_name("output", error.args[0], self._positions)) from None
+            found = type(output_names).__name__
+            raise InputError(f"`run` first takes a list of names or None, not {found}") from None
         outputs = self._compiled.run(input_feed)
         return [outputs[position] for position in positions]
 

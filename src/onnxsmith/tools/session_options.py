@@ -110,12 +110,22 @@ def read_options(options: Any) -> tuple[int | None, dict[str, int]]:
     return options.intra_op_num_threads or None, getattr(options, "_dims", {})
 
 
+def check_run_options(options: Any) -> None:
+    if not hasattr(options, "terminate"):
+        raise InputError(f"run_options must be RunOptions, not {type(options).__name__}")
+    if options.terminate:
+        raise InputError("the call was not made, because `terminate` is set")
+
+
 def check_providers(providers: Sequence[Any] | None) -> None:
     """Like a build of onnxruntime for the CPU, warn about any other provider and go on."""
     chosen = [providers] if isinstance(providers, str) else providers or ()
-    names = [provider if isinstance(provider, str) else provider[0] for provider in chosen]
+    try:
+        names = [provider if isinstance(provider, str) else provider[0] for provider in chosen]
+    except (TypeError, LookupError):
+        raise InputError(f"providers must list names or pairs, not {providers!r}") from None
     if others := [name for name in names if name != PROVIDER]:
-        message = f"{', '.join(others)} is not available: the model runs on the CPU"
+        message = f"{', '.join(map(str, others))} is not available: the model runs on the CPU"
         warnings.warn(message, OnnxsmithWarning, stacklevel=3)
 
 
@@ -129,3 +139,7 @@ def get_device() -> str:
 
 def set_default_logger_severity(severity: int) -> None:
     """Ignored: onnxsmith keeps no log. Its warnings go through Python's `warnings`."""
+
+
+def disable_telemetry_events() -> None:
+    """Ignored: onnxsmith sends none."""
