@@ -77,6 +77,25 @@ def test_windows_at_odd_sizes(level):
     agree(IMAGES, {"x": normal(1, 3, 1, 2)}, {"x": normal(3, 3, 29, 39)}, level=level)
 
 
+@every_tile
+def test_narrow_groups_and_channels_that_fill_no_vector(level):
+    graph = """(float[n,90,h,w] x) => (float[n,54,?,?] y, float[n,90,?,?] z) {
+        g = Conv<group=18, pads=[1,1,1,1]>(x, narrow, few)  y = Sigmoid(g)
+        d = Conv<group=90, pads=[1,1,1,1]>(x, each)
+        p = Conv(d, square, many)  s = Add(p, d)  r = Relu(s)
+        z = MaxPool<kernel_shape=[2,2]>(r)
+    }"""
+    proto = model(
+        graph,
+        narrow=weights(54, 5, 3, 3),
+        few=normal(54),
+        each=weights(90, 1, 3, 3),
+        square=weights(90, 90, 1, 1),
+        many=normal(90),
+    )
+    agree(proto, {"x": normal(1, 90, 2, 2)}, {"x": normal(2, 90, 19, 23)}, level=level)
+
+
 def mobile_block(window, between="Relu"):
     """Two chains: one whole, with ragged columns, and one that ends in a pool."""
     graph = f"""(float[n,8,h,w] x) => (float[n,11,?,?] y, float[n,32,?,?] z) {{

@@ -1,10 +1,13 @@
 """What is fused, what is stored, and where."""
 
 import itertools
+import math
 
 import numpy as np
+import pytest
 
 from onnxsmith.targets.c.memory import lifetimes
+from onnxsmith.targets.c.steps import Call
 from tests.support import native
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
@@ -89,3 +92,29 @@ def test_a_loop_over_constants_is_folded_with_the_products_in_it():
     proto, feeds = model(graph, w=normal(8, 8) / 3, three=3), {"x": normal(2, 8)}
     assert native.kernels(proto) == ["product"]
     assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds))
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        'b = Resize<mode="linear">(a, "", scales)',
+        "b = InstanceNormalization(a, scale, bias)",
+        "b = GroupNormalization<num_groups=4>(a, scale, bias)",
+        """r = Reshape(a, rows)  t = InstanceNormalization(r, four, four)
+        s = Shape(a)  b = Reshape(t, s)""",
+    ],
+)
+def test_an_image_stays_channels_last(between):
+    graph = f"""(float[2,16,9,11] x) => (float[2,16,?,?] y) {{
+        a = Conv(x, w)  {between}  y = Conv(b, w)
+    }}"""
+    constants = {"scales": np.float32([1, 1, 2, 2]), "rows": np.int64([0, 4, -1])}
+    vectors = {"scale": normal(16), "bias": normal(16, seed=1), "four": normal(4)}
+    proto = model(graph, w=normal(16, 16, 1, 1), **constants, **vectors)
+    steps = native.generate(proto).steps
+    first, last = (index for index, step in enumerate(steps) if isinstance(step, Call))
+    images = [step.target.layout for step in steps[first + 1 : last] if step.kind == "map"]
+    images = [layout for layout in images if math.prod(layout.shape) >= 2 * 16 * 9 * 11]
+    assert images and all(layout.strides[layout.shape.index(16)] == 1 for layout in images)
+    feeds = {"x": normal(2, 16, 9, 11) + 3}
+    assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds), atol=1e-4)

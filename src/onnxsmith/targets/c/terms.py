@@ -41,8 +41,7 @@ class Term:
     literal     the number `detail`
     index       `args[0]` counted from the front and checked; `detail` is (size, message)
     sums        an integer kernel's own result, in its epilogue
-    sort_key, uniform, normal, opaque, clamp_to_int    those functions of `scalar.h`
-    quantise, quantise_to_float                        the same
+    any other   the function of that name in `scalar.h`
     """
 
     op: str
@@ -147,14 +146,30 @@ def preferred_order(roots: Iterable[Term], rank: int) -> list[int]:
 
     This is all that keeps a convolutional network channels-last from end to end.
     """
+    loads = [View(term.buffer, _as_strided(term)) for term in walk(*roots) if term.buffer]
     full = [
         view
-        for term in walk(*roots)
-        if (view := term.view)
-        and all(n == 1 or s != 0 for n, s in zip(view.layout.shape, view.layout.strides))
+        for view in loads
+        if all(n == 1 or s != 0 for n, s in zip(view.layout.shape, view.layout.strides))
     ]
 
     def merit(view: View) -> tuple[int, bool]:
         return sum(size != 1 for size in view.layout.shape), view.buffer.role == "temporary"
 
     return storage_order(max(full, key=merit).layout) if full else list(range(rank))
+
+
+def _moving(layout: Layout) -> set[int]:
+    return {
+        axis for axis, size in enumerate(layout.shape) if size != 1 and layout.strides[axis] != 0
+    }
+
+
+def _as_strided(load: Term) -> Layout:
+    """Its layout, if each index were to count along the axes on which it depends."""
+    assert load.layout is not None
+    strides = list(load.layout.strides)
+    for index, stride in zip(load.args, load.detail or ()):
+        for axis in set().union(*map(_moving, layouts(index))):
+            strides[axis] = stride if strides[axis] == 0 else strides[axis]
+    return replace(load.layout, strides=tuple(strides))

@@ -80,7 +80,7 @@ def conv(node: Node, options: Options) -> Tensor | None:
         return _multiply_then_shift(node, x, options)
 
     x, window, pixels = join_taps(node, x, window, 0)
-    zeros = ops.full([share * pixels], 0.0)
+    zeros = ops.full([groups * share * pixels], 0.0)
     return slide(direct_conv, node, window, x, zeros, pack(matrices, options), *bias)
 
 
@@ -186,8 +186,8 @@ def _call(block: Block, node: Node, name: str, depth: Dim, /, **fields: object) 
 
 @kernel
 def direct_conv(block: Block, node: Node) -> View:
-    (depth,), groups = node.inputs[1].shape, node.inputs[2].shape[0]
-    columns = node.shape[-1] // groups
+    groups = node.inputs[2].shape[0]
+    depth, columns = node.inputs[1].shape[0] // groups, node.shape[-1] // groups
     return _call(block, node, "conv", depth, groups=groups, depth=depth, columns=columns)
 
 

@@ -65,6 +65,9 @@ static void apply_masks(const smith_attention_call *call, const float *mask, flo
             for (int q = 0; q < PANEL; q += LANES)
                 vec_store(scores + k * PANEL + q, vec_load(scores + k * PANEL + q) + shift);
         }
+    } else if (mask && key_step == 1) {
+        smith_transpose(scores, PANEL, mask + query * query_step + key, query_step, queries, keys, 1,
+                        true);
     } else if (mask) {
         for (int64_t q = 0; q < queries; q++) {
             const float *row = mask + (query + q) * query_step + key * key_step;
@@ -170,7 +173,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         for (int64_t row = q ? PANEL : 0; row < size_min(2 * PANEL, count - q); row++)
             fetch_row(from + row * stride, width);
         smith_transpose(queries + q * width, PANEL, from, stride, size_min(PANEL, count - q), width,
-                        call->scale);
+                        call->scale, false);
     }
 
     int64_t reach = 0, reaches[MOST_PANELS] = {0};
@@ -205,7 +208,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         float *to = at.out + (first + q) * stride;
         for (int64_t row = 0; row < lanes; row++) fetch_row(to + row * stride, value_width);
         normalise_panel(call, sums + q * value_width, totals + q);
-        smith_transpose(to, stride, sums + q * value_width, PANEL, value_width, lanes, 1);
+        smith_transpose(to, stride, sums + q * value_width, PANEL, value_width, lanes, 1, false);
     }
 }
 

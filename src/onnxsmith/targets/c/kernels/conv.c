@@ -2,21 +2,24 @@
 
 #include "tile.h"
 
-enum { PASS_TAPS = TABLE_SIZE / (4 * TILE_ROWS), MOST_ROWS = 240 };
+enum {
+    PASS_TAPS = TABLE_SIZE / (4 * TILE_ROWS),
+    MOST_ROWS = 240,
+    /* Narrow groups share a table of pointers, and cache lines, this many channels at a time. */
+    BUNDLE_CHANNELS = 64,
+};
 
 typedef struct {
     const smith_conv_call *call;
     smith_grid grid;
-    int64_t taps, pass_taps;
+    int64_t taps, pass_taps, bundle;
 } conv_job;
 
 static void convolve_cell(const void *shared, int64_t task, int thread) {
     const conv_job *job = shared;
     const smith_conv_call *call = job->call;
     const smith_cell cell = smith_grid_cell(&job->grid, task);
-    const int64_t column = cell.matrix * call->columns + cell.column;
-    const int64_t panel = cell.matrix * size_ceil(call->columns, PANEL) + cell.column / PANEL;
-    const smith_epilogue epilogue = smith_epilogue_at(&call->epilogue, cell.row, column);
+    const int64_t first = cell.matrix * job->bundle, end = size_min(first + job->bundle, call->groups);
     const float *table[TABLE_SIZE];
     smith_block block = {
         .table = table,
@@ -26,31 +29,41 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
         .panel_stride = job->taps * call->depth * PANEL,
         .out_stride = call->groups * call->columns,
     };
-    const float *panels = call->panels + panel * block.panel_stride;
-    block.out = call->out + cell.row * block.out_stride + column;
     (void)thread;
     for (int64_t tap = 0; tap < job->taps; tap += block.taps) {
         block.taps = size_min(job->pass_taps, job->taps - tap);
         const bool last = tap + block.taps == job->taps;
-        smith_point_at_pixels(&call->window, call->input + cell.matrix * call->depth, call->zeros,
+        smith_point_at_pixels(&call->window, call->input + first * call->depth, call->zeros,
                               cell.row, cell.rows, tap, block.taps, table);
-        block.panels = panels + tap * call->depth * PANEL;
-        block.next_panel = !last ? block.panels + block.taps * call->depth * PANEL
-                                 : panels + size_ceil(cell.columns, PANEL) * block.panel_stride;
-        block.epilogue = smith_pass_epilogue(epilogue, &block, tap == 0, last);
-        smith_multiply_block(&block);
+        for (int64_t group = first; group < end; group++) {
+            const int64_t column = group * call->columns + cell.column;
+            const int64_t panel = group * size_ceil(call->columns, PANEL) + cell.column / PANEL;
+            const float *panels = call->panels + panel * block.panel_stride;
+            const smith_epilogue epilogue = smith_epilogue_at(&call->epilogue, cell.row, column);
+            block.offset = (group - first) * call->depth;
+            block.out = call->out + cell.row * block.out_stride + column;
+            block.panels = panels + tap * call->depth * PANEL;
+            block.next_panel = !last ? block.panels + block.taps * call->depth * PANEL
+                                     : panels + size_ceil(cell.columns, PANEL) * block.panel_stride;
+            block.epilogue = smith_pass_epilogue(epilogue, &block, tap == 0, last);
+            smith_multiply_block(&block);
+        }
     }
-    smith_finish_block(&call->epilogue, cell.row, cell.rows, column, cell.columns);
+    smith_finish_block(&call->epilogue, cell.row, cell.rows, first * call->columns + cell.column,
+                       (end - first - 1) * call->columns + cell.columns);
 }
 
 void smith_conv(smith_context *context, const smith_conv_call *call) {
     const int64_t rows = call->window.images * smith_volume(call->window.output);
     const int64_t taps = smith_volume(call->window.kernel);
     if (!rows || !call->columns) return;
-    conv_job job = {.call = call, .taps = taps};
+    conv_job job = {.call = call, .taps = taps, .bundle = 1};
     job.pass_taps = size_ceil(taps, size_ceil(taps, PASS_TAPS));
-    const int64_t most_rows = size_min(TABLE_SIZE / job.pass_taps, MOST_ROWS);
-    job.grid = smith_plan_grid(context, call->groups, rows, taps * call->depth, call->columns,
+    if (call->columns <= PANEL) /* Or a cell might have only some of a group's columns. */
+        job.bundle = size_min(size_ceil(BUNDLE_CHANNELS, call->depth), call->groups);
+    const int64_t bundles = size_ceil(call->groups, job.bundle);
+    const int64_t most_rows = size_min(TABLE_SIZE / job.pass_taps, job.bundle > 1 ? MOST_ROWS / 4 : MOST_ROWS);
+    job.grid = smith_plan_grid(context, bundles, rows, job.bundle * taps * call->depth, call->columns,
                                most_rows);
-    smith_run_grid(context, &job.grid, call->groups, convolve_cell, &job);
+    smith_run_grid(context, &job.grid, bundles, convolve_cell, &job);
 }

@@ -8,7 +8,7 @@
 typedef struct {
     const float *input;
     const float *panels; /* For each group, packed [taps*depth, columns]. */
-    const float *zeros;  /* `depth` of them, read in place of padding. */
+    const float *zeros;  /* `groups`*`depth` of them, read in place of padding. */
     float *out;
     smith_window window;
     /* A tap reads `depth` values: a group's channels, or those of several neighbouring pixels. */

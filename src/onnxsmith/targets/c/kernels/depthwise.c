@@ -34,7 +34,8 @@ SMITH_INLINE void convolve_run(int size, int stride, int pixels, const smith_dep
     const int64_t channels = call->window.channels, start = -x, end = call->window.input[2] - x;
     const float *bias = call->epilogue.bias ? call->epilogue.bias : call->padding;
     const smith_depthwise_call copy = *call; /* Which no store can change. */
-    for (int64_t channel = 0; channel < channels; channel += LANES) {
+    for (int64_t next = 0; next < channels; next += LANES) {
+        const int64_t channel = size_min(next, channels - LANES); /* The last may overlap. */
         vec sums[LONG_RUN];
         SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] = vec_load(bias + channel);
         const float *weights = copy.weights + channel;
@@ -75,7 +76,7 @@ static int64_t convolve_common_shapes(const smith_depthwise_call *call, const fl
                                       int64_t x, int64_t count, int64_t row) {
     const smith_window *window = &call->window;
     const int64_t size = window->kernel[2], stride = window->strides[2];
-    if (call->combine != SMITH_WEIGHTED_SUM || window->channels % LANES) return 0;
+    if (call->combine != SMITH_WEIGHTED_SUM || window->channels < LANES) return 0;
     if (window->kernel[0] != 1 || window->kernel[1] != size || window->dilations[2] != 1) return 0;
     if (x < -(size / 2) || x + (count - 1) * stride + size / 2 >= window->input[2]) return 0;
     if (size == 3 && stride == 1) return convolve_runs(3, 1, call, lines, x, count, row);
@@ -119,8 +120,8 @@ SMITH_INLINE void combine_pixel(int combine, const smith_depthwise_call *call,
     int64_t channel = 0;
     for (; channel + RUN * LANES <= channels; channel += RUN * LANES)
         combine_vectors(combine, RUN, call, sources, taps, row, channel);
-    for (; channel + LANES <= channels; channel += LANES)
-        combine_vectors(combine, 1, call, sources, taps, row, channel);
+    for (; channel < channels && channels >= LANES; channel += LANES)
+        combine_vectors(combine, 1, call, sources, taps, row, size_min(channel, channels - LANES));
     for (; channel < channels; channel++) {
         float sum = combine == SMITH_MAXIMUM ? -__builtin_inff() : 0;
         for (int64_t tap = 0; tap < taps; tap++) {

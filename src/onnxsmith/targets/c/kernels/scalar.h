@@ -24,7 +24,16 @@ SMITH_INLINE float smith_exp(float x) {
     return p * smith_from_bits(half << 23) * smith_from_bits((biased - half) << 23);
 }
 
-SMITH_INLINE float smith_sigmoid(float x) { return 1.0f / (1.0f + smith_exp(-x)); }
+/* With a shorter exp(-x), since it need not be right where the result is 1 or subnormal. */
+SMITH_INLINE float smith_sigmoid(float x) {
+    x = __builtin_fabsf(x) > 88.0f ? __builtin_copysignf(88.0f, x) : x;
+    /* The power of two is doubled, so that the last one is infinite, and `half` makes up for it. */
+    const float shifted = x * -1.44269504f + (12582912.0f + 128), n = shifted - (12582912.0f + 128);
+    const float r = (-x - n * 0.693359375f) + n * 2.12194440e-4f, s = r * r;
+    float half = (0.00416692361f * r + 0.0209493091f) * s + (0.083334432f * r + 0.249995712f);
+    half = half * s + (0.5f * r + 0.5f);
+    return 1.0f / (half * smith_from_bits(smith_bits(shifted) << 23) + 1.0f);
+}
 
 /* A minimax quotient of polynomials, up to where it rounds to 1. */
 SMITH_INLINE float smith_tanh(float x) {
@@ -51,7 +60,8 @@ SMITH_INLINE float smith_erf(float x) {
 
 /* (1 + erf(x/sqrt 2))/2, within 3e-7 absolutely. Its tail is p^-4, by two short chains. */
 SMITH_INLINE float smith_normal_cdf(float x) {
-    const float t = __builtin_fabsf(x) < 64 ? __builtin_fabsf(x) : 64, s = t * t;
+    const uint32_t size = smith_bits(__builtin_fabsf(x)), most = smith_bits(64);
+    const float t = smith_from_bits(size < most ? size : most), s = t * t;
     float even = (5.53060363e-06f * t - 5.58960055e-05f) * t + 0.000293507241f;
     even = (((even * s + 0.00159365789f) * s + 0.00717087602f) * s + 0.118320927f) * s + 1.18920708f;
     const float odd = ((-0.000723916863f * s + 0.000419101387f) * s + 0.0310358088f) * s + 0.237211838f;

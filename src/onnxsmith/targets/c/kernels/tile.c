@@ -11,6 +11,10 @@ enum {
     LONG_TILE = 192,
 };
 
+SMITH_INLINE int64_t count_fetches(const smith_block *block) {
+    return block->taps * (block->depth / STEPS);
+}
+
 SMITH_INLINE void fetch_rows(int rows, int vectors, const float *matrix, int64_t row,
                              int64_t stride, int64_t column) {
     SMITH_UNROLL for (int r = 0; r < rows; r++)
@@ -26,9 +30,9 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
         const vec bias = epilogue->bias ? vec_load(epilogue->bias + column + v * LANES) : (vec){0};
         SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
     }
-    const int64_t depth = block->depth;
+    const int64_t end = block->offset + block->depth;
     /* Long tiles follow each other too slowly for the processor to foresee their results' lines. */
-    if (depth * block->taps >= LONG_TILE) {
+    if (block->depth * block->taps >= LONG_TILE) {
         fetch_rows(rows, vectors, block->out, row, block->out_stride, column);
         if (epilogue->residual)
             fetch_rows(rows, vectors, epilogue->residual, row, epilogue->residual_stride, column);
@@ -37,8 +41,8 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
         SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
-        int64_t k = 0;
-        for (; k < depth - (STEPS - 1); k += STEPS, panel += STEPS * PANEL) {
+        int64_t k = block->offset;
+        for (; k < end - (STEPS - 1); k += STEPS, panel += STEPS * PANEL) {
             __builtin_prefetch((const void *)ahead.address, 0, 2);
             for (uintptr_t at = LINE; __builtin_expect(at < ahead.step, 0); at += LINE)
                 __builtin_prefetch((const void *)(ahead.address + at), 0, 2);
@@ -46,7 +50,7 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
             SMITH_UNROLL for (int i = 0; i < STEPS; i++)
                 smith_tile_step(rows, vectors, sums, left, k + i, panel + i * PANEL);
         }
-        for (; k < depth; k++, panel += PANEL) smith_tile_step(rows, vectors, sums, left, k, panel);
+        for (; k < end; k++, panel += PANEL) smith_tile_step(rows, vectors, sums, left, k, panel);
     }
     if (epilogue->residual) {
         const float *residual = epilogue->residual + row * epilogue->residual_stride + column;
@@ -78,23 +82,37 @@ SMITH_TILE_SHAPES(DEFINE)
 #define LIST(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
 static const tile_function tiles[TILE_VECTORS][TILE_ROWS] = {SMITH_TILE_SHAPES(LIST)};
 
-/* The last columns, where they fill no whole vector. */
-static void multiply_ragged(const smith_block *block, int64_t row, int rows, int64_t column,
-                            int64_t columns, const float *panel, lookahead ahead) {
-    float sums[TILE_ROWS * PANEL];
-    smith_block bare = *block;
-    bare.table += row;
-    bare.out = sums;
-    bare.out_stride = PANEL;
-    bare.epilogue = (smith_epilogue){0};
-    tiles[size_ceil(columns, LANES) - 1][rows - 1](&bare, 0, 0, panel, ahead);
-    /* Copies, which no store to `out` can change. */
-    const smith_epilogue epilogue = block->epilogue;
-    const int64_t stride = block->out_stride;
-    float *out = block->out + row * stride + column;
-    for (int64_t r = 0; r < rows; r++, out += stride)
-        for (int64_t c = 0; c < columns; c++)
-            out[c] = smith_finish(&epilogue, sums[r * PANEL + c], row + r, column + c);
+/* Fewer floats than a panel is wide, in pieces that may overlap. */
+SMITH_INLINE void copy_short(float *to, const float *from, int64_t count) {
+    SMITH_UNROLL for (int piece = PANEL / 2; piece; piece /= 2) {
+        if (count < piece) continue;
+        __builtin_memcpy(to, from, piece * sizeof *to);
+        __builtin_memcpy(to + count - piece, from + count - piece, piece * sizeof *to);
+        return;
+    }
+}
+
+/* The last columns, where they fill no whole vector, go through a tile on the stack. */
+static void multiply_ragged(const smith_block *block, int64_t column, const float *panel,
+                            lookahead ahead) {
+    const smith_epilogue whole = smith_epilogue_at(&block->epilogue, 0, column);
+    const int64_t columns = block->columns - column;
+    float bias[PANEL] = {0}, residual[TILE_ROWS * PANEL] = {0}, sums[TILE_ROWS * PANEL];
+    smith_block part = *block;
+    part.out = sums;
+    part.out_stride = part.epilogue.residual_stride = PANEL;
+    part.epilogue.residual = whole.residual ? residual : NULL;
+    part.epilogue.bias = bias;
+    if (whole.bias) copy_short(bias, whole.bias, columns);
+    for (int64_t row = 0, rows; row < block->rows; row += rows, part.table += rows) {
+        rows = smith_tile_rows(block->rows - row);
+        for (int64_t r = 0; whole.residual && r < rows; r++)
+            copy_short(residual + r * PANEL, whole.residual + (row + r) * whole.residual_stride, columns);
+        tiles[size_ceil(columns, LANES) - 1][rows - 1](&part, 0, 0, panel, ahead);
+        for (int64_t r = 0; r < rows; r++)
+            copy_short(block->out + (row + r) * block->out_stride + column, sums + r * PANEL, columns);
+        ahead.address += ahead.step * (uintptr_t)count_fetches(block);
+    }
 }
 
 /* One row alone needs several panels at once to hide the latency of its additions. */
@@ -103,7 +121,7 @@ static void multiply_row(const smith_block *block, int64_t column, const float *
     const int64_t stride = block->panel_stride;
     vec sums[ROW_VECTORS] = {{0}};
     for (int64_t tap = 0; tap < block->taps; tap++) {
-        const float *left = block->table[tap];
+        const float *left = block->table[tap] + block->offset;
         for (int64_t k = 0; k < block->depth; k++, panel += PANEL) {
             const vec factor = vec_splat(left[k]);
             SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
@@ -131,7 +149,7 @@ void smith_multiply_block(const smith_block *block) {
         multiply_row(block, column, panel);
 
     if (column == block->columns) return;
-    const int64_t fetches = block->taps * (block->depth / STEPS);
+    const int64_t fetches = count_fetches(block);
     const int64_t floats = block->next_size ? block->next_size : block->taps * block->depth * PANEL;
     const uintptr_t step = size_ceil(floats * sizeof(float),
                                      size_max(fetches * size_ceil(block->rows, TILE_ROWS), 1));
@@ -140,12 +158,13 @@ void smith_multiply_block(const smith_block *block) {
         const float *next = column + PANEL < block->columns ? panel + block->panel_stride
                                                             : block->next_panel;
         lookahead ahead = {(uintptr_t)(next ? next : panel), next ? step : 0};
+        if (columns % LANES) {
+            multiply_ragged(block, column, panel, ahead);
+            return;
+        }
         for (int64_t row = 0, rows; row < block->rows; row += rows) {
             rows = smith_tile_rows(block->rows - row);
-            if (columns % LANES)
-                multiply_ragged(block, row, (int)rows, column, columns, panel, ahead);
-            else
-                tiles[columns / LANES - 1][rows - 1](block, row, column, panel, ahead);
+            tiles[columns / LANES - 1][rows - 1](block, row, column, panel, ahead);
             ahead.address += ahead.step * (uintptr_t)fetches;
         }
     }

@@ -49,6 +49,7 @@ SMITH_INLINE void smith_tile_step(int rows, int vectors, vec sums[TILE_ROWS][TIL
 /* A block of a product whose inner axis comes in `taps` runs of `depth` elements. */
 typedef struct {
     const float *const *table; /* [taps][rows]: where each run starts. */
+    int64_t offset;            /* Added to all of them. */
     int64_t rows, taps, depth, columns;
     const float *panels;
     int64_t panel_stride;

@@ -7,7 +7,7 @@
 typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 SMITH_INLINE void smith_transpose_block(float *to, int64_t to_stride, const float *from,
-                                        int64_t from_stride, float scale) {
+                                        int64_t from_stride, float scale, bool adds) {
     quad rows[4], pairs[4];
     SMITH_UNROLL for (int i = 0; i < 4; i++) rows[i] = *(const quad *)(from + i * from_stride) * scale;
     SMITH_UNROLL for (int i = 0; i < 4; i += 2) {
@@ -16,22 +16,31 @@ SMITH_INLINE void smith_transpose_block(float *to, int64_t to_stride, const floa
     }
     SMITH_UNROLL for (int i = 0; i < 2; i++) {
         const quad upper = pairs[i], lower = pairs[i + 2];
-        *(quad *)(to + 2 * i * to_stride) = (quad){upper[0], upper[1], lower[0], lower[1]};
-        *(quad *)(to + (2 * i + 1) * to_stride) = (quad){upper[2], upper[3], lower[2], lower[3]};
+        rows[2 * i] = (quad){upper[0], upper[1], lower[0], lower[1]};
+        rows[2 * i + 1] = (quad){upper[2], upper[3], lower[2], lower[3]};
+    }
+    SMITH_UNROLL for (int i = 0; i < 4; i++) {
+        quad *place = (quad *)(to + i * to_stride);
+        if (adds) rows[i] += *place;
+        *place = rows[i];
     }
 }
 
-/* `from` has these rows and columns. */
+/* `from` has these rows and columns. They are scaled, and replace those of `to` or add to them. */
 SMITH_INLINE void smith_transpose(float *to, int64_t to_stride, const float *from,
-                                  int64_t from_stride, int64_t rows, int64_t columns, float scale) {
+                                  int64_t from_stride, int64_t rows, int64_t columns, float scale,
+                                  bool adds) {
     const int64_t down = SMITH_LANES == 1 ? 0 : rows - rows % 4, across = columns - columns % 4;
     for (int64_t row = 0; row < down; row += 4)
         for (int64_t column = 0; column < across; column += 4)
             smith_transpose_block(to + column * to_stride + row, to_stride,
-                                  from + row * from_stride + column, from_stride, scale);
+                                  from + row * from_stride + column, from_stride, scale, adds);
     for (int64_t row = across == columns ? down : 0; row < rows; row++)
-        for (int64_t column = row < down ? across : 0; column < columns; column++)
-            to[column * to_stride + row] = from[row * from_stride + column] * scale;
+        for (int64_t column = row < down ? across : 0; column < columns; column++) {
+            float *place = to + column * to_stride + row;
+            const float value = from[row * from_stride + column] * scale;
+            *place = adds ? *place + value : value;
+        }
 }
 
 #endif
