@@ -34,7 +34,8 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *prod
             SMITH_UNROLL for (int r = 0; r < rows; r++)
                 sums[r][v] += vec_load(out + r * PANEL + v * LANES) * vec_load(keep + v * LANES);
     SMITH_UNROLL for (int r = 0; r < rows; r++)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) vec_store(out + r * PANEL + v * LANES, sums[r][v]);
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            vec_store(out + r * PANEL + v * LANES, sums[r][v]);
 }
 
 #define DEFINE(rows, vectors)                                                            \
@@ -66,8 +67,8 @@ static void apply_masks(const smith_attention_call *call, const float *mask, flo
                 vec_store(scores + k * PANEL + q, vec_load(scores + k * PANEL + q) + shift);
         }
     } else if (mask && key_step == 1) {
-        smith_transpose(scores, PANEL, mask + query * query_step + key, query_step, queries, keys, 1,
-                        true);
+        const float *corner = mask + query * query_step + key;
+        smith_transpose(scores, PANEL, corner, query_step, queries, keys, 1, true);
     } else if (mask) {
         for (int64_t q = 0; q < queries; q++) {
             const float *row = mask + (query + q) * query_step + key * key_step;
@@ -185,7 +186,8 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     for (int64_t key = 0; key < reach; key += key_block) {
         const int64_t present = size_min(key_block, reach - key);
         const int64_t key_stride = call->key_strides[2], value_stride = call->value_strides[2];
-        const float *keys = gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride);
+        const float *keys =
+            gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride);
         const float *values =
             gather_rows(value_copy, at.value + key * value_stride, present, value_width, value_stride);
         for (int64_t q = 0; q < count; q += PANEL) {

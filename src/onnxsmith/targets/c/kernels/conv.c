@@ -7,6 +7,7 @@ enum {
     MOST_ROWS = 240,
     /* Narrow groups share a table of pointers, and cache lines, this many channels at a time. */
     BUNDLE_CHANNELS = 64,
+    BUNDLE_ROWS = 60,
 };
 
 typedef struct {
@@ -19,7 +20,8 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     const conv_job *job = shared;
     const smith_conv_call *call = job->call;
     const smith_cell cell = smith_grid_cell(&job->grid, task);
-    const int64_t first = cell.matrix * job->bundle, end = size_min(first + job->bundle, call->groups);
+    const int64_t first = cell.matrix * job->bundle;
+    const int64_t end = size_min(first + job->bundle, call->groups);
     const float *table[TABLE_SIZE];
     smith_block block = {
         .table = table,
@@ -62,8 +64,8 @@ void smith_conv(smith_context *context, const smith_conv_call *call) {
     if (call->columns <= PANEL) /* Or a cell might have only some of a group's columns. */
         job.bundle = size_min(size_ceil(BUNDLE_CHANNELS, call->depth), call->groups);
     const int64_t bundles = size_ceil(call->groups, job.bundle);
-    const int64_t most_rows = size_min(TABLE_SIZE / job.pass_taps, job.bundle > 1 ? MOST_ROWS / 4 : MOST_ROWS);
-    job.grid = smith_plan_grid(context, bundles, rows, job.bundle * taps * call->depth, call->columns,
-                               most_rows);
+    const int64_t most_rows = job.bundle > 1 ? BUNDLE_ROWS : MOST_ROWS;
+    job.grid = smith_plan_grid(context, bundles, rows, job.bundle * taps * call->depth,
+                               call->columns, size_min(most_rows, TABLE_SIZE / job.pass_taps));
     smith_run_grid(context, &job.grid, bundles, convolve_cell, &job);
 }

@@ -43,7 +43,8 @@ SMITH_INLINE void convolve_run(int size, int stride, int pixels, const smith_dep
             if (!lines[y]) continue;
             vec factors[7];
             SMITH_UNROLL for (int k = 0; k < size; k++) factors[k] = vec_load(weights + k * channels);
-            uintptr_t source = (uintptr_t)lines[y] + (uintptr_t)(x * channels + channel) * sizeof(float);
+            /* As a number, since padding lies outside the image. */
+            uintptr_t source = (uintptr_t)lines[y] + (x * channels + channel) * sizeof(float);
             SMITH_UNROLL for (int i = 0; i < reach; i++, source += channels * sizeof(float)) {
                 __asm__("" : "+r"(source)); /* Or each address is kept, on the stack. */
                 if ((i < size / 2 && i < start) || (i >= reach - size / 2 && i >= end)) continue;
@@ -59,7 +60,8 @@ SMITH_INLINE void convolve_run(int size, int stride, int pixels, const smith_dep
 
 /* Returns how many of the pixels it did. */
 SMITH_INLINE int64_t convolve_runs(int size, int stride, const smith_depthwise_call *call,
-                                   const float *const *lines, int64_t x, int64_t count, int64_t row) {
+                                   const float *const *lines, int64_t x, int64_t count,
+                                   int64_t row) {
     int64_t done = 0;
     for (; done + LONG_RUN <= count; done += LONG_RUN)
         convolve_run(size, stride, LONG_RUN, call, lines, x + done * stride, row + done);

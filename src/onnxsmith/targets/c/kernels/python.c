@@ -43,6 +43,7 @@ static const array_fields *fields(const caller *py, const object *array) {
 
 static bool point_at_inputs(const caller *py, object *arrays) {
     const int64_t *size = py->shapes;
+    if (py->PyList_Size(arrays) != py->inputs) return false;
     for (intptr_t index = 0; index < py->inputs; index++) {
         const array_fields *array = fields(py, py->PyList_GetItem(arrays, index));
         if (array->type != py->ndarray || array->rank != py->ranks[index]) return false;
@@ -62,8 +63,7 @@ static const void *(*contents)(object *bytes);
  * Gives the outputs, or a status: 0 if the inputs are unlike the last ones. */
 static object *repeat(object *self, object *const *arguments, intptr_t count) {
     const caller *py = contents(self);
-    if (count != 2 || py->PyList_Size(arguments[0]) != py->inputs || !point_at_inputs(py, arguments[0]))
-        return py->PyLong_FromLong(0);
+    if (count != 2 || !point_at_inputs(py, arguments[0])) return py->PyLong_FromLong(0);
     count = py->PyList_Size(arguments[1]);
     object *outputs = py->PyList_New(count);
     for (intptr_t index = 0; outputs && index < count; index++) {

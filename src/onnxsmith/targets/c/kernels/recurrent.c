@@ -49,7 +49,8 @@ SMITH_INLINE void squash(float *to, const float *from, int64_t count, float scal
     vec x[VEC_WAYS];
     int64_t done = 0;
     for (; done + VEC_WAYS * LANES <= count; done += VEC_WAYS * LANES) {
-        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) x[i] = vec_load(from + done + i * LANES) * scale;
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++)
+            x[i] = vec_load(from + done + i * LANES) * scale;
         vec_tanh_all(VEC_WAYS, x);
         SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++)
             vec_store(to + done + i * LANES, scale == 1 ? x[i] : x[i] * scale + (1 - scale));

@@ -63,9 +63,9 @@ SMITH_INLINE float smith_normal_cdf(float x) {
     const uint32_t size = smith_bits(__builtin_fabsf(x)), most = smith_bits(64);
     const float t = smith_from_bits(size < most ? size : most), s = t * t;
     float even = (5.53060363e-06f * t - 5.58960055e-05f) * t + 0.000293507241f;
-    even = (((even * s + 0.00159365789f) * s + 0.00717087602f) * s + 0.118320927f) * s + 1.18920708f;
-    const float odd = ((-0.000723916863f * s + 0.000419101387f) * s + 0.0310358088f) * s + 0.237211838f;
-    float p = odd * t + even;
+    even = ((even * s + 0.00159365789f) * s + 0.00717087602f) * s + 0.118320927f;
+    const float odd = (-0.000723916863f * s + 0.000419101387f) * s + 0.0310358088f;
+    float p = (odd * s + 0.237211838f) * t + (even * s + 1.18920708f);
     p = p * p, p = 1 / (p * p);
     return x < 0 ? p : 1 - p;
 }

@@ -7,7 +7,7 @@ enum {
     /* Fewer rows than this do not repay reading a product's weights again. */
     FEWEST_ROWS = 24,
     CACHED_WEIGHTS = 64000,
-    CACHED_PIXELS = 6000,
+    BATCH_ROWS = 96,
 };
 
 typedef struct {
@@ -68,7 +68,8 @@ static void run_band(const void *shared, int64_t task, int thread) {
     const separable_job *job = shared;
     const smith_product_call *project = &job->call->project;
     const int64_t width = job->call->filter.window.output[2];
-    const int64_t first = job->lines * task / job->tasks, end = job->lines * (task + 1) / job->tasks;
+    const int64_t first = job->lines * task / job->tasks;
+    const int64_t end = job->lines * (task + 1) / job->tasks;
     bool follows = job->ring && job->ends[thread] == first;
     for (int64_t line = first, count; line < end; line += count) {
         count = size_ceil(end - line, size_ceil(end - line, job->batch));
@@ -104,10 +105,10 @@ void smith_separable(smith_context *context, const smith_separable_call *call) {
     const double cycles = ((double)lines * width * (filtering + projecting) +
                            (double)expand->rows * expanding * ring) / (2 * LANES);
     const int threads = smith_threads_for(context, cycles);
-    const int64_t rows = size_max(CACHED_PIXELS / window->channels, 4 * FEWEST_ROWS);
     int64_t ends[context->threads];
     for (int thread = 0; thread < context->threads; thread++) ends[thread] = -1;
-    separable_job job = {call, lines, 1, ring ? reach : 0, size_min(size_ceil(rows, width), share), ends};
-    if (threads > 1) job.tasks = threads * size_min(share / job.batch, cycles > 1e5 * threads ? 8 : 1);
+    const int64_t batch = size_min(size_ceil(BATCH_ROWS, width), share);
+    const int64_t each = threads > 1 && cycles > 1e5 * threads ? size_min(share / batch, 8) : 1;
+    const separable_job job = {call, lines, threads * each, ring ? reach : 0, batch, ends};
     smith_parallel(context, run_band, &job, job.tasks);
 }

@@ -98,6 +98,7 @@ static void multiply_ragged(const smith_block *block, int64_t column, const floa
     const smith_epilogue whole = smith_epilogue_at(&block->epilogue, 0, column);
     const int64_t columns = block->columns - column;
     float bias[PANEL] = {0}, residual[TILE_ROWS * PANEL] = {0}, sums[TILE_ROWS * PANEL];
+    float *out = block->out + column;
     smith_block part = *block;
     part.out = sums;
     part.out_stride = part.epilogue.residual_stride = PANEL;
@@ -106,11 +107,11 @@ static void multiply_ragged(const smith_block *block, int64_t column, const floa
     if (whole.bias) copy_short(bias, whole.bias, columns);
     for (int64_t row = 0, rows; row < block->rows; row += rows, part.table += rows) {
         rows = smith_tile_rows(block->rows - row);
-        for (int64_t r = 0; whole.residual && r < rows; r++)
-            copy_short(residual + r * PANEL, whole.residual + (row + r) * whole.residual_stride, columns);
+        for (int64_t r = 0, stride = whole.residual_stride; whole.residual && r < rows; r++)
+            copy_short(residual + r * PANEL, whole.residual + (row + r) * stride, columns);
         tiles[size_ceil(columns, LANES) - 1][rows - 1](&part, 0, 0, panel, ahead);
-        for (int64_t r = 0; r < rows; r++)
-            copy_short(block->out + (row + r) * block->out_stride + column, sums + r * PANEL, columns);
+        for (int64_t r = 0; r < rows; r++, out += block->out_stride)
+            copy_short(out, sums + r * PANEL, columns);
         ahead.address += ahead.step * (uintptr_t)count_fetches(block);
     }
 }

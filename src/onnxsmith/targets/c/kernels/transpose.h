@@ -9,7 +9,8 @@ typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 SMITH_INLINE void smith_transpose_block(float *to, int64_t to_stride, const float *from,
                                         int64_t from_stride, float scale, bool adds) {
     quad rows[4], pairs[4];
-    SMITH_UNROLL for (int i = 0; i < 4; i++) rows[i] = *(const quad *)(from + i * from_stride) * scale;
+    SMITH_UNROLL for (int i = 0; i < 4; i++)
+        rows[i] = *(const quad *)(from + i * from_stride) * scale;
     SMITH_UNROLL for (int i = 0; i < 4; i += 2) {
         pairs[i] = (quad){rows[i][0], rows[i + 1][0], rows[i][1], rows[i + 1][1]};
         pairs[i + 1] = (quad){rows[i][2], rows[i + 1][2], rows[i][3], rows[i + 1][3]};

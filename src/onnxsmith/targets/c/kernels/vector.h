@@ -30,7 +30,7 @@ SMITH_INLINE vec vec_max(vec a, vec b) { return vec_select(a > b, a, b); }
 SMITH_INLINE vec vec_min(vec a, vec b) { return vec_select(a < b, a, b); }
 #endif
 
-/* sum + a*b, in the register that holds `sum`. Left to choose with only 16, gcc moves and spills. */
+/* sum + a*b, in the register of `sum`. With only 16 to choose from, gcc moves and spills. */
 SMITH_INLINE vec vec_accumulate(vec sum, vec a, vec b) {
 #if SMITH_LANES == 8 && defined(__FMA__) && !defined(__clang__)
     __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));

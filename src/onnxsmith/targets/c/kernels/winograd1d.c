@@ -9,6 +9,7 @@ typedef struct {
     const smith_winograd1d_call *call;
     int64_t runs, blocks, column_blocks;
     int64_t tile_stride, point_stride, sums_stride;
+    bool weights_stay; /* In the cache, from one task to the next. */
 } line_job;
 
 static void transform_input(const line_job *job, const float *line, int64_t x, float *to) {
@@ -20,7 +21,8 @@ static void transform_input(const line_job *job, const float *line, int64_t x, f
     for (int64_t channel = 0; channel < channels; channel += LANES, to += LANES) {
         vec d[POINTS];
         SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_load(sources[i] + channel);
-        if (slope != 1) SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_max(slope * d[i], d[i]);
+        if (slope != 1)
+            SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_max(slope * d[i], d[i]);
         const vec even[] = {d[2] + d[6] - 4.25f * d[4], d[6] + 0.25f * d[2] - 1.25f * d[4],
                             d[6] + 4 * d[2] - 5 * d[4]};
         const vec odd[] = {d[1] + d[5] - 4.25f * d[3], 0.5f * d[1] - 2.5f * d[3] + 2 * d[5],
@@ -60,89 +62,97 @@ SMITH_INLINE void transform_output(const line_job *job, const smith_epilogue *ep
     }
 }
 
-/* Tiles go through their rows in no order that the processor could foresee. Where the weights
- * stay in the cache, the products prefetch those rows instead, each a share. */
+/* What one task computes: these runs of one image's line, which are these rows of the result. */
 typedef struct {
-    const float *start;
-    int64_t floats;
-} region;
+    const float *line;
+    int64_t first, last, row, end;
+} stretch;
 
-static void look_ahead(smith_block *block, const region *regions, int count, int64_t turn,
-                       int64_t turns) {
-    const int64_t each = size_ceil(turns, count), share = turn % each;
-    const region *next = &regions[turn / each];
-    const int64_t shares = size_min(each, turns - turn / each * each);
-    block->next_size = size_ceil(next->floats, shares);
-    block->next_panel = next->floats > 0 ? next->start + next->floats * share / shares : NULL;
+/* Tiles go through their rows in no order that the processor could foresee. So where the weights
+ * stay in the cache, each product prefetches a share of those rows instead: first of the result,
+ * which the first panel's transform writes, and then of the next task's input. */
+static void look_ahead(const line_job *job, const stretch *task, int64_t turn, smith_block *block) {
+    const smith_winograd1d_call *call = job->call;
+    const smith_epilogue *epilogue = &call->epilogue;
+    const int64_t turns = size_ceil(call->columns, PANEL) * POINTS;
+    const int64_t early = turns > POINTS ? POINTS : POINTS - 2, rows = task->end - task->row;
+    const float *start = call->out + task->row * call->columns;
+    int64_t floats = rows * call->columns, shares = early;
+    if (turn >= early) {
+        const int64_t span = SIZE * call->window.dilations[2], length = call->window.input[2];
+        const int64_t next = size_min(task->last * span, length);
+        start = task->line + next * call->window.channels;
+        floats = size_min(rows + span, length - next) * call->window.channels;
+        turn -= early, shares = turns - early;
+    } else if (epilogue->residual && epilogue->residual != call->input) {
+        if (turn % 2) {
+            start = epilogue->residual + task->row * epilogue->residual_stride;
+            floats = rows * epilogue->residual_stride;
+        }
+        turn /= 2, shares /= 2;
+    }
+    block->next_size = size_ceil(floats, shares);
+    block->next_panel = floats > 0 ? start + floats * turn / shares : NULL;
 }
 
-static void convolve_block(const void *shared, int64_t task, int thread) {
+static void multiply_panel(const line_job *job, const stretch *task, int64_t panel,
+                           const float *inputs, float *sums) {
+    const smith_winograd1d_call *call = job->call;
+    const smith_epilogue epilogue = call->epilogue;
+    const int64_t step = call->window.dilations[2], channels = call->window.channels;
+    const int64_t weights = call->pieces * channels * PANEL, column = panel * PANEL;
+    const float *table[MOST_ROWS];
+    smith_block block = {
+        .table = table,
+        .rows = (task->last - task->first) * step,
+        .taps = call->pieces,
+        .depth = channels,
+        .columns = size_min(PANEL, call->columns - column),
+        .out_stride = PANEL,
+    };
+    for (int point = 0; point < POINTS; point++, inputs += job->point_stride) {
+        for (int64_t piece = 0; piece < block.taps; piece++)
+            for (int64_t i = 0; i < block.rows; i++)
+                table[piece * block.rows + i] = inputs + (piece * step + i) * job->tile_stride;
+        block.panels = call->panels + (panel * POINTS + point) * weights;
+        block.next_panel = block.panels + weights;
+        block.out = sums + point * job->sums_stride;
+        if (job->weights_stay) look_ahead(job, task, panel * POINTS + point, &block);
+        smith_multiply_block(&block);
+    }
+    for (int64_t row = task->row; row < task->end; row += SIZE * step)
+        for (int64_t phase = 0; phase < step; phase++, sums += PANEL)
+            transform_output(job, &epilogue, sums, row + phase, task->end, column, block.columns);
+}
+
+static void convolve_block(const void *shared, int64_t index, int thread) {
     const line_job *job = shared;
     const smith_winograd1d_call *call = job->call;
     const smith_window *window = &call->window;
-    const smith_epilogue epilogue = call->epilogue;
-    const int64_t channels = window->channels, step = window->dilations[2], span = SIZE * step;
-    const int64_t across = task % job->column_blocks, down = task / job->column_blocks % job->blocks;
-    const int64_t image = task / job->column_blocks / job->blocks, origin = image * window->output[2];
-    const int64_t first = job->runs * down / job->blocks, last = job->runs * (down + 1) / job->blocks;
-    const int64_t end = origin + size_min(last * span, window->output[2]);
-    const int64_t row = origin + first * span, rows = end - row;
+    const int64_t step = window->dilations[2], span = SIZE * step, length = window->output[2];
+    const int64_t across = index % job->column_blocks, rest = index / job->column_blocks;
+    const int64_t down = rest % job->blocks, image = rest / job->blocks;
+    stretch task = {
+        .line = call->input + image * window->input[2] * window->channels,
+        .first = job->runs * down / job->blocks,
+        .last = job->runs * (down + 1) / job->blocks,
+    };
+    task.row = image * length + task.first * span;
+    task.end = image * length + size_min(task.last * span, length);
+
     float *const inputs = call->scratch + thread * POINTS * (job->point_stride + job->sums_stride);
-    float *const sums = inputs + POINTS * job->point_stride;
-
-    const float *line = call->input + image * window->input[2] * channels;
     float *to = inputs;
-    for (int64_t run = first; run < last + call->pieces - 1; run++)
+    for (int64_t run = task.first; run < task.last + call->pieces - 1; run++)
         for (int64_t phase = 0; phase < step; phase++, to += job->tile_stride)
-            transform_input(job, line, run * span + phase - window->before[2], to);
+            transform_input(job, task.line, run * span + phase - window->before[2], to);
 
-    const float *table[MOST_ROWS];
-    const int64_t panels = size_ceil(call->columns, PANEL), weights = call->pieces * channels * PANEL;
-    smith_block block = {
-        .table = table,
-        .rows = (last - first) * step,
-        .taps = call->pieces,
-        .depth = channels,
-        .out_stride = PANEL,
-    };
-    const int64_t first_panel = panels * across / job->column_blocks;
-    const int64_t last_panel = panels * (across + 1) / job->column_blocks;
-    const float *panel = call->panels + first_panel * POINTS * weights;
-    const bool cached = panels * POINTS * weights <= CACHED_WEIGHTS && job->column_blocks == 1;
-    const int64_t next = size_min(last * span, window->input[2]);
-    const region regions[] = {
-        {line + next * channels, size_min(rows + span, window->input[2] - next) * channels},
-        {call->out + row * call->columns, rows * call->columns},
-        {epilogue.residual ? epilogue.residual + row * epilogue.residual_stride : NULL,
-         rows * epilogue.residual_stride},
-    };
-    const int results = epilogue.residual && epilogue.residual != call->input ? 2 : 1;
-    for (int64_t column = first_panel * PANEL; column < last_panel * PANEL; column += PANEL) {
-        block.columns = size_min(PANEL, call->columns - column);
-        for (int point = 0; point < POINTS; point++, panel += weights) {
-            const float *start = inputs + point * job->point_stride;
-            for (int64_t piece = 0; piece < block.taps; piece++)
-                for (int64_t tile = 0; tile < block.rows; tile++)
-                    table[piece * block.rows + tile] = start + (piece * step + tile) * job->tile_stride;
-            block.panels = panel;
-            block.next_panel = panel + weights;
-            block.out = sums + point * job->sums_stride;
-            if (cached && panels == 1) look_ahead(&block, regions, 1 + results, point, POINTS);
-            else if (cached && column == 0) look_ahead(&block, regions + 1, results, point, POINTS);
-            else if (cached)
-                look_ahead(&block, regions, 1, (column / PANEL - 1) * POINTS + point, (panels - 1) * POINTS);
-            smith_multiply_block(&block);
-        }
-        const float *from = sums;
-        for (int64_t run = first; run < last; run++)
-            for (int64_t phase = 0; phase < step; phase++, from += PANEL) {
-                const int64_t place = origin + run * span + phase;
-                transform_output(job, &epilogue, from, place, end, column, block.columns);
-            }
-    }
-    const int64_t column = first_panel * PANEL;
-    smith_finish_block(&epilogue, row, rows, column,
-                       size_min(last_panel * PANEL, call->columns) - column);
+    const int64_t panels = size_ceil(call->columns, PANEL);
+    const int64_t first = panels * across / job->column_blocks;
+    const int64_t last = panels * (across + 1) / job->column_blocks;
+    for (int64_t panel = first; panel < last; panel++)
+        multiply_panel(job, &task, panel, inputs, inputs + POINTS * job->point_stride);
+    smith_finish_block(&call->epilogue, task.row, task.end - task.row, first * PANEL,
+                       size_min(last * PANEL, call->columns) - first * PANEL);
 }
 
 void smith_winograd1d(smith_context *context, const smith_winograd1d_call *call) {
@@ -160,5 +170,7 @@ void smith_winograd1d(smith_context *context, const smith_winograd1d_call *call)
     const int64_t count = window->images * job.blocks;
     const bool few = count < 4 * context->threads;
     job.column_blocks = few ? size_min(context->threads, size_ceil(call->columns, PANEL)) : 1;
+    const int64_t weights = POINTS * call->pieces * window->channels * call->columns;
+    job.weights_stay = job.column_blocks == 1 && weights <= CACHED_WEIGHTS;
     smith_parallel(context, convolve_block, &job, count * job.column_blocks);
 }
