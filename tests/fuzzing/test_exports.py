@@ -93,14 +93,6 @@ def exported_mutant(random, folder, level):
                 return proto, arrays, None
 
 
-def assert_near(got, want):
-    """A sum that is rounded otherwise may tip a few elements over a threshold."""
-    got, want = (x.astype(float) for x in (got.view(want.dtype), want))
-    largest = abs(want[np.isfinite(want)]).max(initial=1e-3)
-    near = np.isclose(got, want, rtol=0, atol=largest / 100, equal_nan=True)
-    assert (~near).sum() <= want.size // 500, (got[~near], want[~near])
-
-
 def test_a_mutated_model_runs_clean_under_sanitizers(tmp_path):
     def trial(random):
         level = random.choice([native.NATIVE] * 3 + [LEVELS["generic"]])
@@ -112,7 +104,7 @@ def test_a_mutated_model_runs_clean_under_sanitizers(tmp_path):
             assert [x.shape for x in outputs] == [x.shape for x in expected]
             if are_moderate(proto, arrays) and not is_erratic(proto):
                 for got, want in zip(outputs, expected):
-                    assert_near(got, want)
+                    values.assert_near(got, want)
         for _ in range(8):
             changed = [
                 values.mutate_array(random, x) if random.random() < 0.5 else x for x in arrays

@@ -1,4 +1,4 @@
-"""Small changes to numbers, arrays, bytes and JSON."""
+"""Small changes to numbers, arrays, bytes and JSON, and a comparison that allows for rounding."""
 
 import copy
 import math
@@ -84,3 +84,11 @@ def mutate_json(random, value):
         neighbour = copy.deepcopy(other_parent[other_key])
         parent[key] = random.choice([random.choice(strangers), integer(random), neighbour])
     return root[0]
+
+
+def assert_near(got, want):
+    """A sum that is rounded otherwise may tip a few elements over a threshold."""
+    got, want = (x.astype(float) for x in (got.view(want.dtype), want))
+    largest = abs(want[np.isfinite(want)]).max(initial=1e-3)
+    near = np.isclose(got, want, rtol=0, atol=largest / 100, equal_nan=True)
+    assert (~near).sum() <= want.size // 500, (got[~near], want[~near])
