@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -23,6 +23,13 @@ _Kind = ir.AttributeType
 _Option = OpSchema.FormalParameterOption
 #: What the value of an attribute of each type may be, once `attribute_value` has read it.
 _PYTHON_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str}
+_ANNOTATED_KINDS = {
+    "int": "INT",
+    "float": "FLOAT",
+    "str": "STRING",
+    "Sequence[float]": "FLOATS",
+    "Sequence[str]": "STRINGS",
+}
 
 
 def attribute_value(attribute: ir.Attr) -> Any:
@@ -135,6 +142,16 @@ def signature(domain: str, op_type: str, opset: int | None = None) -> Signature 
 def defaults_of(operation: Operation) -> Mapping[str, Any]:
     schema = signature(operation.domain, operation.op_type, operation.version)
     return schema.defaults if schema else {}
+
+
+def check_by_annotations(function: Callable[..., Any], operation: Operation) -> None:
+    """For a built-in operator that has no schema: its attributes have the types that it names."""
+    if not function.__module__.startswith("onnxsmith."):
+        return
+    for name, value in operation.attributes.items():
+        kind = _ANNOTATED_KINDS.get(function.__annotations__.get(name, "").removesuffix(" | None"))
+        if kind and not _is_of_kind(value, kind):
+            raise ModelError(f"attribute {name!r} must be of type {kind}")
 
 
 @cache

@@ -22,7 +22,13 @@ from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.files.limits import MAX_NODES, MAX_RANK
 from onnxsmith.operators.bodies import has_body, standard_body
 from onnxsmith.operators.registry import DEFINITIONS
-from onnxsmith.operators.signatures import attribute_value, defaults_of, signature, usable_opset
+from onnxsmith.operators.signatures import (
+    attribute_value,
+    check_by_annotations,
+    defaults_of,
+    signature,
+    usable_opset,
+)
 from onnxsmith.operators.stand_ins import stand_ins
 from onnxsmith.operators.survey import Functions, local_function, opset_of, origin_of
 from onnxsmith.operators.values import Opaque, Value, describe
@@ -164,6 +170,8 @@ class Walk:
         opset = usable_opset(node.domain, node.op_type, opset)
         if schema := signature(node.domain, node.op_type, opset):
             schema.check_form(operation)
+        elif definition := DEFINITIONS.get((node.domain, node.op_type)):
+            check_by_annotations(definition.function, operation)
         try:
             if self.lenient and Opaque in map(type, inputs):
                 raise NeedsValueError("the rank of an input is not known")

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.errors import InputError, ModelError, OnnxsmithError, UnsupportedError
 from tests.support.layers import Input, Layer, integers
 from tests.support.models import normal
 
@@ -129,6 +129,14 @@ def test_rotary_embedding(layer, shape, options, positions):
 def test_skip_normalisations(layer, skip):
     layer("SkipLayerNormalization", "n,s,8", skip, "8", "8", "8", outputs=[0, 3]).check(**TOKENS)
     layer("SkipSimplifiedLayerNormalization", "n,s,8", skip, "8", outputs=[0, 3]).check(**TOKENS)
+
+
+@pytest.mark.parametrize("epsilon", [[0.5], "small"])
+def test_an_attribute_of_the_wrong_type_is_named(layer, epsilon):
+    with pytest.raises(ModelError, match="'epsilon' must be of type FLOAT"):
+        layer("SkipSimplifiedLayerNormalization", "n,8", "n,8", "8", epsilon=epsilon)
+    with pytest.raises(OnnxsmithError, match="Attention"):
+        layer("Attention", "n,s,6", normal(6, 24), normal(24), num_heads=2, scale=epsilon)
 
 
 def test_simplified_layer_normalization_in_the_default_domain():

@@ -76,7 +76,7 @@ def _self_attention(
         key, value = appended(past[0], key), appended(past[1], value)
     bias = _bias(mask, score_bias, query, key, mask_filter_value)
     offset = key.shape[2] - query.shape[2] if unidirectional else None
-    y = Attention(query, key, value, bias, scale or None, causal_offset=offset).result()
+    y = Attention(query, key, value, bias, float(scale) or None, causal_offset=offset).result()
     fits = shapes.eq(key.shape[3], value.shape[3]).holds
     return [merge_heads(y), ops.stack([key, value])] if fits else [merge_heads(y)]
 
