@@ -231,6 +231,14 @@ def test_bernoulli_does_not_follow_the_faulty_body():
     assert_same(run_onnxruntime(result, {"p": certain}), [certain])
 
 
+def test_a_range_whose_bounds_are_vectors_of_one_element():
+    proto = model(
+        "(int64[1] a, int64[1] b) => (int64[?] y) {y = Range(a, b, two)}", two=np.int64(2)
+    )
+    result = run_onnxruntime(converted(proto, 10), {"a": np.int64([3]), "b": np.int64([10])})
+    assert_same(result, [np.arange(3, 10, 2)])
+
+
 def test_celu_with_a_negative_alpha_follows_its_formula():
     x = normal(9)
     result = converted(model("(float[n] x) => (float[n] y) {y = Celu<alpha = -2.0>(x)}"), 9)
