@@ -132,13 +132,13 @@ def test_lines_go_through_a_separable_block(window, between):
 
 
 def test_a_block_whose_rows_differ_inside_is_not_joined():
-    graph = """(float[1,8,40,40] x, float[1,1,40,40] mask) => (float[1,8,40,40] y) {
+    graph = """(float[n,8,h,w] x, float[n,1,h,w] mask) => (float[n,8,?,?] y) {
         a = Conv(x, square)  b = Mul(a, mask)
         c = Conv<group=8, pads=[1,1,1,1]>(b, each)  d = Mul(c, mask)  y = Conv(d, square)
     }"""
     proto = model(graph, square=weights(8, 8, 1, 1), each=weights(8, 1, 3, 3))
     assert "separable" not in native.kernels(proto)
-    agree(proto, {"x": normal(1, 8, 40, 40), "mask": normal(1, 1, 40, 40)})
+    agree(proto, {"x": normal(2, 8, 40, 40), "mask": normal(2, 1, 40, 40)})
 
 
 def conv(shape, kernel, attributes):

@@ -62,9 +62,9 @@ def _treats_rows_alike(call: Call, result: Buffer) -> bool:
         return False
     others = terms.walk(call.epilogue.rest.value) if call.epilogue.rest else ()
     return all(
-        term.op != "index" and not (term.layout and any(term.layout.strides[:-1]))
+        set(term.layout.strides[:-1]) <= {0}
         for term in others
-        if term.buffer is not result
+        if term.layout and term.buffer is not result
     )
 
 
