@@ -31,5 +31,7 @@ def optimise(graph: Graph, exact: bool = False) -> Graph:
     folds += [compressed.open_matmul_nbits, compressed.gather_before_expanding]
     if quantised.has_quantised_values(graph):
         graph = recognise(rewrite(graph, [quantised.drop_requantisation]), exact)
-        graph = rewrite(graph, [quantised.use_integers])
-    return rewrite(rewrite(recognise(graph, exact), folds), [products.merge_siblings])
+        graph = rewrite(graph, [quantised.use_integers, *algebra.RULES, *views.RULES])
+    else:
+        graph = recognise(graph, exact)
+    return rewrite(rewrite(graph, folds), [products.merge_siblings])

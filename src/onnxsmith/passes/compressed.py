@@ -49,6 +49,14 @@ class Compressed:
         mask = number(source.inputs[1]) if source.op == "and" and low == 0 else None
         return int(mask or high - low).bit_length()
 
+    @property
+    def is_tolerant(self) -> bool:
+        """Whether the model allows what multiplies these to be rounded to 16 bits."""
+        source = self.scale.node
+        while source.op in VIEWS:
+            source = source.inputs[0]
+        return source.op == "tolerant"
+
     def block(self, axis: int) -> int:
         """How many codes along the axis share their parameters; 0 if all do."""
         return math.gcd(run_length(self.zero.node, axis), run_length(self.scale.node, axis))

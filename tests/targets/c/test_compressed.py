@@ -36,7 +36,7 @@ def kernels(proto):
     return [step.function for step in generated(proto).steps if hasattr(step, "function")]
 
 
-def nbits(name, depth, columns, bits=4, block=32, zeros=None):
+def nbits(name, depth, columns, bits=4, block=32, zeros=None, level=0):
     """The node's text, and its weights."""
     blocks, seed = -(-depth // block), ord(name)
     weights = {
@@ -47,7 +47,7 @@ def nbits(name, depth, columns, bits=4, block=32, zeros=None):
         weights[f"{name}_zeros"] = codes(columns * -(-blocks * bits // 8), seed=seed)
     elif zeros:
         weights[f"{name}_zeros"] = 8 + normal(columns * blocks)
-    sizes = f"K={depth}, N={columns}, bits={bits}, block_size={block}"
+    sizes = f"K={depth}, N={columns}, bits={bits}, block_size={block}, accuracy_level={level}"
     return f"{name} = com.microsoft.MatMulNBits<{sizes}>(x, {', '.join(weights)})\n", weights
 
 
@@ -148,6 +148,57 @@ def test_every_coding_with_other_tiles(level):
     run = native.build(proto, LEVELS[level])
     for inputs in feeds(301):
         assert_same(run(inputs), run_onnxruntime(proto, inputs))
+
+
+def expanded(weights, depth, block):
+    """The float64 matrix of one MatMulNBits with packed zero points."""
+    packed, scale, zeros = weights.values()
+    values, zeros = (
+        np.stack([a & 15, a >> 4], -1).reshape(len(packed), -1) for a in (packed, zeros)
+    )
+    scale = scale.reshape(len(packed), -1).astype(np.float64)
+    zeros, scale = (np.repeat(a, block, 1)[:, :depth] for a in (zeros, scale))
+    return ((values[:, :depth] - zeros.astype(np.float64)) * scale).T
+
+
+@pytest.mark.parametrize(("depth", "block"), [(576, 128), (301, 32), (700, 256)])
+def test_a_model_may_permit_fixed_point(depth, block):
+    node, weights = nbits("p", depth, 275, block=block, zeros="packed", level=4)
+    text = f"(float[n,{depth}] x, float[n,275] r) => (float[n,275] y) {{{node} y = Add(p, r)}}"
+    proto, w = model(text, 21, MICROSOFT, **weights), expanded(weights, depth, block)
+    assert kernels(proto) == ["fixed_product"]
+    assert "fixed_product" not in native.kernels(proto, exact=True)
+    compiled = onnxsmith.compile(proto, threads=2)
+    for rows in 0, 1, 8, 13, 307:
+        x, r = normal(rows, depth), normal(rows, 275)
+        x *= 4.0 ** (np.arange(rows)[:, None] % 9)
+        x[2:3], x[3:4], x[4:5] = 0, 3e4, -3e4 * np.sign(w[:, 0])
+        x[5:6, 1:] /= 1e4
+        (y,) = compiled.run({"x": x, "r": r})
+        # Each input moves by half a step at most, and the moves are unrelated.
+        steps = np.abs(x).max(1, keepdims=True, initial=0) / 2**15
+        want = x @ w + r
+        assert (
+            np.abs(y - want) <= 2 * steps * np.linalg.norm(w, axis=0) + 1e-5 * abs(want) + 1e-6
+        ).all()
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 1e36, 1e-36])
+def test_numbers_that_do_not_scale_stay_floats(value):
+    node, weights = nbits("y", 256, 256, zeros="packed", level=4)
+    proto = model(f"(float[n,256] x) => (float[n,256] y) {{{node}}}", 21, MICROSOFT, **weights)
+    x = np.zeros((20, 256), np.float32)
+    x[:, 3], x[17] = 1, np.where(np.arange(256) == 200, value, 0)
+    with np.errstate(invalid="ignore"):
+        want = (x[..., None] * expanded(weights, 256, 32)).sum(1).astype(np.float32)
+    assert_same(onnxsmith.compile(proto).run({"x": x}), [want], atol=1e-42)
+
+
+@pytest.mark.parametrize("settings", [{"level": 0}, {"level": 1}, {"level": 4, "zeros": "float"}])
+def test_fixed_point_needs_permission_and_whole_zero_points(settings):
+    node, weights = nbits("y", 256, 256, **settings)
+    proto = model(f"(float[n,256] x) => (float[n,256] y) {{{node}}}", 21, MICROSOFT, **weights)
+    assert kernels(proto) == ["compressed_product"]
 
 
 def test_float16_models():

@@ -38,14 +38,27 @@ def _check_bits(bits: int) -> None:
 
 
 @composite
+def tolerant(scales: Tensor) -> Tensor:
+    """Marks the scales of weights whose products may round their other operand to 16 bits."""
+    return scales
+
+
+@composite
 def matmul_nbits(
-    x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor | None = None, *, bits: int
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int,
+    rounds: bool,
 ) -> Tensor:
     """`x @ ((codes - zeros) * scales).mT`, where the last block may reach past the end of `x`.
 
     `packed` is uint8 [columns, blocks, bytes] and `scales` is [columns, blocks]. `zeros` is like
     `scales`, or packed as uint8 [columns, bytes]; without it they are `2**(bits - 1)`.
     """
+    scales = tolerant(scales) if rounds else scales
     codes = _unpacked(packed, bits).cast(scales.dtype)
     weights = (codes - _zero_points(zeros, scales, bits)[..., None]) * scales[..., None]
     columns, blocks, block_size = weights.shape
@@ -68,7 +81,7 @@ def matmul_nbits_operator(
     block_size: int,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` only permits less precision, so it need not be followed."""
+    """`accuracy_level` permits inputs of 16 bits from 2 on, and of 8 at 4. None are of 8."""
     _check_bits(bits)
     if weight_prepacked:
         raise UnsupportedError("weights that are prepacked for CUDA are not supported")
@@ -82,7 +95,8 @@ def matmul_nbits_operator(
     scales = scales.reshape([N, blocks])
     zeros = None if zeros is None else zeros.reshape([N, -1])
     if groups is None:
-        return biased(matmul_nbits(x, packed, scales, zeros, bits=bits), bias)
+        result = matmul_nbits(x, packed, scales, zeros, bits=bits, rounds=accuracy_level >= 2)
+        return biased(result, bias)
     codes = _unpacked(packed, bits).reshape([N, blocks * block_size])[:, :K].cast(scales.dtype)
     zero, scale = (
         ops.gather(table, groups[:K], axis=1)

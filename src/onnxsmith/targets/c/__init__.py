@@ -16,7 +16,6 @@ from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.passes import optimise
-from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.runtime import cache, library
 from onnxsmith.runtime.machine import features
 from onnxsmith.runtime.streams import Pair
@@ -90,14 +89,15 @@ def build(
     compiler = find_compiler()
     report("Generating C")
     dot = next((d for d in DOT_PRODUCTS if d.level == level and d.feature in features()), None)
-    dot = dot if has_quantised_values(graph) else None  # Older compilers do not know its flag.
     options = Options(LEVELS[level], exact, byte_dot=dot.takes if dot else None)
     program = generate(graph, options, pairs)
     report("Packing weights")
     with open(folder / library.WEIGHTS, "wb") as file:
         program.weights.write(file)
     report("Compiling C")
-    flags = building.machine_flags(LEVELS[level], compiler, dot)
+    flags = building.machine_flags(
+        LEVELS[level], compiler, dot if dot and dot.user in program.files else None
+    )
     files = program.files | kernel_files(["python"], options)
     building.build_library(files, folder / library.CODE, compiler, flags)
 

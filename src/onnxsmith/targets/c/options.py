@@ -50,11 +50,13 @@ class DotProduct(NamedTuple):
     takes: Literal["unsigned", "signed"]
     flag: str
     zig_feature: str
+    #: Only code that has this header gets the flag, which older compilers may not know.
+    user: str = "dot.h"
 
 
 DOT_PRODUCTS = (
     DotProduct("x86-64-v4", "avx512_vnni", "unsigned", "-mavx512vnni", "avx512vnni"),
-    DotProduct("x86-64-v3", "avx_vnni", "unsigned", "-mavxvnni", "avxvnni"),
+    DotProduct("x86-64-v3", "avx_vnni", "unsigned", "-mavxvnni", "avxvnni", "integer.h"),
     DotProduct("aarch64", "asimddp", "signed", "-march=armv8.2-a+dotprod", "dotprod"),
 )
 

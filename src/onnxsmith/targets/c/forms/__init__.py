@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.composites import inline
+from onnxsmith.core.dtypes import INT32
 from onnxsmith.core.graph import Graph, Node
-from onnxsmith.passes.driver import Replacement, Uses, rewrite
-from onnxsmith.passes.quantised import has_quantised_values
+from onnxsmith.passes.driver import Replacement, Rule, Uses, rewrite
 from onnxsmith.targets.c.forms import (
     activations,
     attention,
@@ -59,14 +59,14 @@ INTEGER_FORMS: dict[str, Form] = {"matmul": integers.matmul, "conv": integers.co
 
 
 def choose_forms(graph: Graph, options: Options) -> Graph:
-    def choose(node: Node, uses: Uses) -> Replacement:
-        result = FORMS[node.op](node, options) if node.op in FORMS else None
-        return inline(node) if result is None and isinstance(node.primitive, Composite) else result
+    def chooser(forms: dict[str, Form]) -> Rule:
+        return lambda node, uses: forms[node.op](node, options) if node.op in forms else None
 
-    def choose_integers(node: Node, uses: Uses) -> Replacement:
-        form = INTEGER_FORMS.get(node.op)
-        return form(node, options) if form else None
+    if any(node.op in INTEGER_FORMS and node.dtype == INT32 for node in graph.walk()):
+        graph = rewrite(graph, [chooser(INTEGER_FORMS)], spare_static=True)
+        graph = rewrite(graph, [integers.widen_once])
+    return rewrite(graph, [chooser(FORMS), _open_composite], spare_static=True)
 
-    if has_quantised_values(graph):
-        graph = rewrite(rewrite(graph, [choose_integers], spare_static=True), [integers.widen_once])
-    return rewrite(graph, [choose], spare_static=True)
+
+def _open_composite(node: Node, uses: Uses) -> Replacement:
+    return inline(node) if isinstance(node.primitive, Composite) else None

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT8, UINT8, is_integer, is_signed, limits
@@ -17,6 +20,8 @@ from onnxsmith.targets.c.terms import View
 
 _STRIP_VECTORS = 8
 _CODES_IN_WORD = {"uint4": 8, "int8": 4, "float16": 2, "bfloat16": 2}
+#: Fixed point pays for its scaling only with this many inputs and outputs, in long segments.
+_LEAST_FIXED_SIZE, _SHORTEST_SEGMENT, _LONGEST_SEGMENT = 256, 32, 128
 
 
 def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
@@ -37,6 +42,7 @@ def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
     left = _filled(x.reshape([rows, depth]), 1, _CODES_IN_WORD[coding])
     codes = ops.concat([_codes(part, coding) for part in parts])
     parameters, zero = _parameters(parts, coding, block)
+    may_fix = coding == "uint4" and all(part.is_tolerant for part in parts)
     result = emit(
         compressed_product,
         left,
@@ -46,8 +52,23 @@ def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
         coding=coding,
         block=block or left.shape[1],
         zero=zero,
+        segment=_segment(left, parameters, zero, block, options) if may_fix else 0,
     )
     return result.reshape([*x.shape[:-1], columns])
+
+
+def _segment(
+    left: Tensor, parameters: Sequence[Tensor], zero: float, block: int, options: Options
+) -> int:
+    """How many inputs share a scale in the kernel of `fixed.h`, or 0 if that is not to be used."""
+    scales, *zeros = parameters
+    sizes = fixed(left.shape[1]), fixed(scales.shape[0])
+    segment = math.gcd(block, _LONGEST_SEGMENT)
+    allowed = not options.exact and options.heap and options.level.name.startswith("x86")
+    if not allowed or min(sizes) < _LEAST_FIXED_SIZE or segment < _SHORTEST_SEGMENT:
+        return 0
+    are_codes = np.isin(zeros[0].value() if zeros else zero, range(16)).all()
+    return segment if are_codes and np.isfinite(scales.value()).all() else 0
 
 
 def _side_by_side(matrix: Node) -> list[Tensor]:
@@ -130,8 +151,11 @@ def compressed_product(block: Block, node: Node) -> View:
     fields |= {"out": out, "rows": rows, "columns": columns, "left_stride": left.layout.strides[0]}
     fields |= {"depth": depth, "block": node.params["block"]}
     flops = 2 * depth * rows * columns
-    function = "compressed_product"
-    block.add(Call(function, "compressed", "compressed", fields, flops, Epilogue(), columns))
+    if segment := node.params["segment"]:
+        scratch = block.new(FLOAT32, (ceil_div(depth, segment), rows, segment // 2 + 1))
+        fields |= {"segment": segment, "scratch": scratch}
+    name = "fixed" if segment else "compressed"
+    block.add(Call(f"{name}_product", name, "compressed", fields, flops, Epilogue(), columns))
     return out
 
 

@@ -1,16 +1,15 @@
 #include "compressed.h"
 
+#include "codes.h"
 #include "narrow.h"
-#include "tile.h"
 
 enum {
-    STRIP = ROW_VECTORS * LANES,
     /* Up to here, unpacking again for each row is quicker than storing what is unpacked. */
     FEW_ROWS = 3,
     /* Sums of uncentred codes grow and lose bits, so the zero point is taken out this often. */
     LONGEST_RUN = 128,
-    /* The rows of a panel that are unpacked at once, to the stack and the level 1 cache. */
-    PASS_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 384,
+    /* The rows of a panel that are unpacked at once, to the stack. */
+    PASS_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 768,
     MOST_ROWS = TABLE_SIZE < 300 ? TABLE_SIZE : 300,
 };
 
@@ -22,10 +21,6 @@ typedef uint32_t vec_words __attribute__((vector_size(4 * SMITH_LANES)));
      : (coding) == SMITH_INT8    ? function(SMITH_INT8, __VA_ARGS__)    \
      : (coding) == SMITH_FLOAT16 ? function(SMITH_FLOAT16, __VA_ARGS__) \
                                  : function(SMITH_BFLOAT16, __VA_ARGS__))
-
-SMITH_INLINE int codes_in_word(smith_coding coding) {
-    return coding == SMITH_UINT4 ? 8 : coding == SMITH_INT8 ? 4 : 2;
-}
 
 SMITH_INLINE bool is_integer(smith_coding coding) { return coding <= SMITH_INT8; }
 
@@ -78,21 +73,6 @@ SMITH_INLINE vec decode(smith_coding coding, const uint32_t *row, int place, int
     if (coding == SMITH_BFLOAT16) return (vec)(place ? words & 0xffff0000u : words << 16);
     const vec_words codes = place == 7 ? words >> 28 : words & masks[place];
     return __builtin_convertvector((vec_int)codes, vec);
-}
-
-/* Row `k` of the panel that starts at this column. */
-SMITH_INLINE const uint32_t *words_at(smith_coding coding, const smith_compressed_call *call,
-                                      int64_t column, int64_t k) {
-    const int64_t panel = column % STRIP / PANEL * size_ceil(call->columns, STRIP) + column / STRIP;
-    return (const uint32_t *)call->codes + (panel * call->depth + k) / codes_in_word(coding) * PANEL;
-}
-
-SMITH_INLINE int64_t block_at(const smith_compressed_call *call, int64_t strip, int64_t k) {
-    return strip * size_ceil(call->depth, call->block) + k / call->block;
-}
-
-SMITH_INLINE vec zeros_at(const smith_compressed_call *call, int64_t at) {
-    return call->zeros ? vec_load(call->zeros + at) : vec_splat(call->zero);
 }
 
 /* Factors are scaled up to match the nibbles, never down, which could make them subnormal. */
@@ -175,19 +155,8 @@ SMITH_INLINE bool multiply_strip(smith_coding coding, const smith_compressed_cal
     SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v++) residue += totals[v] * 0;
     if (vec_sum(residue) != 0) return false;
 
-    const int64_t first = strip * STRIP, columns = size_min(STRIP, call->columns - first);
-    const smith_epilogue epilogue = smith_epilogue_at(&call->epilogue, row, first);
-    float *out = call->out + row * call->columns + first;
-    int64_t c = 0;
-    for (; c + LANES <= columns; c += LANES) {
-        vec sum = totals[c / LANES];
-        if (epilogue.bias) sum += vec_load(epilogue.bias + c);
-        if (epilogue.residual) sum += vec_load(epilogue.residual + c);
-        if (epilogue.clamps)
-            sum = vec_min(vec_splat(epilogue.high), vec_max(vec_splat(epilogue.low), sum));
-        vec_store(out + c, sum);
-    }
-    for (; c < columns; c++) out[c] = smith_finish(&epilogue, totals[c / LANES][c % LANES], 0, c);
+    const int64_t first = strip * STRIP;
+    store_row(call, totals, row, first, size_min(STRIP, call->columns - first));
     return true;
 }
 

@@ -21,6 +21,9 @@ typedef struct {
     float *out;
     int64_t rows, columns, left_stride;
     int64_t depth, block; /* Both fill whole words. The last block may be short. */
+    /* For `fixed.h`: a divisor of the block, at most 128, and [segments, rows, segment/2 + 1]. */
+    int64_t segment;
+    float *scratch;
     smith_epilogue epilogue;
 } smith_compressed_call;
 
