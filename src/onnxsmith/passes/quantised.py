@@ -6,6 +6,7 @@ int32 arithmetic on `cast(codes) - zero`.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, as_tensor, emit
+from onnxsmith.passes.compressed import run_length
 from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.shapes import le, product
@@ -40,6 +42,20 @@ class Quantised:
     @property
     def is_per_tensor(self) -> bool:
         return self.zero.size == 1 and self.scale.size == 1
+
+    def constant_along(self, axes: Iterable[int]) -> Quantised | None:
+        """With a zero and a scale of size 1 on these axes, if they do not change along them."""
+        zero, scale = (
+            x.unsqueeze(*range(self.codes.rank - x.rank)) for x in (self.zero, self.scale)
+        )
+        for axis in (axis % self.codes.rank for axis in axes):
+            for x in zero, scale:
+                # A block that is as long as the axis is no block.
+                run = run_length(x.node, axis) if x.is_constant else int(x.shape[axis] != 1)
+                if x.shape[axis] == 0 or (run and not le(x.shape[axis], run).holds):
+                    return None
+            zero, scale = zero.narrow(axis, 0, 1), scale.narrow(axis, 0, 1)
+        return replace(self, zero=zero, scale=scale)
 
 
 def has_quantised_values(graph: Graph) -> bool:
@@ -136,23 +152,40 @@ def _is_zero_pad(node: Node) -> bool:
 
 
 def use_integers(node: Node, uses: Uses) -> Tensor | None:
-    """A product or convolution of dequantised operands, with the scales applied afterwards."""
+    """A product or convolution of dequantised operands, with the scales applied afterwards.
+
+    Scales that change along the summed axes, as blocked ones do, cannot wait. There the
+    activations are dequantised, and the weights stay compressed. Two activations stay floats:
+    packing one of them for the integer kernel in every call costs more than it saves.
+    """
     if node.op not in ("matmul", "conv") or node.static or node.dtype != FLOAT32:
         return None
-    weights = node.inputs[1]
-    if not weights.static or (node.op == "matmul" and len(weights.shape) != 2):
+    left, right = node.inputs[:2]
+    # One matrix that is repeated for the whole batch stays one.
+    if node.op == "matmul" and unbroadcast(right).shape[-2:] == right.shape[-2:]:
+        right = unbroadcast(right)
+    x, w = _dequantised(left), _dequantised(right)
+    if x is None or w is None or not right.static:
         return None
-    x, w = _dequantised(node.inputs[0]), _dequantised(weights)
-    if x is None or w is None or not x.is_per_tensor:
+    result = _integer_product(x, w) if node.op == "matmul" else _integer_conv(node, x, w)
+    return None if result is None else ops.with_shape(result, node.shape)
+
+
+def _integer_product(x: Quantised, w: Quantised) -> Tensor | None:
+    left, right = x.constant_along([-1]), w.constant_along([-2])
+    if left is None or right is None or not le(x.codes.shape[-1], _MOST_DEPTH).holds:
         return None
-    outputs = 1 if node.op == "matmul" else 0
-    scale = w.scale.unsqueeze(*range(w.codes.rank - w.scale.rank))
-    depth = product(size for axis, size in enumerate(weights.shape) if axis != outputs)
-    if scale.size != scale.shape[outputs] or not le(depth, _MOST_DEPTH).holds:
+    sums = (left.centred @ right.centred).cast(FLOAT32)
+    if left.scale.size == 1:
+        return sums * (left.scale.reshape([]) * right.scale)
+    return sums * right.scale * left.scale
+
+
+def _integer_conv(node: Node, x: Quantised, whole: Quantised) -> Tensor | None:
+    w, depth = whole.constant_along(range(1, len(node.shape))), product(whole.codes.shape[1:])
+    if w is None or not x.is_per_tensor or not le(depth, _MOST_DEPTH).holds:
         return None
-    factor = x.scale.reshape([]) * scale.reshape([scale.size])
-    if node.op == "matmul":
-        return (x.centred @ w.centred).cast(FLOAT32) * factor
+    factor = x.scale.reshape([]) * w.scale.reshape([w.scale.size])
     spatial = range(1, len(node.shape) - 1)
     sums = composites.conv(x.centred, w.centred, **node.params)
     result = sums.cast(FLOAT32) * factor.unsqueeze(*spatial)

@@ -11,7 +11,7 @@ from tests.support.models import assert_same, model, normal, run_onnxruntime
 
 MACHINES = {
     "native": {},
-    "pairs": {"level": LEVELS["generic"]},
+    "widened bytes": {"level": LEVELS["generic"]},
     "scalar": {"level": LEVELS["cortex-m4"]},
     "unsigned bytes": {"level": LEVELS["x86-64-v3"], "byte_dot": "unsigned"},
     "wide bounded bytes": {"level": LEVELS["x86-64-v4"]},
@@ -114,7 +114,7 @@ def test_convolutions_pad_with_the_zero_point(options):
             => (int32[n,21,?,?] a, int32[n,38,?,?] b, int32[n,10,?,?] c) {
             a = ConvInteger<pads=[1,2,1,2], strides=[1,2]>(x, stem, zero)
             b = ConvInteger<pads=[1,1,1,1], group=38>(wide, each, zero)
-            c = ConvInteger<pads=[5,5,5,5], group=2>(wide, halves, zero)
+            c = ConvInteger<pads=[5,5,5,5], group=2>(wide, halves, zero, zero)
         }""",
         zero=np.int8(-9),
         stem=codes(21, 3, 3, 5, reach=60),
@@ -126,6 +126,88 @@ def test_convolutions_pad_with_the_zero_point(options):
     for n, h, w in (1, 1, 1), (2, 13, 17):
         feeds = {"x": codes(n, 3, h, w), "wide": codes(n, 38, h, w)}
         assert_same(run(feeds), reference.run(feeds))
+
+
+@every_machine
+def test_batches_of_products_of_two_activations(options):
+    proto = model(
+        """(uint8[b,h,m,k] x, int8[b,h,k,n] w, uint8[1,1,k,n] one, uint8 zero)
+            => (int32[b,h,m,n] y, int32[b,h,m,n] z) {
+            y = MatMulInteger(x, w, zero, shift)
+            z = MatMulInteger(x, one, zero, zero)
+        }""",
+        shift=np.int8(-128),
+    )
+    assert integer_kernels(proto, **options) == 2
+    run = native.build(proto, **options)
+    for b, h, m, k, n in (2, 3, 13, 37, 21), (1, 1, 1, 1, 1), (0, 2, 3, 4, 5), (1, 2, 3, 0, 5):
+        x, one = codes(b, h, m, k, dtype=np.uint8), codes(1, 1, k, n, dtype=np.uint8)
+        w, left = codes(b, h, k, n), x.astype(np.int32) - 255
+        want = [left @ (w.astype(np.int32) + 128), left @ (one.astype(np.int32) - 255)]
+        assert_same(run({"x": x, "w": w, "one": one, "zero": np.array(255, np.uint8)}), want)
+
+
+@pytest.mark.parametrize("level", LEVELS.values(), ids=LEVELS)
+@pytest.mark.parametrize("zero", [np.int8(0), np.uint8(100)], ids=["signed", "unsigned"])
+def test_weights_take_a_byte_each(level, zero):
+    w = bell(256, 192, spread=10).astype(np.int32) + zero
+    w[0] = np.iinfo(zero.dtype).max
+    proto = model(
+        "(uint8[n,256] x) => (int32[n,192] y) { y = MatMulInteger(x, w, none, zero) }",
+        w=w.clip(np.iinfo(zero.dtype).min).astype(zero.dtype),
+        none=np.uint8(0),
+        zero=zero,
+    )
+    assert native.generate(proto, level).weights.size < 1.1 * w.size
+
+
+def powers(*shape):
+    """Scales with which float arithmetic is exact, so that onnxruntime must agree."""
+    return np.float32(2) ** np.random.default_rng(shape).integers(-6, -3, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("left", "x_shape", "right", "w_shape", "kernel"),
+    [
+        ("axis=0", (7,), "axis=1", (80,), "integer"),
+        ("axis=1", (), "axis=0, block_size=64", (1, 80), "integer"),
+        ("axis=1", (), "axis=0, block_size=100", (1, 80), "integer"),
+        ("axis=1", (), "axis=0, block_size=16", (4, 80), "compressed"),
+        ("axis=1, block_size=32", (7, 2), "axis=0, block_size=32", (2, 80), "compressed"),
+        ("axis=1", (64,), "axis=1", (80,), "compressed"),
+    ],
+)
+def test_scales_wait_unless_they_change_along_the_sum(left, x_shape, right, w_shape, kernel):
+    proto = model(
+        f"""(float[7,64] x) => (float[7,80] y) {{
+            q = QuantizeLinear<{left}>(x, s, z)  d = DequantizeLinear<{left}>(q, s, z)
+            v = DequantizeLinear<{right}>(w, t, u)  y = MatMul(d, v)
+        }}""",
+        s=powers(*x_shape),
+        z=codes(*x_shape, reach=9),
+        w=codes(64, 80),
+        t=powers(*w_shape),
+        u=codes(*w_shape, reach=9),
+    )
+    assert integer_kernels(proto) == (kernel == "integer")
+    assert ("compressed_product" in native.kernels(proto)) == (kernel == "compressed")
+    feeds = {"x": normal(7, 64)}
+    assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds), rtol=0, atol=0)
+
+
+def test_one_matrix_for_a_whole_batch_is_packed_once():
+    proto = model(
+        """(float[b,n,64] x) => (float[b,n,80] y) {
+            q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)
+            v = DequantizeLinear<axis=2>(w, t)  y = MatMul(d, v)
+        }""",
+        s=np.float32(2**-5),
+        w=bell(1, 64, 80, spread=10),
+        t=powers(80),
+    )
+    assert native.kernels(proto, level=LEVELS["x86-64-v3"]) == ["map", "bounded_conv"]
+    feeds = {"x": normal(3, 5, 64)}
+    assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds), rtol=0, atol=0)
 
 
 def test_quantise_dequantise_pairs_become_integer_kernels():

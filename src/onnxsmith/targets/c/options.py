@@ -75,11 +75,9 @@ class Options:
     byte_dot: Literal["unsigned", "signed"] | None = None
 
     @property
-    def byte_product(self) -> str | None:
-        """Without one, Arm still widens signed bytes, and x86 sums unsigned ones in int16."""
-        if self.byte_dot is None and self.level.name.startswith("x86"):
-            return "saturating"
-        return self.byte_dot or ("signed" if self.level.name == "aarch64" else None)
+    def byte_product(self) -> str:
+        """Without one, x86 sums unsigned bytes in int16, and others widen signed ones."""
+        return self.byte_dot or ("saturating" if self.level.name.startswith("x86") else "signed")
 
     @property
     def threads(self) -> Dim:

@@ -64,7 +64,7 @@ def kernel_files(
         "TILE_VECTORS": level.tile_vectors,
         "THREADS": int(options.threaded),
         "HEAP": int(options.heap),
-        "BYTE_DOT": [None, "unsigned", "signed", "saturating"].index(options.byte_product),
+        "BYTE_DOT": 1 + ["unsigned", "signed", "saturating"].index(options.byte_product),
     }
     config = [f"/* The weights are packed for {level.name}, which these numbers describe. */"]
     config += [f"#define SMITH_{name} {value}" for name, value in settings.items()]

@@ -1,7 +1,7 @@
 """Products and convolutions of quantised values, with exact int32 sums.
 
-The kernel multiplies 32-bit words: two int16 values, or four bytes where the machine can do
-that without saturating. It sees the activations' codes as they are; the zero point is taken
+The kernel multiplies 32-bit words: two int16 values, or four bytes where the weights are
+constants that fit them. It sees the activations' codes as they are; the zero point is taken
 out afterwards, in the epilogue, as `zero * sum(weights)`.
 """
 
@@ -15,8 +15,10 @@ import numpy as np
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType, limits
 from onnxsmith.core.graph import Node, TensorType
+from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.driver import Uses
+from onnxsmith.passes.patterns import unbroadcast
 from onnxsmith.passes.quantised import BYTES, centred_codes
 from onnxsmith.shapes import Dim, ceil_div, product
 from onnxsmith.targets.c.block import Block, kernel
@@ -45,7 +47,10 @@ def _operands(node: Node) -> tuple[Tensor, Tensor, Tensor] | None:
     if node.dtype != INT32 or (found := centred_codes(node.inputs[0])) is None:
         return None
     w = Tensor(node.inputs[1])
-    fits = centred_codes(w.node) is not None or (w.is_constant and _fits(w, INT16))
+    source = w.node
+    while source.op in VIEWS:
+        source = source.inputs[0]
+    fits = centred_codes(source) is not None or (w.is_constant and _fits(w, INT16))
     return (*found, w) if fits else None
 
 
@@ -81,7 +86,7 @@ def _pack(
 
     `arrange` gives them as [groups, taps, channels, columns], for so many values in a word.
     """
-    w, has_bytes = arrange(4), options.byte_product and (not zero.is_constant or _fits(zero, codes))
+    w, has_bytes = arrange(4), not zero.is_constant or _fits(zero, codes)
     if has_bytes and w.is_constant and _fits(w, INT8):
         panels = _panels(w, INT8, options)
         if options.byte_product != "saturating":
@@ -117,26 +122,47 @@ def _whole(x: Tensor, axis: int, unit: int) -> Tensor:
 
 
 def matmul(node: Node, options: Options) -> Tensor | None:
-    if len(node.inputs[1].shape) != 2 or (operands := _operands(node)) is None:
+    """A batch of matrices is the groups of a convolution with one tap."""
+    if (operands := _operands(node)) is None:
         return None
     codes, zero, w = operands
     if any(n not in (1, m) for n, m in zip(zero.shape[::-1], (1, *codes.shape[-2::-1]))):
         return None
-    packed = _pack(lambda each: w[None, None], codes.dtype, zero, options)
-    rows = product(node.shape[:-1])
+    if product((shared := Tensor(unbroadcast(w.node))).shape[:-2]) == 1:
+        w = shared.reshape(shared.shape[-2:]).broadcast_to(w.shape[-2:])
+    groups, (depth, columns) = product(w.shape[:-2]), w.shape[-2:]
+    rows = product(node.shape[:-1]) if w.rank == 2 else node.shape[-2]
+
+    excess = _excess(w)
+    matrices = {2: w, 4: w if excess is None else w - excess}
+    shape = [groups, 1, depth, columns]
+    packed = _pack(lambda each: matrices[each].reshape(shape), codes.dtype, zero, options)
     codes, zero = _words(codes, zero, packed.each, options)
-    image = _whole(codes.reshape([1, rows, w.shape[0]]), 2, packed.each)
+    lines = _whole(codes.reshape([groups, rows, depth]), 2, packed.each).move_axis(0, 1)
     sums = emit(
         integer_conv,
-        image,
-        ops.full([4], 0, image.dtype),  # A product has no padding.
+        lines.reshape([1, rows, groups * lines.shape[2]]),
+        ops.full([4], 0, codes.dtype),  # A product has no padding.
         *packed.inputs,
-        type=TensorType(INT32, (1, rows, w.shape[1])),
+        type=TensorType(INT32, (1, rows, groups * columns)),
         window=sliding.Window((1,), (1,), (1,), (0,)),
-        depth=image.shape[2],
+        depth=lines.shape[2],
+        columns=columns,
         safe_pairs=packed.safe_pairs,
     )
-    return _centre(sums.reshape(node.shape), zero, ops.sum(w, 0))
+    sums = sums.reshape([rows, groups, columns]).move_axis(1, 0).reshape(node.shape)
+    if excess is not None and packed.each == 4:
+        sums += ops.sum(codes.cast(INT32), -1).unsqueeze(-1) * excess
+    return _centre(sums, zero, ops.sum(w, -2).unsqueeze(-2))
+
+
+def _excess(w: Tensor) -> Tensor | None:
+    """What to take from each column so that it fits int8, as unsigned weights' columns may not."""
+    if not w.is_constant or _fits(w, INT8):
+        return None
+    values = w.value()
+    high, low = values.max(-2, keepdims=True), values.min(-2, keepdims=True)
+    return ops.constant(np.maximum(high - 127, 0) + np.minimum(low + 128, 0), INT32)
 
 
 def conv(node: Node, options: Options) -> Tensor | None:
@@ -189,7 +215,7 @@ def _dense(
         x, window, pixels = sliding.join_taps(node, x, window, fill)
         depth = grouped.shape[-1] * pixels
     inputs = x, fill.broadcast_to([depth]), *packed.inputs
-    params = {"depth": depth, "safe_pairs": packed.safe_pairs}
+    params = {"depth": depth, "columns": outputs // groups, "safe_pairs": packed.safe_pairs}
     return sliding.slide(integer_conv, node, window, *inputs, **params), zero
 
 
@@ -202,9 +228,9 @@ def _depthwise(
     pairs = _whole(w.reshape([groups, taps]).mT, 1, 2 * lanes).reshape([taps, -1, 1, lanes, 2])
     weights = (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
     inputs = x, zero.cast(INT16).broadcast_to(x.shape[-1:]), weights
-    window = sliding.window_of(node, sizes)
+    params = {"depth": x.shape[-1], "columns": groups, "separate": True}
     return sliding.slide(
-        integer_conv, node, window, *inputs, depth=x.shape[-1], separate=True
+        integer_conv, node, sliding.window_of(node, sizes), *inputs, **params
     ), zero
 
 
@@ -225,7 +251,7 @@ def integer_conv(block: Block, node: Node) -> View:
         "window": sliding.geometry(node, node.inputs[0].shape[-1] // each),
         "groups": groups,
         "depth": depth // each,
-        "columns": node.shape[-1] // groups,
+        "columns": node.params["columns"],
     }
     if energies:
         fields |= {"limits": energies[0], "safe_pairs": node.params["safe_pairs"]}

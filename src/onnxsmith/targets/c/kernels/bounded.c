@@ -12,13 +12,12 @@ void smith_bounded_conv(smith_context *context, const smith_integer_call *call) 
 enum {
     RUN = SMITH_RUN_WORDS,
     MOST_ROWS = 64, /* A set of rows is the bits of an integer. */
-    SPARE_ROW = MOST_ROWS, /* Takes what is pending before the first row. */
-    PASS_RUNS = 16,
-    PASS_WORDS = PASS_RUNS * RUN,
+    /* A pass is as deep as the level 1 cache allows: with few rows, weights must stream. */
+    PASS_SIZE = 16 * (MOST_ROWS + 4),
+    MOST_RUNS = 128,
+    MEASURED_ROWS = 16, /* At a time. */
     MOST_COLUMNS = 256,
-    /* Odd numbers of cache lines, to spread over the cache's sets. */
-    RUN_STRIDE = MOST_ROWS + 4,
-    STRIDE = MOST_COLUMNS + 16,
+    STRIDE = MOST_COLUMNS + 16, /* An odd number of cache lines, to spread over the sets. */
 };
 
 typedef uint64_t row_set;
@@ -32,29 +31,30 @@ typedef uint32_t one_run __attribute__((vector_size(4 * RUN), may_alias));
 
 /* The inputs of some rows, for a stretch of the inner axis. */
 typedef struct {
-    _Alignas(64) one_run words[PASS_RUNS][RUN_STRIDE];
+    _Alignas(64) one_run words[PASS_SIZE + MEASURED_ROWS]; /* [run, row] */
     /* The greater sum of squares of a run's two halves, over 2048 and rounded up. */
-    uint8_t energies[PASS_RUNS][MOST_ROWS];
-    row_set nonzero[PASS_RUNS];
-    int64_t runs;
+    uint8_t energies[MOST_RUNS][MOST_ROWS];
+    row_set nonzero[MOST_RUNS];
+    int64_t runs, stride;
 } pass;
 
 /* `count` words of each row, from `skip` on, become those from `at` on. Returns how many it took. */
 SMITH_INLINE int64_t copy_words(const float *const *table, int64_t rows, int64_t skip, int64_t count,
                                 int64_t at, pass *work) {
     const int64_t runs = at % RUN ? 0 : count >= 4 * RUN ? 4 : count >= RUN;
-    one_run *to = work->words[at / RUN];
+    const int64_t stride = work->stride;
+    one_run *to = work->words + at / RUN * stride;
 #define EACH_ROW for (int64_t row = 0; row < rows; row++)
     if (runs == 4) {
         EACH_ROW {
             const float *from = table[row] + skip;
             SMITH_UNROLL for (int run = 0; run < 4; run++)
-                __builtin_memcpy(to + run * RUN_STRIDE + row, from + run * RUN, 4 * RUN);
+                __builtin_memcpy(to + run * stride + row, from + run * RUN, 4 * RUN);
         }
     } else if (runs == 1) {
         EACH_ROW __builtin_memcpy(to + row, table[row] + skip, 4 * RUN);
     } else {
-        if (at % RUN == 0) __builtin_memset(to, 0, sizeof *work->words);
+        if (at % RUN == 0) __builtin_memset(to, 0, (size_t)rows * sizeof *to);
         EACH_ROW __builtin_memcpy((uint32_t *)(to + row) + at % RUN, table[row] + skip, 4);
     }
 #undef EACH_ROW
@@ -103,8 +103,8 @@ SMITH_INLINE row_set rows_above(const uint8_t energies[MOST_ROWS], uint8_t limit
 
 static void measure(pass *work, int64_t rows) {
     for (int64_t run = 0; run < work->runs; run++)
-        for (int64_t row = 0; row < rows; row += 16) {
-            const one_run *words = work->words[run] + row;
+        for (int64_t row = 0; row < rows; row += MEASURED_ROWS) {
+            const one_run *words = work->words + run * work->stride + row;
             const ints upper = energies_of_eight(words), lower = energies_of_eight(words + 8);
             const ints both = (ints)__builtin_ia32_packusdw256(upper, lower);
             const one_run *halves = (const one_run *)&both;
@@ -127,33 +127,45 @@ SMITH_INLINE void load_run(int vectors, const float *panel, vec_int right[RUN][T
         EACH_VECTOR right[k][v] = load_words(panel + k * PANEL + v * LANES);
 }
 
-/* The weights of one run stay in registers while the rows go by. Each row's sums are stored during
- * the next row, so that no instruction waits for the one before it. */
+/* Multiplies one row into `pending`, while adding the row before from there to `out`. That way no
+ * instruction waits for the one before it. */
+SMITH_INLINE void multiply_row(int vectors, const one_run *words, vec_int right[RUN][TILE_VECTORS],
+                               vec_int pending[TILE_VECTORS], int32_t *out) {
+    const int32_t *left = (const int32_t *)words;
+    vec_int halves[TILE_VECTORS], products[TILE_VECTORS], next = splat_word(left);
+    SMITH_UNROLL for (int k = 0; k < RUN; k++) {
+        const vec_int word = next;
+        if (k + 1 < RUN) { next = splat_word(left + k + 1); IN_ORDER(next); }
+        EACH_VECTOR { products[v] = vec_dot_halves(word, right[k][v]); IN_ORDER(products[v]); }
+        if (k == 2) EACH_VECTOR { pending[v] += load_words(out + v * LANES); IN_ORDER(pending[v]); }
+        if (k == 3) EACH_VECTOR store_words(out + v * LANES, pending[v]);
+        EACH_VECTOR {
+            halves[v] = k ? vec_add_halves(halves[v], products[v]) : products[v];
+            IN_ORDER(halves[v]);
+        }
+    }
+    EACH_VECTOR pending[v] = vec_widen_halves(halves[v], 1);
+}
+
+/* The weights of one run stay in registers while the rows go by. */
 SMITH_INLINE void multiply_run(int vectors, row_set rows, const one_run *words, const float *panel,
                                int32_t *sums) {
-    vec_int right[RUN][TILE_VECTORS], halves[TILE_VECTORS], products[TILE_VECTORS];
-    vec_int pending[TILE_VECTORS] = {{0}};
-    int32_t *out = sums + SPARE_ROW * STRIDE;
-    uint32_t stride = STRIDE * sizeof *sums;
-    __asm__("" : "+r"(stride)); /* One multiplication is less work than its shifts and additions. */
+    vec_int right[RUN][TILE_VECTORS], pending[TILE_VECTORS] = {{0}};
+    int32_t *out = sums - STRIDE;
     load_run(vectors, panel, right);
-    for (; rows; rows &= rows - 1) {
-        const uint32_t row = (uint32_t)__builtin_ctzll(rows);
-        const int32_t *left = (const int32_t *)(words + row);
-        vec_int next = splat_word(left);
-        SMITH_UNROLL for (int k = 0; k < RUN; k++) {
-            const vec_int word = next;
-            if (k + 1 < RUN) { next = splat_word(left + k + 1); IN_ORDER(next); }
-            EACH_VECTOR { products[v] = vec_dot_halves(word, right[k][v]); IN_ORDER(products[v]); }
-            if (k == 2) EACH_VECTOR { pending[v] += load_words(out + v * LANES); IN_ORDER(pending[v]); }
-            if (k == 3) EACH_VECTOR store_words(out + v * LANES, pending[v]);
-            EACH_VECTOR {
-                halves[v] = k ? vec_add_halves(halves[v], products[v]) : products[v];
-                IN_ORDER(halves[v]);
-            }
-        }
-        EACH_VECTOR pending[v] = vec_widen_halves(halves[v], 1);
-        out = (int32_t *)((char *)sums + row * stride);
+    /* Up to the first gap, which often never comes, there are no bits to look for. */
+    const row_set rest = rows & (rows + 1);
+    const one_run *left = words, *end = words + __builtin_popcountll(rows ^ rest);
+    _Pragma("GCC unroll 2")
+    for (; left < end; left++, out += STRIDE) multiply_row(vectors, left, right, pending, out);
+    for (rows = rest; rows; rows &= rows - 1) {
+        uint64_t twice, offset; /* Compilers spend several instructions more. */
+        __asm__("tzcnt %2, %0\n\timul %3, %0, %1\n\tadd %0, %0"
+                : "=r"(twice), "=r"(offset)
+                : "r"(rows), "i"(STRIDE)
+                : "cc");
+        multiply_row(vectors, (const one_run *)((const uint64_t *)words + twice), right, pending, out);
+        out = sums + offset;
     }
     EACH_VECTOR store_words(out + v * LANES, load_words(out + v * LANES) + pending[v]);
 }
@@ -198,11 +210,11 @@ static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_se
 SMITH_INLINE void multiply_panel(int vectors, const pass *work, bool safe_pairs, const float *panel,
                                  const uint8_t *limits, uintptr_t next, int32_t *sums) {
     const int64_t runs = work->runs;
-    row_set risky[PASS_RUNS];
+    row_set risky[MOST_RUNS];
     for (int64_t run = 0; run < runs; run++)
         risky[run] = rows_above(work->energies[run], limits[run]) & work->nonzero[run];
     for (int64_t run = 0; run < runs; run++, panel += RUN * PANEL, next += 4 * RUN * PANEL) {
-        const one_run *words = work->words[run];
+        const one_run *words = work->words + run * work->stride;
         SMITH_UNROLL for (int at = 0; at < 4 * RUN * PANEL; at += 64)
             __builtin_prefetch((const void *)(next + at), 0, 2);
         multiply_run(vectors, work->nonzero[run] ^ risky[run], words, panel, sums);
@@ -244,14 +256,16 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     const bounded_job *job = shared;
     const smith_integer_call *call = job->call;
     const smith_cell cell = cell_of(job, task);
-    _Alignas(64) int32_t sums[(SPARE_ROW + 1) * STRIDE];
+    _Alignas(64) int32_t stage[(1 + MOST_ROWS) * STRIDE];
+    int32_t *sums = stage + STRIDE; /* A spare row takes what is pending before the first. */
     pass work;
     (void)thread;
-    __builtin_memset(work.energies, 0, sizeof work.energies);
+    work.stride = (size_ceil(cell.rows, 4) | 1) * 4;
+    const int64_t pass_words = size_min(PASS_SIZE / work.stride / 4 * 4, MOST_RUNS) * RUN;
     for (int64_t row = 0; row < cell.rows; row++)
         __builtin_memset(sums + row * STRIDE, 0, (size_t)size_ceil(cell.columns, PANEL) * 4 * PANEL);
-    for (int64_t start = 0; start < job->words; start += PASS_WORDS) {
-        gather(call, cell, start, size_min(start + PASS_WORDS, job->words), &work);
+    for (int64_t start = 0; start < job->words; start += pass_words) {
+        gather(call, cell, start, size_min(start + pass_words, job->words), &work);
         measure(&work, cell.rows);
         multiply(call, cell, &work, start / RUN, size_ceil(job->words, RUN), sums);
     }
@@ -263,7 +277,7 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
 void smith_bounded_conv(smith_context *context, const smith_integer_call *call) {
     const int64_t rows = call->window.images * smith_volume(call->window.output);
     const int64_t words = smith_volume(call->window.kernel) * call->depth;
-    if (!rows || !call->columns) return;
+    if (!rows || !call->groups || !call->columns) return;
     const double cycles = (double)call->groups * (rows + 4) * (words + 8) * call->columns / LANES;
     const int threads = smith_threads_for(context, cycles);
     const int64_t panels = size_ceil(call->columns, PANEL);

@@ -1,14 +1,15 @@
 /* sums += the dot product within each 32-bit word of two vectors. Nothing saturates.
  *
- * SMITH_BYTE_DOT is 1 where the left bytes are unsigned, 2 where they are signed, and 0 where
- * bytes are not used. At 3 they are unsigned, and the weights come with the limits that
- * `bounded.h` needs. The right ones are always signed. The instructions are chosen here, by what
- * the C compiler is told about the processor, so the same weights serve with and without them. */
+ * SMITH_BYTE_DOT is 1 where the left bytes are unsigned and 2 where they are signed. At 3 they are
+ * unsigned, and the weights come with the limits that `bounded.h` needs. The right ones are always
+ * signed. The instructions are chosen here, by what the C compiler is told about the processor, so
+ * the same weights serve with and without dot products. */
 #ifndef SMITH_DOT_H
 #define SMITH_DOT_H
 
 #include "vector.h"
 
+typedef uint16_t vec_halves __attribute__((vector_size(4 * SMITH_LANES)));
 typedef uint32_t vec_unsigned __attribute__((vector_size(4 * SMITH_LANES)));
 
 #if defined(__x86_64__) && (SMITH_LANES == 4 || (SMITH_LANES == 8 && defined(__AVX2__)) || \
@@ -88,6 +89,19 @@ SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
             "addp %1.4s, %1.4s, %2.4s\n\tadd %0.4s, %0.4s, %1.4s"
             : "+w"(sums), "=&w"(low), "=&w"(high)
             : "w"(a), "w"(b));
+#elif SMITH_X86_VECTORS
+    typedef int16_t signed_halves __attribute__((vector_size(4 * SMITH_LANES)));
+#define ODD(x, type) (vec_int)((type)(x) >> 8)
+#define EVEN(x, type) ODD((vec_halves)(x) << 8, type)
+#if SMITH_BYTE_DOT == 2
+    typedef signed_halves left;
+#else
+    typedef vec_halves left;
+#endif
+    sums = vec_dot_pairs(sums, EVEN(a, left), EVEN(b, signed_halves));
+    sums = vec_dot_pairs(sums, ODD(a, left), ODD(b, signed_halves));
+#undef EVEN
+#undef ODD
 #else
     SMITH_UNROLL for (int shift = 0; shift < 32; shift += 8) {
         const vec_int left = vec_field(a, shift, 8);
@@ -98,7 +112,6 @@ SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
 }
 
 SMITH_INLINE vec_int vec_add_halves(vec_int a, vec_int b) {
-    typedef uint16_t vec_halves __attribute__((vector_size(4 * SMITH_LANES)));
     return (vec_int)((vec_halves)a + (vec_halves)b);
 }
 

@@ -58,7 +58,7 @@ typedef void (*tile_function)(const pass *, int64_t, const float *, int32_t *, u
     }
 #define DEFINE_PAIRS(rows, vectors) DEFINE(PAIRS, rows, vectors)
 #define LIST_PAIRS(rows, vectors) [SMITH_PAIRS][vectors - 1][rows - 1] = PAIRS_##rows##x##vectors,
-#if SMITH_BYTE_DOT && !SMITH_BOUNDED
+#if !SMITH_BOUNDED
 #define DEFINE_BYTES(rows, vectors) DEFINE(BYTES, rows, vectors)
 #define LIST_BYTES(rows, vectors) [SMITH_BYTES][vectors - 1][rows - 1] = BYTES_##rows##x##vectors,
 #else
@@ -183,7 +183,7 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
 void smith_integer_conv(smith_context *context, const smith_integer_call *call) {
     const int64_t rows = call->window.images * smith_volume(call->window.output);
     const int64_t taps = smith_volume(call->window.kernel);
-    if (!rows || !call->columns) return;
+    if (!rows || !call->groups || !call->columns) return;
     integer_job job = {.call = call, .taps = taps};
     job.pass_taps = size_ceil(taps, size_ceil(taps, PASS_TAPS));
     const int64_t depth = taps * (call->method == SMITH_DEPTHWISE ? 1 : call->depth);

@@ -26,6 +26,13 @@ ANY_PROCESSOR static bool processor_suits(void) {
     if ((c & basic) != basic) return false;
     __cpuid_count(7, 0, a, b, c, d);
     if ((b & extended) != extended) return false;
+#ifdef __AVX512VNNI__
+    if (!(c & 1u << 11)) return false;
+#endif
+#ifdef __AVXVNNI__
+    __cpuid_count(7, 1, a, b, c, d);
+    if (!(a & 1u << 4)) return false;
+#endif
     __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
     return (a & saved) == saved;
 }
