@@ -23,7 +23,6 @@ enum {
 typedef uint64_t row_set;
 typedef char bytes __attribute__((vector_size(32), may_alias));
 typedef uint8_t unsigned_bytes __attribute__((vector_size(32), may_alias));
-typedef int16_t shorts __attribute__((vector_size(32)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(32)));
 typedef int32_t ints __attribute__((vector_size(32)));
 typedef float floats __attribute__((vector_size(32)));
@@ -38,9 +37,9 @@ typedef struct {
     int64_t runs, stride;
 } pass;
 
-/* `count` words of each row, from `skip` on, become those from `at` on. Returns how many it took. */
-SMITH_INLINE int64_t copy_words(const float *const *table, int64_t rows, int64_t skip, int64_t count,
-                                int64_t at, pass *work) {
+/* Copies up to `count` words of each row, from `skip` to `at`, and returns how many. */
+SMITH_INLINE int64_t copy_words(const float *const *table, int64_t rows, int64_t skip,
+                                int64_t count, int64_t at, pass *work) {
     const int64_t runs = at % RUN ? 0 : count >= 4 * RUN ? 4 : count >= RUN;
     const int64_t stride = work->stride;
     one_run *to = work->words + at / RUN * stride;
@@ -67,8 +66,10 @@ static void gather(const smith_integer_call *call, smith_cell cell, int64_t star
     const float *input = (const float *)call->input + cell.matrix * call->depth, *table[MOST_ROWS];
     for (int64_t at = start, tap = start / call->depth; at < end; tap++) {
         const int64_t first = tap * call->depth, last = size_min(first + call->depth, end);
-        smith_point_at_pixels(&call->window, input, call->padding, cell.row, cell.rows, tap, 1, table);
-        while (at < last) at += copy_words(table, cell.rows, at - first, last - at, at - start, work);
+        smith_point_at_pixels(&call->window, input, call->padding, cell.row, cell.rows, tap, 1,
+                              table);
+        while (at < last)
+            at += copy_words(table, cell.rows, at - first, last - at, at - start, work);
     }
     work->runs = size_ceil(end - start, RUN);
 }
@@ -164,7 +165,8 @@ SMITH_INLINE void multiply_run(int vectors, row_set rows, const one_run *words, 
                 : "=r"(twice), "=r"(offset)
                 : "r"(rows), "i"(STRIDE)
                 : "cc");
-        multiply_row(vectors, (const one_run *)((const uint64_t *)words + twice), right, pending, out);
+        left = (const one_run *)((const uint64_t *)words + twice);
+        multiply_row(vectors, left, right, pending, out);
         out = sums + offset;
     }
     EACH_VECTOR store_words(out + v * LANES, load_words(out + v * LANES) + pending[v]);
@@ -176,7 +178,8 @@ SMITH_INLINE void add_words(int count, const void *words, vec_int right[][TILE_V
     const int vectors = TILE_VECTORS;
     vec_int halves[TILE_VECTORS];
     SMITH_UNROLL for (int k = 0; k < count; k++) EACH_VECTOR {
-        const vec_int products = vec_dot_halves(splat_word((const int32_t *)words + k), right[k][v]);
+        const vec_int word = splat_word((const int32_t *)words + k);
+        const vec_int products = vec_dot_halves(word, right[k][v]);
         halves[v] = k ? vec_add_halves(halves[v], products) : products;
         IN_ORDER(halves[v]);
     }
@@ -222,34 +225,38 @@ SMITH_INLINE void multiply_panel(int vectors, const pass *work, bool safe_pairs,
     }
 }
 
-static __attribute__((noinline)) void multiply(const smith_integer_call *call, smith_cell cell, const pass *work,
-                     int64_t first_run, int64_t runs, int32_t *sums) {
-    const int64_t first = (cell.matrix * size_ceil(call->columns, PANEL) + cell.column / PANEL) * runs;
-    int64_t run = first + first_run;
+/* One pass of one cell. A panel has `runs` in all. */
+static __attribute__((noinline)) void multiply(const smith_integer_call *call, smith_cell cell,
+                                               const pass *work, int64_t first_run, int64_t runs,
+                                               int32_t *sums) {
+    const int64_t first_panel = cell.matrix * size_ceil(call->columns, PANEL) + cell.column / PANEL;
+    const int64_t first = first_panel * runs + first_run;
+    const bool safe_pairs = call->safe_pairs;
+    int64_t run = first;
     for (int64_t left = cell.columns; left > 0; left -= PANEL, run += runs, sums += PANEL) {
         const float *panel = (const float *)call->weights + run * RUN * PANEL;
-        const int64_t next_run = left > PANEL ? run + runs : first + first_run + work->runs;
+        const uint8_t *limits = call->limits + run;
+        const int64_t next_run = left > PANEL ? run + runs : first + work->runs;
         const uintptr_t next = (uintptr_t)call->weights + (uintptr_t)next_run * 4 * RUN * PANEL;
         if (left > PANEL / 2)
-            multiply_panel(TILE_VECTORS, work, call->safe_pairs, panel, call->limits + run, next, sums);
+            multiply_panel(TILE_VECTORS, work, safe_pairs, panel, limits, next, sums);
         else
-            multiply_panel(TILE_VECTORS / 2, work, call->safe_pairs, panel, call->limits + run, next, sums);
+            multiply_panel(TILE_VECTORS / 2, work, safe_pairs, panel, limits, next, sums);
     }
 }
 
 typedef struct {
     const smith_integer_call *call;
-    int64_t rows, words, row_blocks, column_blocks;
+    int64_t rows, words, panels, row_blocks, column_blocks;
 } bounded_job;
 
 static smith_cell cell_of(const bounded_job *job, int64_t task) {
     const int64_t across = task % job->column_blocks, rest = task / job->column_blocks;
-    const int64_t down = rest % job->row_blocks, panels = size_ceil(job->call->columns, PANEL);
-    const int64_t row = job->rows * down / job->row_blocks;
-    const int64_t column = panels * across / job->column_blocks * PANEL;
-    const int64_t end = size_min(panels * (across + 1) / job->column_blocks * PANEL, job->call->columns);
+    const int64_t down = rest % job->row_blocks, row = job->rows * down / job->row_blocks;
+    const int64_t column = job->panels * across / job->column_blocks * PANEL;
+    const int64_t end = job->panels * (across + 1) / job->column_blocks * PANEL;
     return (smith_cell){rest / job->row_blocks, row, job->rows * (down + 1) / job->row_blocks - row,
-                        column, end - column};
+                        column, size_min(end, job->call->columns) - column};
 }
 
 static void convolve_cell(const void *shared, int64_t task, int thread) {
@@ -262,8 +269,9 @@ static void convolve_cell(const void *shared, int64_t task, int thread) {
     (void)thread;
     work.stride = (size_ceil(cell.rows, 4) | 1) * 4;
     const int64_t pass_words = size_min(PASS_SIZE / work.stride / 4 * 4, MOST_RUNS) * RUN;
+    const size_t row_bytes = (size_t)size_ceil(cell.columns, PANEL) * PANEL * sizeof *sums;
     for (int64_t row = 0; row < cell.rows; row++)
-        __builtin_memset(sums + row * STRIDE, 0, (size_t)size_ceil(cell.columns, PANEL) * 4 * PANEL);
+        __builtin_memset(sums + row * STRIDE, 0, row_bytes);
     for (int64_t start = 0; start < job->words; start += pass_words) {
         gather(call, cell, start, size_min(start + pass_words, job->words), &work);
         measure(&work, cell.rows);
@@ -281,8 +289,10 @@ void smith_bounded_conv(smith_context *context, const smith_integer_call *call) 
     const double cycles = (double)call->groups * (rows + 4) * (words + 8) * call->columns / LANES;
     const int threads = smith_threads_for(context, cycles);
     const int64_t panels = size_ceil(call->columns, PANEL);
-    bounded_job job = {call, rows, words, size_ceil(rows, MOST_ROWS), size_ceil(call->columns, MOST_COLUMNS)};
-    if (job.row_blocks >= threads) job.row_blocks = size_min(size_ceil(job.row_blocks, threads) * threads, rows);
+    bounded_job job = {call, rows, words, panels, size_ceil(rows, MOST_ROWS),
+                       size_ceil(call->columns, MOST_COLUMNS)};
+    if (job.row_blocks >= threads)
+        job.row_blocks = size_min(size_ceil(job.row_blocks, threads) * threads, rows);
     if (threads > 1) {
         /* Each block of columns gathers and measures its inputs again, so they stay wide. But a
          * thread that falls behind should have something to give away. */

@@ -54,7 +54,8 @@ static void fix_rows(const void *shared, int64_t first, int64_t last, int thread
     for (int64_t row = first; row < last; row++)
         for (int64_t k = 0, at = row; k < call->depth; k += length, at += call->rows)
             job->units[at] = fix_segment(call->left + row * call->left_stride + k,
-                                         size_min(length, call->depth - k), job->words + at * length / 2);
+                                         size_min(length, call->depth - k),
+                                         job->words + at * length / 2);
 }
 
 /* One segment of a panel, and the rows that it is multiplied by. */
@@ -68,16 +69,18 @@ SMITH_INLINE void unpack_segment(const smith_compressed_call *call, int64_t k, i
                                  segment *to) {
     const int64_t at = block_at(call, column / STRIP, k) * STRIP + column % STRIP;
     const uint32_t *codes = words_at(SMITH_UINT4, call, column, k);
-    const uintptr_t ahead = (uintptr_t)words_at(SMITH_UINT4, call, column + PANEL, k) - (uintptr_t)codes;
-    vec_int zeros[TILE_VECTORS];
-    SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        zeros[v] = (-__builtin_convertvector(zeros_at(call, at + v * LANES), vec_int) & 0xffff) * 0x10001;
-    for (int64_t word = 0; word < to->depth; word += 4, codes += PANEL) {
-        __builtin_prefetch((const void *)((uintptr_t)codes + ahead), 0, 2);
+    uintptr_t ahead = (uintptr_t)words_at(SMITH_UINT4, call, column + PANEL, k);
+    vec_int shifts[TILE_VECTORS]; /* Minus the zero point, in both halves. */
+    SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+        const vec_int zeros = __builtin_convertvector(zeros_at(call, at + v * LANES), vec_int);
+        shifts[v] = (vec_int)(((vec_unsigned)-zeros & 0xffff) * 0x10001);
+    }
+    for (int64_t word = 0; word < to->depth; word += 4, codes += PANEL, ahead += 4 * PANEL) {
+        __builtin_prefetch((const void *)ahead, 0, 2);
         SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
             SMITH_UNROLL for (int place = 0; place < 4; place++) {
                 const vec_int pair = load_words(codes + v * LANES) >> 4 * place & 0x000f000f;
-                to->panel[word + place][v] = vec_add_halves(pair, zeros[v]);
+                to->panel[word + place][v] = vec_add_halves(pair, shifts[v]);
             }
     }
     to->scales = call->scales + at;
@@ -98,13 +101,16 @@ SMITH_INLINE void multiply_tile(int rows, const segment *work, int64_t row, vec 
                     sums[r][v] = vec_dot_pairs(sums[r][v], word, work->panel[four + k][v]);
             }
     SMITH_UNROLL for (int r = 0; r < rows; r++)
-        SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-            totals[r * TILE_VECTORS + v] += __builtin_convertvector(sums[r][v], vec) *
-                                            work->units[row + r] * vec_load(work->scales + v * LANES);
+        SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+            const vec sum = __builtin_convertvector(sums[r][v], vec) * work->units[row + r];
+            totals[r * TILE_VECTORS + v] += sum * vec_load(work->scales + v * LANES);
+        }
 }
 
-#define DEFINE(rows, unused) \
-    static void tile_##rows(const segment *work, int64_t row, vec *totals) { multiply_tile(rows, work, row, totals); }
+#define DEFINE(rows, unused)                                                 \
+    static void tile_##rows(const segment *work, int64_t row, vec *totals) { \
+        multiply_tile(rows, work, row, totals);                              \
+    }
 SMITH_TILE_HEIGHTS(DEFINE, 0)
 #define LIST(rows, unused) tile_##rows,
 static void (*const tiles[])(const segment *, int64_t, vec *) = {SMITH_TILE_HEIGHTS(LIST, 0)};
@@ -147,7 +153,8 @@ static bool fix(smith_context *context, const fixed_job *job) {
 
 void smith_fixed_product(smith_context *context, const smith_compressed_call *call) {
     const int64_t rows = call->rows, depth = call->depth;
-    fixed_job job = {.call = call, .segments = size_ceil(depth, call->segment), .words = call->scratch};
+    fixed_job job = {.call = call, .segments = size_ceil(depth, call->segment)};
+    job.words = call->scratch;
     job.units = job.words + job.segments * rows * call->segment / 2;
     if (rows < LEAST_ROWS || !fix(context, &job)) {
         smith_compressed_product(context, call);
