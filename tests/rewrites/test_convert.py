@@ -253,6 +253,14 @@ def test_dequantised_halves_stay_halves():
     )
 
 
+def test_a_count_to_unpack_may_be_a_vector_of_one():
+    graph = "(uint8[n,m] x) => (uint8[n,4] y) {y = Unpack<bits = 4>(x, count)}"
+    result = converted(model(graph, 29, count=[4]), 13)
+    assert_same(
+        run_onnxruntime(result, {"x": np.uint8([[0x21, 0xF3]])}), [np.uint8([[1, 2, 3, 15]])]
+    )
+
+
 def test_a_flag_that_is_neither_0_nor_1_counts_as_true():
     proto = model("(int64 n) => (float[?] y) {y = HannWindow<periodic = -3>(n)}")
     check_conversion(proto, 11, {"n": np.array(10)})

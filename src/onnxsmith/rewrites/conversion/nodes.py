@@ -30,7 +30,7 @@ ADAPTED, EXPANDED, DECOMPOSED = "adapted", "expanded", "decomposed"
 #: The standard's bodies that do not compute what their operators do. Bernoulli's gives 1 with a
 #: probability of 1 - p. The normalisations lose a small variance next to a large mean, and that of
 #: layers cannot broadcast its parameters. Softplus's overflows, and Celu's is wrong for a negative
-#: alpha. Range's piles up rounding errors, and takes no vector of one element for a scalar.
+#: alpha. Range's piles up rounding errors. It and Unpack's take no vector of one for a scalar.
 _FAULTY_BODIES = (
     "Bernoulli",
     "Celu",
@@ -38,6 +38,7 @@ _FAULTY_BODIES = (
     "LayerNormalization",
     "Range",
     "Softplus",
+    "Unpack",
 )
 _FLAGS = ("align_corners", "interleaved", "is_causal", "periodic", "transA", "transB")
 
