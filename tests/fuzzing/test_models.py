@@ -74,13 +74,14 @@ def test_a_mutated_model_gives_a_result_or_a_refusal(tmp_path):
     "node",
     [
         "Expand(x, shape)",
+        "Expand(x, square)",
         f"Conv<pads = [0, {2**63 - 1}]>(x, x)",
         "DFT(x, prime)",
     ],
 )
 def test_an_output_too_large_for_memory_is_refused(node):
     graph = f"(float[1,1,1] x) => (y) {{y = {node}}}"
-    huge = models.model(graph, shape=[2**50], prime=2**61 - 1)
+    huge = models.model(graph, shape=[2**50], square=[2**40] * 2, prime=2**61 - 1)
     with pytest.raises(OnnxsmithError, match="not enough memory"):
         run_reference(huge, {"x": models.normal(1, 1, 1)})
 

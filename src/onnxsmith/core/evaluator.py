@@ -65,7 +65,7 @@ class Evaluator:
             raise InputError(f"{node.origins[0]}: {error}") from None
         except (MemoryError, ValueError) as error:
             if isinstance(error, ValueError) and not re.search(
-                "too big|Maximum allowed", str(error)
+                "too big|too large|Maximum allowed", str(error)
             ):
                 raise
             place = f"{node.origins[0]}: " if node.origins else ""
