@@ -29,13 +29,13 @@ def mutant(random):
 
 
 def is_erratic(model):
-    """Whether it draws random numbers, or has an attribute that overflows a narrow float."""
+    """Whether it draws random numbers, or has an attribute that is not finite as a float16."""
     if isinstance(model, bytes):
         model = onnx.load_from_string(model)
     nodes = [node for graph in _graphs(model.graph) for node in graph.node]
     return any(
         re.search("Random|Bernoulli|Multinomial|Dropout", str(node.op_type))
-        or any(abs(attribute.f) > 6e4 for attribute in node.attribute)
+        or not all(abs(attribute.f) < 6e4 for attribute in node.attribute)
         for node in nodes
     )
 
