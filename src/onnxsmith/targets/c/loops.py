@@ -24,8 +24,16 @@ from onnxsmith.targets.c.text import indented
 _PARTIALS = 32
 _SHORT_AXIS = 8
 #: Cycles for an element, roughly, where they are more than a vectorised addition's.
-_COSTS = {"exp": 2.0, "tanh": 2.0, "erf": 2.0, "sigmoid": 2.5, "div": 0.7, "sqrt": 0.8, "index": 1}
-_COSTS["normal_cdf"] = 1.5
+_COSTS = {
+    "exp": 2.0,
+    "tanh": 2.0,
+    "erf": 2.0,
+    "sigmoid": 2.5,
+    "div": 0.7,
+    "sqrt": 0.8,
+    "index": 1,
+    "normal_cdf": 1.5,
+}
 _LIBRARY_CALLS = {"pow", "log", "log1p", "expm1", "rem", "mod", "normal", "sinh", "cosh"} | {
     form.format(name) for name in ("sin", "cos", "tan") for form in ("{}", "a{}", "a{}h")
 }

@@ -21,6 +21,7 @@ from onnxsmith.targets.c.forms.sliding import (
     geometry,
     is_slidable,
     join_taps,
+    reads_everything,
     slide,
     window_of,
 )
@@ -98,9 +99,8 @@ def _has_few_outputs(node: Node, options: Options) -> bool:
     """Whether all the taps' outputs side by side fill at most half as many vectors."""
     outputs, channels, *sizes = map(typical, node.inputs[1].shape)
     taps, lanes = math.prod(sizes), options.level.lanes
-    plain = node.params["groups"] == 1 and set(node.params["strides"]) == {1}
     few = 2 * math.ceil(taps * outputs / lanes) <= taps <= _MOST_SHIFTS
-    return plain and few and channels >= 4 * lanes
+    return reads_everything(node) and few and channels >= 4 * lanes
 
 
 def _multiply_then_shift(node: Node, x: Tensor, options: Options) -> Tensor:

@@ -31,6 +31,11 @@ def is_slidable(node: Node) -> bool:
     return 3 <= len(node.shape) <= 5 and known
 
 
+def reads_everything(node: Node) -> bool:
+    """Whether a convolution has one group and no stride."""
+    return node.params["groups"] == 1 and set(node.params["strides"]) == {1}
+
+
 def channels_last(x: Tensor, channels: Dim) -> Tensor:
     return ops.with_shape(x, [x.shape[0], channels, *x.shape[2:]]).move_axis(1, -1)
 

@@ -12,6 +12,7 @@ from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.targets.c.forms.products import pack
+from onnxsmith.targets.c.forms.sliding import reads_everything
 from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.terms import typical
 
@@ -38,8 +39,8 @@ class Plan:
 def _is_allowed(node: Node, options: Options) -> bool:
     weights = node.inputs[1]
     whole = all(size % options.level.lanes == 0 for size in weights.shape[:2])
-    plain = node.params["groups"] == 1 and set(node.params["strides"]) == {1}
-    return not options.exact and options.heap and weights.static and whole and plain
+    suits = weights.static and whole and reads_everything(node)
+    return not options.exact and options.heap and suits
 
 
 def choose(node: Node, options: Options) -> Plan | None:
