@@ -12,7 +12,6 @@ import pytest
 
 import onnxsmith
 from onnxsmith import OnnxsmithError
-from onnxsmith.runtime.toolchain import find_compiler
 from onnxsmith.targets.c import LEVELS, building
 from tests.support import native
 from tests.support.fuzzing import fuzz, rationed, values
@@ -38,7 +37,7 @@ FEEDS = {"x": normal(4, 3), "rows": np.array([3, 0, -1])}
 
 def build_with_sanitizers(folder, level=native.NATIVE):
     """As `make` would, but each kernel is compiled once for all models."""
-    compiler = find_compiler()
+    compiler = building.find_compiler()
     sources = {
         path.name: re.sub(r'#include "\S*/', '#include "', path.read_text())
         for path in folder.rglob("*.[ch]")

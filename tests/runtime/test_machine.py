@@ -1,10 +1,15 @@
 import math
 import os
+import platform
+import sys
+from pathlib import Path
 
 import pytest
 
 from onnxsmith.runtime import machine
+from tests.support.exports import call
 
+ON_LINUX_X86 = sys.platform == "linux" and platform.machine() == "x86_64"
 V3 = {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
 V4 = V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
@@ -31,10 +36,18 @@ def test_the_level_is_the_best_whose_flags_are_all_there(monkeypatch, flags, lev
     assert not machine.supports("z80")
 
 
-def test_numpys_probe_gives_the_level_that_the_system_lists(monkeypatch):
-    level = machine.native_level()
-    monkeypatch.setattr(machine, "features", machine._probed_features)
-    assert machine.native_level() == level
+@pytest.mark.skipif(not ON_LINUX_X86, reason="it needs Linux on x86-64")
+def test_the_processor_gives_the_flags_that_linux_lists():
+    listed = set(Path("/proc/cpuinfo").read_text().split())
+    assert machine.features() == listed & (V4 | {"avx_vnni", "avx512_vnni"})
+
+
+@pytest.mark.skipif(not ON_LINUX_X86, reason="it needs Linux on x86-64")
+@pytest.mark.parametrize(("processor", "flags"), [("Nehalem", set()), ("Haswell", V3)])
+def test_an_emulated_processor_has_its_own_flags(tmp_path, processor, flags):
+    code = "from onnxsmith.runtime import machine; print(*machine.features())"
+    printed = call("qemu-x86_64", "-cpu", processor, sys.executable, "-c", code, cwd=tmp_path)
+    assert set(printed.split()) == flags
 
 
 def test_threads_of_one_core_count_once(tmp_path):

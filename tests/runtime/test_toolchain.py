@@ -18,35 +18,38 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+def commands():
+    return [compiler.command for compiler in toolchain.installed_compilers()]
+
+
 def test_the_order_is_cc_variable_gcc_clang_cc_zig(install, monkeypatch):
-    assert toolchain.find_compiler() == toolchain.zig_compiler()
-    for name in "cc", "clang", "gcc":
-        assert (install(name),) == toolchain.find_compiler().command
+    system = [(install(name),) for name in ("gcc", "clang", "cc")]
+    assert commands() == [*system, toolchain.zig_compiler().command]
     wrapper = install("ccache")
     monkeypatch.setenv("CC", "ccache clang -m64")
-    assert toolchain.find_compiler().command == (wrapper, "clang", "-m64")
+    assert commands() == [(wrapper, "clang", "-m64")]
 
 
 def test_the_identity_changes_with_a_wrapped_compiler(install, monkeypatch):
     install("ccache")
     install("gcc")
     monkeypatch.setenv("CC", "ccache gcc")
-    before = toolchain.find_compiler().identity
+    before = toolchain.identity()
     install("gcc", "newer")
-    assert toolchain.find_compiler().identity != before
+    assert toolchain.identity() != before
 
 
 def test_without_a_compiler_the_error_says_what_to_install(install, monkeypatch):
     monkeypatch.setattr(toolchain, "zig_compiler", lambda: None)
-    with pytest.raises(BuildError, match=r"gcc or clang.*onnxsmith\[zig\]"):
-        toolchain.find_compiler()
+    with pytest.raises(BuildError, match=r"gcc .* or clang.*onnxsmith\[zig\]"):
+        toolchain.identity()
 
 
 def test_a_missing_cc_is_an_error_and_not_a_fallback(install, monkeypatch):
     install("gcc")
     monkeypatch.setenv("CC", "icx")
     with pytest.raises(BuildError, match="no program 'icx'"):
-        toolchain.find_compiler()
+        toolchain.identity()
 
 
 @pytest.mark.parametrize("has_home", [True, False])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxsmith import files, operators
-from onnxsmith.runtime import library, machine, toolchain
+from onnxsmith.runtime import library, machine
 from onnxsmith.targets import c
 from onnxsmith.targets.c import building
 from onnxsmith.targets.c.sources import kernel_files
@@ -30,7 +30,7 @@ def build(proto, level=NATIVE, threads=3, compiler=None, python=False, **options
     """A function from feeds to outputs. Any level's tiles are built for this machine."""
     program = generate(proto, level, **options)
     extra = kernel_files(["python"] * python, c.Options(level, **options))
-    compiler = compiler or toolchain.find_compiler()
+    compiler = compiler or building.find_compiler()
     flags = building.machine_flags(replace(NATIVE, lanes=level.lanes), compiler)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)

@@ -76,8 +76,7 @@ def test_the_key_covers_options_compiler_and_source(tmp_path, builds, monkeypatc
     path = save(tmp_path / "model.onnx")
     for options in {}, {"dims": {"n": 3}}, {"exact": True}:
         onnxsmith.compile(path, **options)
-    upgraded = toolchain.find_compiler()._replace(identity="newer")
-    monkeypatch.setattr(toolchain, "find_compiler", lambda: upgraded)
+    monkeypatch.setattr(toolchain, "identity", lambda: "newer")
     onnxsmith.compile(path)
     monkeypatch.setattr(fingerprints, "own_source", lambda: "edited")
     onnxsmith.compile(path)
@@ -134,7 +133,7 @@ def test_a_pickle_needs_no_file_no_cache_and_no_compiler(tmp_path, builds, monke
     def no_compiler():
         raise BuildError("no C compiler was found")
 
-    monkeypatch.setattr(toolchain, "find_compiler", no_compiler)
+    monkeypatch.setattr(toolchain, "installed_compilers", no_compiler)
     again = pickle.loads(pickle.dumps(pickle.loads(pickled)))
     assert_same(again.run({"x": X}), [X * W])
     assert len(builds) == 1

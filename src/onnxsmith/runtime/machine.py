@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import math
+import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -21,20 +23,29 @@ LEVELS: dict[str, frozenset[str]] = {
     "generic": frozenset(),
 }
 
-#: NumPy's names that differ from Linux's. Every processor with AVX2 has the three beside it.
-_LINUX_NAMES = {
-    "AVX2": ["avx2", "bmi1", "bmi2", "movbe"],
-    "FMA3": ["fma"],
-    "AVX512VNNI": ["avx512_vnni"],
-    "AVX512BF16": ["avx512_bf16"],
-    "AVX512FP16": ["avx512_fp16"],
+#: NumPy's name for each flag that generated code may need.
+_NUMPY_NAMES = {flag: flag.upper() for flag in (*_V4, "asimd", "asimddp")} | {
+    "avx512_vnni": "AVX512VNNI",
+    "bmi1": "BMI",
+    "fma": "FMA3",
 }
+#: Older releases of NumPy do not ask for these. They came in one generation with AVX2.
+_BESIDE_AVX2 = "BMI", "BMI2", "MOVBE"
+#: push rbx; mov eax, 7; mov ecx, 1; cpuid; pop rbx; ret
+_CPUID_7_1 = bytes.fromhex("53 b807000000 b901000000 0fa2 5b c3")
+_AVX_VNNI_BIT = 1 << 4
 
 
 @cache
 def features() -> frozenset[str]:
-    """The processor's flags as Linux spells them, such as `avx512_vnni` and `asimddp`."""
-    return _listed_features(Path("/proc/cpuinfo")) or _probed_features()
+    """The flags that generated code may use here, as Linux spells them, such as `avx512_vnni`.
+
+    The processor itself is asked: under an emulator, /proc/cpuinfo describes the host.
+    """
+    probed = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    probed = dict.fromkeys(_BESIDE_AVX2, probed.get("AVX2")) | probed
+    flags = frozenset(flag for flag, name in _NUMPY_NAMES.items() if probed.get(name))
+    return flags | {"avx_vnni"} if flags >= _V3 and _has_avx_vnni() else flags
 
 
 def supports(level: str) -> bool:
@@ -94,30 +105,24 @@ def _read(path: str | Path) -> str:
         return ""
 
 
-def _listed_features(cpuinfo: Path) -> frozenset[str]:
+def _has_avx_vnni() -> bool:
+    """NumPy does not ask CPUID for this one."""
+    if sys.platform != "linux":
+        return False
     try:
-        with cpuinfo.open() as lines:
-            for line in lines:
-                name, _, flags = line.partition(":")
-                if name.strip() in ("flags", "Features"):
-                    return frozenset(flags.split())
-    except OSError:
-        pass
-    return frozenset()
-
-
-def _probed_features() -> frozenset[str]:
-    """Where the system lists no flags, NumPy has asked the processor."""
-    umath = importlib.import_module("numpy._core._multiarray_umath")
-    probed: dict[str, bool] = getattr(umath, "__cpu_features__", {})
-    present = (name for name, found in probed.items() if found)
-    return frozenset(flag for name in present for flag in _LINUX_NAMES.get(name, [name.lower()]))
+        page = mmap.mmap(
+            -1, mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+        )
+    except OSError:  # A hardened system forbids such memory.
+        return False
+    with page:
+        page.write(_CPUID_7_1)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+        return bool(ctypes.CFUNCTYPE(ctypes.c_uint32)(address)() & _AVX_VNNI_BIT)
 
 
 def _system_cores() -> int:
     """The physical cores on macOS and Windows, or 0."""
-    import ctypes
-
     cores = 0
     if sys.platform == "darwin":
         count, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))

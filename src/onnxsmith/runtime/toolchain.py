@@ -1,4 +1,4 @@
-"""Finds a C compiler, without running it."""
+"""Finds the C compilers, without running any."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ from typing import NamedTuple
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import cache
 
+ADVICE = (
+    "Install gcc 9 or later or clang, or run `pip install 'onnxsmith[zig]'`, or set CC to one."
+    ' The "reference" target needs none'
+)
+
 
 class Compiler(NamedTuple):
     #: The words before the options.
@@ -21,20 +26,28 @@ class Compiler(NamedTuple):
     #: Changes when the compiler is replaced or upgraded.
     identity: str
 
+    @property
+    def is_zig(self) -> bool:
+        """Also behind a wrapper, as in `ccache zig cc` and `python -m ziglang cc`."""
+        return any(Path(word).stem in ("zig", "ziglang", "python-zig") for word in self.command)
 
-def find_compiler() -> Compiler:
-    """`CC` if it is set, else the first of gcc, clang, cc and the `zig` extra."""
+
+def installed_compilers() -> list[Compiler]:
+    """`CC` if it is set, else those of gcc, clang, cc and the `zig` extra that are there."""
     if chosen := os.environ.get("CC", "").strip():
-        return _chosen_compiler(chosen)
-    for name in "gcc", "clang", "cc":
-        if program := shutil.which(name):
-            return _compiler([program])
+        return [_chosen_compiler(chosen)]
+    programs = filter(None, map(shutil.which, ["gcc", "clang", "cc"]))
+    found = [_compiler([os.path.abspath(program)]) for program in programs]
     if zig := zig_compiler():
-        return zig
-    raise BuildError(
-        "no C compiler was found. Install gcc or clang, or run `pip install 'onnxsmith[zig]'`,"
-        ' or set CC to one. The "reference" target needs none'
-    )
+        found.append(zig)
+    if not found:
+        raise BuildError(f"no C compiler was found. {ADVICE}")
+    return found
+
+
+def identity() -> str:
+    """Changes with any compiler that a build might choose."""
+    return "\n".join(compiler.identity for compiler in installed_compilers())
 
 
 def zig_compiler() -> Compiler | None:
@@ -46,11 +59,11 @@ def zig_compiler() -> Compiler | None:
     return None
 
 
-def compiler_environment(program: str, scratch: Path) -> dict[str, str]:
+def compiler_environment(compiler: Compiler, scratch: Path) -> dict[str, str]:
     """What a compiler writes for itself goes to `scratch`, so that it does not pile up."""
     environment = os.environ | {"TMPDIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)}
     # zig keeps its C libraries for all builds, and fails without a place for them.
-    if Path(program).stem == "zig" and not _zig_has_a_cache():
+    if compiler.is_zig and not _zig_has_a_cache():
         environment["ZIG_GLOBAL_CACHE_DIR"] = str(cache.location() / "zig")
     return environment
 
@@ -70,6 +83,7 @@ def _chosen_compiler(chosen: str) -> Compiler:
         words = [chosen] if shutil.which(chosen) else shlex.split(chosen, posix=os.name != "nt")
     except ValueError as error:
         raise BuildError(f"CC is {chosen!r}, which is not a command: {error}") from None
+    words = [word.strip('"') for word in words]  # Windows' rules leave the quotes on.
     if not (program := shutil.which(words[0])):
         raise BuildError(f"CC is {chosen!r}, but there is no program {words[0]!r}")
     return _compiler([os.path.abspath(program), *words[1:]])

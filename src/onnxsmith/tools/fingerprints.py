@@ -18,8 +18,6 @@ _PACKAGE = Path(__file__).parent.parent
 _REMEMBERED_SIZE = 1 << 18
 #: A file that changed this recently could change again without a new time.
 _SETTLED_SECONDS = 2
-#: The processor flags that generated code may use.
-_VECTOR_FLAGS = ("amx", "asimd", "avx", "bf16", "f16c", "fma", "i8mm", "sme", "sve")
 
 
 class Platform(NamedTuple):
@@ -32,12 +30,11 @@ class Platform(NamedTuple):
 
 
 def native_platform() -> Platform:
-    return Platform(machine.native_level(), host(), toolchain.find_compiler().identity)
+    return Platform(machine.native_level(), host(), toolchain.identity())
 
 
 def host() -> str:
-    flags = sorted(flag for flag in machine.features() if flag.startswith(_VECTOR_FLAGS))
-    return " ".join([sys.platform, platform.machine(), *flags])
+    return " ".join([sys.platform, platform.machine(), *sorted(machine.features())])
 
 
 @functools.cache

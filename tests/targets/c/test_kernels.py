@@ -244,7 +244,7 @@ def test_other_compilers(name, monkeypatch):
     if name == "clang" and not shutil.which(name):
         pytest.skip("clang is not installed")
     monkeypatch.setenv("CC", "clang")
-    compiler = toolchain.zig_compiler() if name == "zig" else toolchain.find_compiler()
+    compiler = toolchain.zig_compiler() if name == "zig" else toolchain.installed_compilers()[0]
     agree(PRODUCTS, product_feeds(13, 5, 17), compiler=compiler)
     agree(IMAGES, {"x": normal(1, 3, 9, 11)}, compiler=compiler)
 

@@ -16,10 +16,8 @@ from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.passes import optimise
-from onnxsmith.runtime import cache, library
-from onnxsmith.runtime.machine import features
+from onnxsmith.runtime import library
 from onnxsmith.runtime.streams import Pair
-from onnxsmith.runtime.toolchain import find_compiler
 from onnxsmith.targets.c import building, scalars
 from onnxsmith.targets.c.block import Shared
 from onnxsmith.targets.c.chains import join_chains
@@ -27,7 +25,7 @@ from onnxsmith.targets.c.epilogues import fuse_epilogues
 from onnxsmith.targets.c.forms import choose_forms
 from onnxsmith.targets.c.lowering import lower_model
 from onnxsmith.targets.c.memory import MemoryPlan, plan_memory
-from onnxsmith.targets.c.options import DOT_PRODUCTS, LEVELS, Options
+from onnxsmith.targets.c.options import LEVELS, Options
 from onnxsmith.targets.c.sources import kernel_files, write_sources
 from onnxsmith.targets.c.state import State
 from onnxsmith.targets.c.steps import Step
@@ -86,30 +84,24 @@ def build(
 ) -> None:
     """Write a library for this machine, and its weights, as `runtime.library` opens them."""
     report = progress or (lambda stage: None)
-    compiler = find_compiler()
+    compiler = building.find_compiler()
     report("Generating C")
-    dot = next((d for d in DOT_PRODUCTS if d.level == level and d.feature in features()), None)
+    dot = building.find_dot_product(LEVELS[level], compiler)
     options = Options(LEVELS[level], exact, byte_dot=dot.takes if dot else None)
     program = generate(graph, options, pairs)
     report("Packing weights")
     with open(folder / library.WEIGHTS, "wb") as file:
         program.weights.write(file)
     report("Compiling C")
-    flags = building.machine_flags(
-        LEVELS[level], compiler, dot if dot and dot.user in program.files else None
-    )
+    flags = building.machine_flags(LEVELS[level], compiler, dot)
     files = program.files | kernel_files(["python"], options)
     building.build_library(files, folder / library.CODE, compiler, flags)
 
 
 def measure_limits(level: str, threads: int) -> tuple[float, float]:
     """The float32 operations a second, and the bytes a second from memory, of this machine."""
-    compiler = find_compiler()
+    compiler = building.find_compiler()
     files = kernel_files(["limits", "runtime", "threads"], Options(LEVELS[level]))
     flags = building.machine_flags(LEVELS[level], compiler)
-    folder = cache.entry(
-        cache.digest("limits", compiler.identity, *files.values()),
-        lambda folder: building.build_library(files, folder / library.CODE, compiler, flags),
-        "machine limits",
-    )
+    folder = building.cached_library(files, compiler, flags, "machine limits")
     return library.read_limits(folder, threads)

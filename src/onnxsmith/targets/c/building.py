@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from onnxsmith.errors import BuildError, ResourceError
-from onnxsmith.runtime import cache
-from onnxsmith.runtime.machine import default_threads
-from onnxsmith.runtime.toolchain import Compiler, compiler_environment
-from onnxsmith.targets.c.options import DotProduct, Level
-from onnxsmith.targets.c.sources import included
+from onnxsmith.runtime import cache, toolchain
+from onnxsmith.runtime.library import CODE
+from onnxsmith.runtime.machine import default_threads, features, native_level
+from onnxsmith.runtime.toolchain import Compiler
+from onnxsmith.targets.c.options import DOT_PRODUCTS, LEVELS, DotProduct, Level, Options
+from onnxsmith.targets.c.sources import included, kernel_files
 
 #: Nothing here changes a result but contraction: NaN and infinity behave as the standard says.
 FLAGS = (
@@ -28,14 +31,72 @@ FLAGS = (
     "-fwrapv",
 )
 
+#: Uses the system's headers and the newest of what the kernels ask of a compiler.
+_TRIAL = """\
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "dot.h"
+
+void trial(vec *result, const vec_int *words) {
+    *result = __builtin_convertvector(vec_dot_bytes(words[0], words[1], words[2]), vec);
+}
+"""
+
+
+def find_compiler() -> Compiler:
+    """The first that builds a library which this process can load.
+
+    Others are common on PATH: macOS's stub, a clang for MSVC, a MinGW of 32 bits, an old gcc.
+    """
+    compilers, failures = toolchain.installed_compilers(), []
+    if len(compilers) == 1:
+        return compilers[0]
+    for compiler in compilers:
+        try:
+            ctypes.CDLL(str(_build_trial(compiler, LEVELS[native_level()])))
+        except (BuildError, OSError) as error:
+            failures.append(str(error))
+        else:
+            return compiler
+    raise BuildError("\n".join([f"no C compiler works. {toolchain.ADVICE}", *failures]))
+
+
+def find_dot_product(level: Level, compiler: Compiler) -> DotProduct | None:
+    """This processor's, if the compiler and its assembler know it."""
+    for dot in DOT_PRODUCTS:
+        if dot.level == level.name and dot.feature in features():
+            with suppress(BuildError):
+                _build_trial(compiler, level, dot)
+                return dot
+    return None
+
+
+def _build_trial(compiler: Compiler, level: Level, dot: DotProduct | None = None) -> Path:
+    """Only success is cached, as a compiler can be mended while its own file stays the same."""
+    files = kernel_files([], Options(level, byte_dot=dot.takes if dot else None), [_TRIAL])
+    files = {name: text for name, text in files.items() if name.endswith(".h")}
+    flags = machine_flags(level, compiler, dot)
+    return cached_library(files | {"trial.c": _TRIAL}, compiler, flags, "compiler trial") / CODE
+
 
 def machine_flags(level: Level, compiler: Compiler, dot: DotProduct | None = None) -> list[str]:
-    if Path(compiler.command[0]).stem != "zig":
+    if not compiler.is_zig:
         return [*level.flags, *([dot.flag] if dot else [])]
     # zig spells levels its own way, and builds for this very processor unless told otherwise.
     cpu = level.name.replace("-", "_") if level.name[:3] in ("x86", "cor") else "baseline"
     cpu += f"+{dot.zig_feature}" if dot else ""
-    return [f"-mcpu={cpu}", *(flag for flag in level.flags if not flag.startswith("-march"))]
+    return [f"-mcpu={cpu}", *level.flags]
+
+
+def cached_library(
+    files: Mapping[str, str], compiler: Compiler, flags: Sequence[str], label: str
+) -> Path:
+    """The folder in the cache that has these sources built."""
+    key = cache.digest("library", compiler.identity, *FLAGS, *flags, *files.values())
+    return cache.entry(
+        key, lambda folder: build_library(files, folder / CODE, compiler, flags), label
+    )
 
 
 def build_library(
@@ -47,19 +108,25 @@ def build_library(
 ) -> None:
     """Compile the `.c` files among these, and link them. `flags` add to `FLAGS`."""
     objects = map(str, build_objects(files, compiler, flags))
-    command = [*_command(compiler, flags), *link_flags]
-    _run([*command, "-shared", "-o", str(library.absolute()), *objects, "-lm"], library.parent)
+    options = [*_options(flags), *link_flags]
+    if _is_for_windows(flags) and not compiler.is_zig:
+        options.append("-static")  # Python does not look on PATH for MinGW's own DLLs.
+    options += ["-shared", "-o", str(library.absolute()), *objects, "-lm"]
+    _run(compiler, options, library.parent)
 
 
-def _command(compiler: Compiler, flags: Sequence[str]) -> list[str]:
-    windows = "windows" in " ".join(flags) or (sys.platform == "win32" and "-target" not in flags)
-    command = [*compiler.command, *FLAGS, *flags, "-fvisibility=hidden", "-pthread"]
-    return command if windows else [*command, "-fPIC"]
+def _is_for_windows(flags: Sequence[str]) -> bool:
+    return "windows" in " ".join(flags) or (sys.platform == "win32" and "-target" not in flags)
+
+
+def _options(flags: Sequence[str]) -> list[str]:
+    options = [*FLAGS, *flags, "-fvisibility=hidden", "-pthread"]
+    return options if _is_for_windows(flags) else [*options, "-fPIC"]
 
 
 def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[str]) -> list[Path]:
     """Compile the `.c` files among these, in parallel."""
-    command = _command(compiler, flags)
+    options = _options(flags)
 
     def build_object(name: str) -> Path:
         needed = _with_headers(name, files)
@@ -67,10 +134,10 @@ def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[
         def build(folder: Path) -> None:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 for file, source in needed.items():
-                    Path(scratch, file).write_text(source)
-                _run([*command, "-g0", "-c", name, "-o", str(folder / "code.o")], scratch)
+                    Path(scratch, file).write_text(source, "utf-8")
+                _run(compiler, [*options, "-g0", "-c", name, "-o", str(folder / "code.o")], scratch)
 
-        key = cache.digest("object", compiler.identity, *command, *needed, *needed.values())
+        key = cache.digest("object", compiler.identity, *options, *needed, *needed.values())
         return cache.entry(key, build, name) / "code.o"
 
     names = sorted((name for name in files if name.endswith(".c")), key=lambda n: -len(files[n]))
@@ -90,9 +157,10 @@ def _with_headers(name: str, files: Mapping[str, str]) -> dict[str, str]:
     return needed
 
 
-def _run(command: Sequence[str], folder: str | Path) -> None:
+def _run(compiler: Compiler, options: Sequence[str], folder: str | Path) -> None:
+    command = [*compiler.command, *options]
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-        environment = compiler_environment(command[0], Path(scratch).absolute())
+        environment = toolchain.compiler_environment(compiler, Path(scratch).absolute())
         try:
             done = subprocess.run(
                 command, cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL

@@ -29,11 +29,15 @@ class Level:
         return self.lanes * self.tile_vectors
 
 
+# Spelt out, because gcc knows `-march=x86-64-v3` only from version 11.
+_V3 = ("-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mmovbe")
+_V4 = (*_V3, "-mavx512f", "-mavx512bw", "-mavx512cd", "-mavx512dq", "-mavx512vl")
+
 LEVELS = {
     level.name: level
     for level in (
-        Level("x86-64-v4", 16, 4, ("-march=x86-64-v4", "-mprefer-vector-width=512")),
-        Level("x86-64-v3", 8, 2, ("-march=x86-64-v3",)),
+        Level("x86-64-v4", 16, 4, (*_V4, "-mprefer-vector-width=512")),
+        Level("x86-64-v3", 8, 2, _V3),
         Level("aarch64", 4, 4),
         Level("wasm32", 4, 2, ("-msimd128",)),
         Level("cortex-m4", 1, 4),
@@ -50,13 +54,11 @@ class DotProduct(NamedTuple):
     takes: Literal["unsigned", "signed"]
     flag: str
     zig_feature: str
-    #: Only code that has this header gets the flag, which older compilers may not know.
-    user: str = "dot.h"
 
 
 DOT_PRODUCTS = (
     DotProduct("x86-64-v4", "avx512_vnni", "unsigned", "-mavx512vnni", "avx512vnni"),
-    DotProduct("x86-64-v3", "avx_vnni", "unsigned", "-mavxvnni", "avxvnni", "integer.h"),
+    DotProduct("x86-64-v3", "avx_vnni", "unsigned", "-mavxvnni", "avxvnni"),
     DotProduct("aarch64", "asimddp", "signed", "-march=armv8.2-a+dotprod", "dotprod"),
 )
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping
 from pathlib import Path
 
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime.exported import this_architecture, this_system
-from onnxsmith.runtime.toolchain import Compiler, find_compiler, zig_compiler
+from onnxsmith.runtime.toolchain import Compiler, zig_compiler
 from onnxsmith.targets.c import building
 from onnxsmith.targets.c.export.settings import Settings
 from onnxsmith.targets.c.options import Level
@@ -28,7 +30,7 @@ def architecture(level: Level) -> str:
 def build_library(sources: Mapping[str, str], folder: Path, settings: Settings) -> Path:
     system, processor = settings.system or this_system(), architecture(settings.level)
     if settings.system is None and processor == this_architecture():
-        compiler, flags = find_compiler(), []
+        compiler, flags = building.find_compiler(), []
     else:
         compiler = _zig(f"building for {system} on {processor}")
         flags = ["-target", f"{processor}-{_ZIG_SYSTEMS.get(system, system)}"]
@@ -50,7 +52,7 @@ def code_bytes(sources: Mapping[str, str], level: Level) -> int | None:
     target = _ZIG_TARGETS.get(level.name) or f"{architecture(level)}-linux-musl"
     flags = ["-target", target, *building.machine_flags(level, compiler)]
     objects = building.build_objects(sources, compiler, [*flags, "-fno-unwind-tables"])
-    return sum(_loaded_bytes(path.read_bytes()) for path in objects)
+    return sum(map(_loaded_bytes, objects))
 
 
 def _zig(purpose: str) -> Compiler:
@@ -59,10 +61,11 @@ def _zig(purpose: str) -> Compiler:
     raise BuildError(f"{purpose} needs the zig extra: pip install 'onnxsmith[zig]'")
 
 
-def _loaded_bytes(elf: bytes) -> int:
+def _loaded_bytes(path: Path) -> int:
     """The sizes of an ELF object's sections that are loaded and have contents."""
-    header, section = ("<32xI10xHH", "<4xII8xI") if elf[4] == 1 else ("<40xQ10xHH", "<4xIQ16xQ")
-    start, stride, count = struct.unpack_from(header, elf)
-    sections = (struct.unpack_from(section, elf, start + n * stride) for n in range(count))
-    empty, allocated = 8, 2
-    return sum(size for kind, flags, size in sections if flags & allocated and kind != empty)
+    with path.open("rb") as file:
+        return sum(
+            section["sh_size"]
+            for section in ELFFile(file).iter_sections()
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS"
+        )

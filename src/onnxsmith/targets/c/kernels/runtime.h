@@ -20,6 +20,15 @@
 #define SMITH_UNROLL _Pragma("GCC unroll 36")
 #endif
 
+/* On Windows, gcc aligns the stack to only 16 bytes and yet spills wider vectors with aligned
+ * moves (its bug 54412). These macros have the assembler write unaligned ones, which are as fast. */
+#if defined(_WIN64) && defined(__AVX__) && !defined(__clang__)
+#define SMITH_RENAME(from, to) ".macro " #from " all:vararg\n" #to " \\all\n.endm\n"
+__asm__(".ifndef .Lsmith_unaligned\n.set .Lsmith_unaligned, 1\n"
+        SMITH_RENAME(vmovaps, vmovups) SMITH_RENAME(vmovapd, vmovupd) SMITH_RENAME(vmovdqa, vmovdqu)
+        SMITH_RENAME(vmovdqa32, vmovdqu32) SMITH_RENAME(vmovdqa64, vmovdqu64) ".endif");
+#endif
+
 /* These numbers are part of the library format. */
 enum {
     SMITH_OK = 0,
