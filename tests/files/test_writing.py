@@ -1,6 +1,7 @@
 """Writing: whole or not at all, and with external data where a message cannot hold it."""
 
 import errno
+import os
 
 import onnx
 import pytest
@@ -8,6 +9,7 @@ from onnx import TensorProto, helper
 
 import onnxsmith
 from onnxsmith import files
+from onnxsmith.cli import main
 from onnxsmith.errors import ResourceError, UnsupportedError
 from onnxsmith.files import write
 from tests.support.models import check, model, normal
@@ -56,6 +58,62 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, proto, monke
     with pytest.raises(ResourceError, match="No space"):
         files.save(files.load(proto), tmp_path / "m.onnx", external=True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_data_replaces_only_that_of_the_file_that_was_named(tmp_path, proto, small_messages):
+    (tmp_path / "m.onnx.data").write_text("mine")
+    for _ in range(2):
+        files.save(files.load(proto), tmp_path / "m.onnx")
+    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.1.data", "m.onnx.data"]
+    assert (tmp_path / "m.onnx.data").read_text() == "mine"
+
+
+def test_a_link_is_followed_and_a_private_model_stays_so(tmp_path, proto, small_messages):
+    (real := tmp_path / "real.onnx").touch(0o600)
+    (link := tmp_path / "link.onnx").symlink_to(real)
+    files.save(files.load(proto), link)
+    assert link.is_symlink()
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+    check(onnx.load(real), {"x": normal(8, 64)})
+
+
+def test_a_command_writes_into_a_pipe(tmp_path):
+    onnx.save(model("(float[2] x) => (float[2] y) {y = Relu(x)}"), source := tmp_path / "m.onnx")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert main(["simplify", str(source), "-o", str(pipe)]) == 0
+        assert onnx.load_from_string(reader.read()).graph.node[0].op_type == "Relu"
+    assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pb", ".json", ".textproto", ".onnxtxt"])
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_a_suffix_is_honoured(tmp_path, proto, suffix):
+    files.save(files.load(proto), path := tmp_path / f"m{suffix}")
+    assert (
+        onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]) == normal(64, 64)
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("simplify", "m.ort"), ("simplify", "m.onnx.gz"), ("run", "y.csv")]
+)
+def test_a_suffix_that_cannot_be_honoured_is_refused(tmp_path, capsys, command, name):
+    onnx.save(model("(float[2] x) => (float[2] y) {y = Relu(x)}"), source := tmp_path / "m.onnx")
+    assert main([command, str(source), "-o", str(tmp_path / name)]) == 1
+    assert "cannot write" in capsys.readouterr().err
+    assert os.listdir(tmp_path) == ["m.onnx"]
+
+
+def test_an_output_that_nobody_named_replaces_only_an_earlier_result(tmp_path, proto):
+    onnx.save(proto, source := tmp_path / "m.onnx")
+    command = ["simplify", str(source), "--no-check"]
+    assert main(command) == main([*command, "--dim", "n=8"]) == 0
+    (output := tmp_path / "m.simplified.onnx").write_text("mine")
+    assert main(command) == 1
+    assert output.read_text() == "mine"
+    assert main([*command, "--force"]) == 0
+    check(onnx.load(output), {"x": normal(8, 64)})
 
 
 def test_map_types_survive():

@@ -27,18 +27,22 @@ def convert(
     values: options.Values = None,
     no_check: rewriting.NoCheck = False,
     seed: options.Seed = 0,
+    force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """Convert a model to another opset, and check that its outputs stay the same.
 
     The result goes to MODEL.opsetN.onnx unless -o says otherwise.
     """
-    from onnxsmith.tools.rewrite.checked import default_output, write_checked
+    from onnxsmith.tools.rewrite.checked import write_checked
     from onnxsmith.tools.rewrite.convert import converted_model
+    from onnxsmith.tools.rewrite.destination import destination
 
     keywords = options.keywords(dims, shapes, values)
-    output = output or default_output(model, f"opset{opset}")
-    with progress("converting") as status:
+    with (
+        destination(model, output, f"opset{opset}", force) as output,
+        progress("converting") as status,
+    ):
         converted, report = converted_model(model, opset, ",".join(without or ()), **keywords)
         status("writing" if no_check else "checking")
         comparison = write_checked(

@@ -56,6 +56,7 @@ def export(
     system: System = None,
     static: Static = False,
     exact: options.Exact = False,
+    force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """Write a model as a folder that works without onnxsmith.
@@ -70,8 +71,8 @@ def export(
     folder = output or model.parent / f"{model.stem}_{to.value}"
     drift = None
     with progress("exporting") as report:
-        written = onnxsmith.export(model, folder, to=to.value, **keywords)
-        facts = {} if to is Format.torch else describe_export(folder)
+        written = onnxsmith.export(model, folder, to=to.value, force=force, **keywords)
+        facts = {} if to is Format.torch else describe_export(folder, written)
         if weights:
             report("measuring how far the outputs moved")
             stateless = options.keywords(dims, shapes, values, outputs, weights=weights)

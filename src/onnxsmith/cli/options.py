@@ -80,6 +80,9 @@ Weights = Annotated[
 Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Output = Annotated[Path | None, typer.Option("-o", "--output", help="Where to write the result.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace files in the way, even if they are your own.")
+]
 
 
 def keywords(

@@ -27,19 +27,19 @@ def simplify(
     outputs: options.Outputs = None,
     no_check: rewriting.NoCheck = False,
     seed: options.Seed = 0,
+    force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """Make a model smaller at the same opset, and check that its outputs stay the same.
 
     The result goes to MODEL.simplified.onnx unless -o says otherwise.
     """
-    from onnxsmith.tools.rewrite.checked import default_output
+    from onnxsmith.tools.rewrite.destination import destination
     from onnxsmith.tools.rewrite.simplify_file import simplify_file
 
     keywords = options.keywords(dims, shapes, values, outputs)
     starts = options.split_list(cut_inputs or "")
-    output = output or default_output(model, "simplified")
-    with progress("simplifying"):
+    with destination(model, output, "simplified", force) as output, progress("simplifying"):
         before, after, comparison = simplify_file(
             model, output, starts, check=not no_check, feeds=inputs, seed=seed, **keywords
         )

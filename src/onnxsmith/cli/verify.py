@@ -30,6 +30,7 @@ def verify(
     threads: options.Threads = None,
     exact: options.Exact = False,
     seed: options.Seed = 0,
+    force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """Check the outputs against a judge. -o saves the first node that diverges, in a folder."""
@@ -48,6 +49,7 @@ def verify(
             tolerance=tolerance,
             seed=seed,
             output=output,
+            force=force,
             threads=threads,
             exact=exact,
             **keywords,

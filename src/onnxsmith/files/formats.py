@@ -32,12 +32,6 @@ _TEXT_FORMATS = {
 }
 
 
-def format_for(suffix: str) -> str:
-    """The format that a file with this suffix is written in."""
-    found = onnx.serialization.registry.get_format_from_file_extension(suffix.lower())
-    return found or "protobuf"
-
-
 def decode(data: memoryview) -> tuple[onnx.ModelProto, wire.Payloads]:
     """The content decides the format: a wrong suffix is common, and bytes have none."""
     if not data:

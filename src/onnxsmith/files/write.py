@@ -6,19 +6,18 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
 
-from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.errors import InputError, OnnxsmithError, UnsupportedError
 from onnxsmith.files import maps
-from onnxsmith.files.formats import format_for
 from onnxsmith.files.limits import MAX_PROTO_BYTES
-from onnxsmith.files.read import all_graphs, external_files
-from onnxsmith.runtime.replacing import replacing
+from onnxsmith.files.read import all_graphs, external_files, load
+from onnxsmith.runtime.replacing import followed, is_stream, replacing
 
 #: Tensors may fill this much of one message; the rest is left for the nodes.
 _INLINE_BYTES = MAX_PROTO_BYTES - 2**27
@@ -38,9 +37,13 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 
 def save(model: ir.Model, path: str | os.PathLike[str], *, external: bool | None = None) -> None:
-    """Write the model. Past 2 GB, or if `external`, its weights go to `NAME.data` beside it."""
+    """Write the model in the format that the suffix names.
+
+    Past 2 GB, or if `external`, its weights go to `NAME.data` beside it.
+    """
     path = Path(path)
-    if path.resolve() in external_files(model):
+    format = output_format(path)
+    if Path(os.path.realpath(path)) in external_files(model):
         raise InputError(f"{path} holds the weights of the input, and must not be replaced")
     if external is None:
         external = stored_bytes(model) > _INLINE_BYTES
@@ -48,12 +51,22 @@ def save(model: ir.Model, path: str | os.PathLike[str], *, external: bool | None
     with replacing(path) as model_file, ExitStack() as stack:
         if external:
             data_path = _data_path(model, path)
-            data_file = stack.enter_context(replacing(data_path))
+            data_file = stack.enter_context(replacing(data_path, like=path))
             stack.enter_context(_moved_out(model, data_file, data_path.name))
-        with warnings.catch_warnings(action="ignore"):
-            serialiser = onnx.serialization.registry.get(format_for(path.suffix))
-            model_file.write(serialiser.serialize_proto(_serialise(model)))
+        model_file.write(_encode(_serialise(model), format, path))
         model_file.flush()
+
+
+def output_format(path: Path) -> str:
+    """onnx's name for the format of a file that is to be written here."""
+    if not path.suffix:
+        return "protobuf"
+    if found := onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()):
+        return found
+    raise InputError(
+        f"cannot write {path}: {path.suffix} is no format of ONNX."
+        " Use .onnx or .pb, or .json, .textproto or .onnxtxt for text"
+    )
 
 
 def stored_bytes(model: ir.Model) -> int:
@@ -63,6 +76,18 @@ def stored_bytes(model: ir.Model) -> int:
 def stored_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     """All numeric initializers and tensor attributes."""
     return [tensor for _, _, tensor in _tensors(model)]
+
+
+def _encode(proto: onnx.ModelProto, format: str, path: Path) -> bytes:
+    serialiser = onnx.serialization.registry.get(format)
+    with warnings.catch_warnings(action="ignore"):  # onnx calls its own syntax experimental.
+        content: bytes = serialiser.serialize_proto(proto)
+        try:
+            if format == "onnxtxt":  # Its printer passes over what it cannot spell, such as int4.
+                serialiser.deserialize_proto(content, onnx.ModelProto())
+        except onnx.parser.ParseError:
+            raise InputError(f"cannot write {path}: the syntax cannot hold this model") from None
+    return content
 
 
 def _serialise(model: ir.Model) -> onnx.ModelProto:
@@ -90,10 +115,18 @@ def _tensors(model: ir.Model) -> Iterator[tuple[ir.Value | ir.Node, str, ir.Tens
 
 
 def _data_path(model: ir.Model, path: Path) -> Path:
-    """Never a file that the model was read from: the model at its old path still needs that."""
+    """A name that is free, or that holds the data of the file that is being replaced.
+
+    Never a file that the model was read from: the model at its old path still needs that.
+    """
+    if is_stream(path):
+        raise InputError(f"cannot write {path}: weights this large need a file beside the model")
+    path, outdated = followed(path), set[Path]()
+    with suppress(OnnxsmithError):
+        outdated = set(external_files(load(path))).difference(external_files(model))
     suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
     candidates = (path.with_name(path.name + suffix) for suffix in suffixes)
-    return next(file for file in candidates if file.resolve() not in external_files(model))
+    return next(file for file in candidates if file in outdated or not os.path.lexists(file))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.errors import InputError
-from onnxsmith.runtime.replacing import replacing
+from onnxsmith.runtime.replacing import check_suffix, replacing
 
 
 def read_array(path: Path) -> NDArray[Any]:
@@ -50,6 +50,7 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, NDA
 
 def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
     """One tensor to a `.npy` file, or any values to a `.npz` file. It appears only when whole."""
+    check_suffix(path, ".npz", ".npy")
     arrays = dict(item for name, value in outputs.items() for item in _flatten(name, value))
     if path.suffix.lower() == ".npy" and len(arrays) != 1:
         raise InputError(f"{path} can hold one array, and there are {len(arrays)}: use .npz")

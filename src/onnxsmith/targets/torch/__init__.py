@@ -12,6 +12,7 @@ functions   chooses the local names, and breaks long lines
 from __future__ import annotations
 
 import re
+import shutil
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -69,6 +70,7 @@ def write_torch(model: ir.Model, trace: Callable[..., TracedModel], folder: Path
     source = _assemble(notes.description, ["\n".join(lines) for lines in texts])
     (folder / "model.py").write_text(source, "ascii", newline="\n")
     state.save(folder / "model.safetensors")
+    shutil.copymode(folder / "model.py", folder / "model.safetensors")  # safetensors sets 0600.
 
 
 def _interface(graph: Graph, outputs: Sequence[str]) -> list[str]:

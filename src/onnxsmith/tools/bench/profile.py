@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime import machine
-from onnxsmith.runtime.replacing import replacing
+from onnxsmith.runtime.replacing import check_suffix, replacing
 from onnxsmith.tools.feeds import listed
 from onnxsmith.tools.variants import Variants
 
@@ -59,5 +59,6 @@ def write_trace(path: Path, kernels: Sequence[KernelTime]) -> None:
         }
         for kernel in kernels
     ]
+    check_suffix(path, ".json")
     with replacing(path) as file:
         file.write(json.dumps({"traceEvents": events}).encode())

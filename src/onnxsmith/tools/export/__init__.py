@@ -18,7 +18,7 @@ from onnxsmith.passes.compression import compress_weights
 from onnxsmith.runtime.exported import Manifest
 from onnxsmith.targets.c import export as c
 from onnxsmith.targets.torch import write_torch
-from onnxsmith.tools.export.folders import filling
+from onnxsmith.tools.export.folders import file_names, filling
 from onnxsmith.tools.keywords import as_names, check_state, check_tables, check_weights
 from onnxsmith.tools.pairs import find_pairs
 
@@ -44,12 +44,14 @@ def export(
     system: str | None = None,
     static: bool = False,
     exact: bool = False,
+    force: bool = False,
 ) -> list[Path]:
     """Export a model, and return the files written.
 
     `dims` fixes named sizes, `shapes` sets the shapes of inputs, `values` turns inputs into
-    constants, and `outputs` cuts the graph. In a folder that exists, files of the same names are
-    replaced and all others stay. After an error the folder is as it was.
+    constants, and `outputs` cuts the graph. In a folder that exists, only files that an
+    export wrote, and nobody has edited, are replaced; `force` replaces any that are in the way. All
+    others stay. After an error the folder is as it was.
 
     The other options are for `to="c"` and `to="library"`. `name` starts every C name, in place of
     "model". `cpu` is the instruction set; by default, this machine's. `system` cross-compiles a
@@ -79,10 +81,10 @@ def export(
             advice = f"; an export needs that fixed: {' '.join(options)}" if options else ""
             raise UnsupportedError(f"{error}{advice}") from None
 
-    with filling(Path(folder)) as staging:
+    inputs = [Path(model)] if isinstance(model, str | os.PathLike) else []
+    with filling(Path(folder), inputs + files.external_files(loaded), force) as staging:
         write(loaded, trace, staging)
-        written = (path for path in sorted(staging.rglob("*")) if path.is_file())
-        return [Path(folder, path.relative_to(staging)) for path in written]
+        return [Path(folder, name) for name in file_names(staging)]
 
 
 def _writer(to: str, state: Mapping[str, str], weights: str | None, **native: Any) -> _Writer:
@@ -106,14 +108,14 @@ def _writer(to: str, state: Mapping[str, str], weights: str | None, **native: An
     return write_native
 
 
-def describe_export(folder: Path) -> dict[str, Any]:
+def describe_export(folder: Path, written: Sequence[Path]) -> dict[str, Any]:
     """The instruction set of exported C and, if it is static, the bytes that it needs."""
     manifest = Manifest.read(folder)
     facts: dict[str, Any] = {"cpu": manifest.cpu}
     if library := manifest.library:
         facts["system"] = library.system
     if manifest.arena_bytes is not None:
-        code = c.code_bytes(folder)
+        code = c.code_bytes(written, manifest.cpu)
         facts |= {"weights_bytes": manifest.weights_bytes, "code_bytes": code}
         facts["flash_bytes"] = manifest.weights_bytes + (code or 0)
         facts["ram_bytes"] = manifest.arena_bytes

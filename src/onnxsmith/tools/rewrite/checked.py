@@ -19,11 +19,6 @@ from onnxsmith.tools.comparing.samples import Scale
 _SCALES = (Scale(2, 16), Scale(1, 7))
 
 
-def default_output(source: Path, tag: str) -> Path:
-    """`model.onnx` gives `model.TAG.onnx`, so the input is only replaced on request."""
-    return source.with_name(f"{source.stem}.{tag}{source.suffix or '.onnx'}")
-
-
 def write_checked(
     original: Path,
     rewritten: ir.Model,

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnxsmith import files
 from onnxsmith.operators.survey import operator_name
 from onnxsmith.rewrites.simplify import simplify_model
+from onnxsmith.runtime.replacing import is_stream
 from onnxsmith.tools.comparing.compare import Comparison
 from onnxsmith.tools.rewrite.checked import write_checked
 from onnxsmith.tools.rewrite.simplify import set_interface
@@ -28,10 +29,9 @@ class Census:
     file_bytes: int
 
     @staticmethod
-    def of(model: ir.Model, path: Path) -> Census:
+    def of(model: ir.Model, file_bytes: int) -> Census:
         names = Counter(operator_name(node) for graph in files.all_graphs(model) for node in graph)
-        on_disk = sum(file.stat().st_size for file in (path, *files.external_files(model)))
-        return Census(dict(names.most_common()), files.stored_bytes(model), on_disk)
+        return Census(dict(names.most_common()), files.stored_bytes(model), file_bytes)
 
 
 def simplify_file(
@@ -46,14 +46,21 @@ def simplify_file(
 ) -> tuple[Census, Census, Comparison]:
     """Write the result unless it computes something else, and count both models."""
     model = files.load(source)
-    before = Census.of(model, source)
+    before = Census.of(model, _bytes_on_disk(model, source))
     set_interface(model, inputs=inputs, **options)
     with tempfile.TemporaryDirectory(prefix="onnxsmith-") as folder:
         if inputs and check:  # The original cannot be entered there, so its cut stands in for it.
-            source, options = Path(folder, source.name), {}
+            source, options = Path(folder, "cut.onnx"), {}
             files.save(model, source, external=True)
         simplify_model(model)
         comparison = write_checked(
             source, model, output, check=check, inputs=feeds, seed=seed, **options
         )
-    return before, Census.of(files.load(output), output), comparison
+    if is_stream(output):  # What went in cannot be read back.
+        return before, Census.of(model, files.to_proto(model).ByteSize()), comparison
+    written = files.load(output)
+    return before, Census.of(written, _bytes_on_disk(written, output)), comparison
+
+
+def _bytes_on_disk(model: ir.Model, path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *files.external_files(model)))

@@ -92,6 +92,7 @@ def verify(
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
     exact: bool = False,
+    force: bool = False,
 ) -> Verification:
     """Compare a model's outputs on a target with those of a judge.
 
@@ -103,6 +104,7 @@ def verify(
         tolerance: For floats, as a share of an output's largest magnitude; 1e-3 for float32.
         seed: Of the random inputs.
         output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
+        force: Let those two replace files of the user's.
 
     The other keywords are those of `compile`.
     """
@@ -133,7 +135,7 @@ def verify(
                 culprit = divergence.locate(contest, feeds)
                 saved = Path(output) if culprit and output else None
                 if culprit and saved:
-                    divergence.save(contest, culprit, saved)
+                    divergence.save(contest, culprit, saved, force)
                 where = str(culprit) if culprit else None
                 return Verification(trials, list(random), where, first_nan, saved)
     return Verification(trials, list(random), None, first_nan, None)

@@ -17,6 +17,7 @@ from onnxsmith.operators.tracing import needed_nodes
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.tools.arrays import write_outputs
 from onnxsmith.tools.comparing.compare import Difference, differences
+from onnxsmith.tools.export.folders import filling
 from onnxsmith.tools.feeds import normalise
 from onnxsmith.tools.source import Source
 from onnxsmith.tools.verify.contest import Contest
@@ -94,15 +95,17 @@ def locate(contest: Contest, feeds: Mapping[str, Any]) -> Culprit | None:
     return Culprit(written[problem.name], problem, {**given, **expected})
 
 
-def save(contest: Contest, culprit: Culprit, folder: Path) -> None:
+def save(contest: Contest, culprit: Culprit, folder: Path, force: bool) -> None:
     """Write the fewest layers that still go wrong, or else the node alone, and their inputs."""
     whole = contest.source.load()
     depths = () if isinstance(contest.judge, Source) else _DEPTHS
     pieces = (_extract(whole, culprit, depth) for depth in depths)
     wrong = next((piece for piece in pieces if _goes_wrong(contest, *piece)), None)
     model, feeds = wrong or _extract(whole, culprit, 0)
-    write_outputs(folder / "inputs.npz", feeds)
-    files.save(model, folder / "model.onnx")
+    sources = (source for source in (contest.source, contest.judge) if isinstance(source, Source))
+    with filling(folder, [source.path for source in sources if source.path], force) as staging:
+        write_outputs(staging / "inputs.npz", feeds)
+        files.save(model, staging / "model.onnx")
 
 
 def _goes_wrong(contest: Contest, model: ir.Model, feeds: Mapping[str, Any]) -> bool:

@@ -61,7 +61,7 @@ def test_the_same_model_gives_the_same_bytes(tmp_path):
     command = [sys.executable, "-m", "onnxsmith", "export", "m.onnx", "--to", "c"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True)
     assert contents(tmp_path / "first") == contents(tmp_path / "m_c")
-    assert len(written) == len(contents(tmp_path / "first"))
+    assert len(written) == len(contents(tmp_path / "first")) - 1  # And the record of them.
 
 
 def inverted_residuals():

@@ -150,21 +150,31 @@ def test_a_changed_bit_anywhere_in_the_weights_is_noticed(lookup):
     run_program(lookup, source, "libmodel.a")
 
 
-def test_large_weights_have_their_positions_checked_and_the_rest_on_request(tmp_path):
-    table, columns = np.arange(17 << 20, dtype=np.float32).reshape(-1, 64), np.array([61, 7, 33])
-    graph = "(int64[n] ids) => (y) {rows = Gather(table, ids) y = Gather<axis = 1>(rows, columns)}"
-    onnxsmith.export(model(graph, table=table, columns=columns), tmp_path, to="c")
-    assert_same(run_exported(make(tmp_path), {"ids": IDS}, "--check"), [table[IDS][:, columns]])
-    whole = (tmp_path / "model.weights").read_bytes()
+def test_a_context_notices_a_write_into_its_file(lookup, tmp_path):
+    shutil.copy(lookup / "model.weights", path := tmp_path / "weights")
+    source = f"""
+    #include "model.h"
+    int main(void) {{
+        model_context *context;
+        CHECK(!model_create(&context, "{path}", 1));
+        fclose(fopen("{path}", "wb"));
+        CHECK(model_check_weights(context) == MODEL_DAMAGED_WEIGHTS);
+        model_inputs inputs = {{0}};
+        model_outputs outputs;
+        CHECK(model_run(context, &inputs, &outputs) == MODEL_DAMAGED_WEIGHTS);
+        model_destroy(context);
+    }}"""
+    run_program(lookup, source, "libmodel.a")
 
-    def damage(array):
-        place = whole.index(array.tobytes())
-        (tmp_path / "model.weights").write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
 
-    damage(table[-1])
-    assert_same(run_exported(tmp_path, {"ids": IDS}), [table[IDS][:, columns]])
-    assert "damaged" in call("./model_run", "in0.npy", "--check", cwd=tmp_path, status=1)
-    damage(columns)
+def test_large_weights_are_checked_in_full(tmp_path):
+    table = np.arange(17 << 20, dtype=np.float32).reshape(-1, 64)
+    graph = "(int64[n] ids) => (y) {y = Gather(table, ids)}"
+    onnxsmith.export(model(graph, table=table), tmp_path, to="c")
+    assert_same(run_exported(make(tmp_path), {"ids": IDS}, "--check"), [table[IDS]])
+    with open(tmp_path / "model.weights", "r+b") as file:
+        file.seek(table.nbytes - 1)
+        file.write(b"\xff")
     assert "damaged" in call("./model_run", "in0.npy", cwd=tmp_path, status=1)
 
 

@@ -61,11 +61,11 @@ def write_library(
     export.manifest(built).write(folder)
 
 
-def code_bytes(folder: Path) -> int | None:
+def code_bytes(written: Sequence[Path], cpu: str) -> int | None:
     """The flash that a static export takes beside its weights; None if that cannot be measured."""
-    paths = [folder / "model.h", *(folder / SOURCE_FOLDER).glob("*.[ch]")]
+    paths = [p for p in written if p.suffix in (".c", ".h") and p.name != "model_run.c"]
     sources = {path.name: path.read_text() for path in paths if path.name != _CONSTANTS}
-    return toolchains.code_bytes(_side_by_side(sources), LEVELS[Manifest.read(folder).cpu])
+    return toolchains.code_bytes(_side_by_side(sources), LEVELS[cpu])
 
 
 class _Export:
@@ -149,8 +149,8 @@ class _Export:
             values["output offsets"] = ", ".join(map(str, arena.output_offsets))
             values |= {"value bytes": arena.value_bytes, "arena bytes": arena.bytes}
         else:
-            spans = checksums.span_rows(self.program.weights, self._folder / WEIGHTS)
-            values["spans"] = "\n".join(spans)
+            sums = checksums.fletcher_sums(self._folder / WEIGHTS, self.program.weights.size)
+            values["sum"], values["sum of sums"] = map(hex, sums)
         return values
 
 

@@ -56,9 +56,7 @@ model_status model_create(model_context **context, const char *weights_path, int
 model_status model_create_from_memory(model_context **context, const void *weights, size_t bytes,
                                       int threads);
 
-/* Making a context checks all of the weights if they are at most 64 MiB. Of larger ones it checks
- * the tables whose damage could crash a run. This reads and checks them all: call it once after
- * the file has been copied or downloaded. */
+/* Making a context reads and checks all of the weights. This does so again. */
 model_status model_check_weights(const model_context *context);
 
 /* Accepts NULL. */
