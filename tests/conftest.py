@@ -2,6 +2,21 @@ import signal
 
 import pytest
 
+from tests.support.models import restart_draws
+
+
+# A module's constants, the fixtures and the test itself each draw from seeds of their own.
+def pytest_collectstart():
+    restart_draws(200)
+
+
+def pytest_runtest_setup():
+    restart_draws(100)
+
+
+def pytest_runtest_call():
+    restart_draws(0)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _cache_of_the_tests(tmp_path_factory):

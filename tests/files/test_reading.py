@@ -100,7 +100,7 @@ def test_nodes_are_put_in_order_also_for_what_branches_read():
     }""")
     onnx.checker.check_model(onnxsmith.infer_shapes(proto))
     feeds = {"c": np.array(True), "x": normal(2)}
-    assert_same(onnxsmith.compile(proto, target="reference").run(feeds), [-abs(2 * normal(2))])
+    assert_same(onnxsmith.compile(proto, target="reference").run(feeds), [-abs(2 * feeds["x"])])
 
 
 def test_names_that_are_not_utf8():
@@ -121,7 +121,8 @@ def test_the_long_name_of_the_default_domain_and_untyped_attributes():
     proto.opset_import[0].domain = proto.graph.node[0].domain = "ai.onnx"
     proto.graph.node[0].attribute[0].ClearField("type")
     compiled = onnxsmith.compile(proto, target="reference")
-    assert_same(compiled.run({"x": normal(2, 3)}), [normal(2, 3).T])
+    x = normal(2, 3)
+    assert_same(compiled.run({"x": x}), [x.T])
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])

@@ -46,7 +46,8 @@ def test_writing_over_the_source_spares_the_data_that_it_reads(tmp_path, proto, 
     before = (tmp_path / "m.onnx.data").stat().st_ino
     files.save(files.load(tmp_path / "m.onnx"), tmp_path / "m.onnx")
     assert (tmp_path / "m.onnx.data").stat().st_ino == before
-    assert onnx.load(tmp_path / "m.onnx").graph.initializer[0].raw_data == normal(64, 64).tobytes()
+    written = onnx.load(tmp_path / "m.onnx")
+    assert written.graph.initializer[0].raw_data == proto.graph.initializer[0].raw_data
 
 
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, proto, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxsmith
-from tests.support.models import assert_same, check, model, normal
+from tests.support.models import assert_same, check, generator, model, normal
 
 #: Format -> the elements and the bytes of a block.
 GGUF = {
@@ -40,7 +40,7 @@ GGUF = {
 
 
 def codes(*shape, dtype=np.uint8, below=256):
-    return np.random.default_rng(shape).integers(below, size=shape).astype(dtype)
+    return generator(shape).integers(below, size=shape).astype(dtype)
 
 
 def check_against_the_standard(proto, feeds):

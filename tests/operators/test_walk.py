@@ -120,7 +120,8 @@ def nested(depth):
 
 def test_the_limit_on_nesting():
     compiled = onnxsmith.compile(nested(MAX_NESTING), target="reference")
-    assert compiled.run({"c": np.array(True), "x": normal(2)})[0].tolist() == (-normal(2)).tolist()
+    x = normal(2)
+    assert compiled.run({"c": np.array(True), "x": x})[0].tolist() == (-x).tolist()
     with pytest.raises(UnsupportedError, match="nested"):
         traced(nested(MAX_NESTING + 1))
 

@@ -92,11 +92,11 @@ def test_a_bad_index_in_a_branch_that_does_not_run_is_no_error():
         """(bool c) => (float[?] y) { y = If (c) <
             then_branch = a () => (float[?] t) { t = Gather(w, far) },
             else_branch = b () => (float[?] e) { e = Neg(w) }> }""",
-        w=normal(3),
+        w=(w := normal(3)),
         far=[7],
     )
     result = onnxsmith.simplify(proto)
-    assert_same(run_onnxruntime(result, {"c": np.array(False)}), [-normal(3)])
+    assert_same(run_onnxruntime(result, {"c": np.array(False)}), [-w])
 
 
 def test_outputs_keep_their_names_when_they_are_equal_or_constant():
@@ -132,7 +132,8 @@ def test_unknown_operators_are_stepped_over_and_never_merged():
 
 
 def test_equal_weights_are_stored_once_and_nearly_equal_ones_twice():
-    u, near = normal(100, 3), normal(100, 3)
+    u = normal(100, 3)
+    near = u.copy()
     near[50, 1] += 1
     proto = model("(float[3] x) => (float[100,3] y) {y = Sum(x, u, v, w)}", u=u, v=u, w=near)
     assert names(simplified(proto, {"x": normal(3)}).graph.initializer) == ["u", "w"]
@@ -233,8 +234,9 @@ def test_fixing_a_size_declares_no_shape_that_a_default_decides():
 
 @pytest.mark.parametrize("rewrite", [onnxsmith.simplify, onnxsmith.infer_shapes])
 def test_the_weights_of_the_input_are_never_replaced(tmp_path, rewrite):
-    proto = model("(float[n,3] x) => (float[n,900] y) {y = MatMul(x, w)}", w=normal(3, 900))
+    w = normal(3, 900)
+    proto = model("(float[n,3] x) => (float[n,900] y) {y = MatMul(x, w)}", w=w)
     onnx.save(proto, tmp_path / "in.onnx", save_as_external_data=True, location="weights")
     with pytest.raises(onnxsmith.OnnxsmithError, match="holds the weights"):
         rewrite(tmp_path / "in.onnx", output=tmp_path / "weights")
-    assert (tmp_path / "weights").read_bytes() == normal(3, 900).tobytes()
+    assert (tmp_path / "weights").read_bytes() == w.tobytes()

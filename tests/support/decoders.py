@@ -13,8 +13,8 @@ _RESULTS = 'float[b, n, h] y, float[b, k, t, w] "present.key", float[b, k, t, w]
 _PROJECTIONS = "q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)"
 _HEADS = f"q_num_heads = {HEADS}, kv_num_heads = {KEY_HEADS}"
 _WEIGHTS = {
-    "wq": normal(HIDDEN, HIDDEN) / 6,
-    "wk": normal(HIDDEN, KEY_HIDDEN) / 6,
+    "wq": normal(HIDDEN, HIDDEN, seed=0) / 6,
+    "wk": normal(HIDDEN, KEY_HIDDEN, seed=0) / 6,
     "wv": normal(HIDDEN, KEY_HIDDEN, seed=1) / 6,
 }
 

@@ -1,5 +1,8 @@
 """Build small models in ONNX's text syntax, and check them against onnxruntime."""
 
+from collections import defaultdict
+from itertools import count
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,6 +10,9 @@ import onnxruntime
 import onnxsmith
 
 onnxruntime.set_default_logger_severity(4)
+
+#: For each shape, the seeds of its next draws.
+_seeds = defaultdict(count)
 
 
 def model(graph, opset=21, domains=None, **weights):
@@ -19,8 +25,19 @@ def model(graph, opset=21, domains=None, **weights):
     return proto
 
 
-def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+def restart_draws(first_seed):
+    """`conftest.py` calls this, so that a test's numbers do not depend on which tests ran first."""
+    _seeds.clear()
+    _seeds.default_factory = lambda: count(first_seed, 1000)
+
+
+def generator(shape, seed=None):
+    """Two draws of one shape differ, unless they name the same seed."""
+    return np.random.default_rng([next(_seeds[tuple(shape)]) if seed is None else seed, *shape])
+
+
+def normal(*shape, dtype=np.float32, seed=None):
+    return generator(shape, seed).standard_normal(shape).astype(dtype)
 
 
 def onnxruntime_session(proto):

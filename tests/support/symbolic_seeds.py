@@ -11,7 +11,7 @@ SIZELESS = {
     *("RandomNormal", "RandomUniform", "CastMap", "DictVectorizer", "DequantizePacked"),
 }
 
-_X = normal(3, 2)
+_X = normal(3, 2, seed=0)
 _FLAGS = np.float32([[0, 1], [1, 1], [1, 0]])
 _TREE = """nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0],
     nodes_modes = ["BRANCH_LT", "LEAF", "LEAF"], nodes_values = [0.0, 0.0, 0.0],
@@ -34,16 +34,16 @@ _BODIES = {
     "AffineGrid": (
         """batch = Shape <end = 1> (x) rest = Constant <value_ints = [1, 4, 5]> ()
         size = Concat <axis = 0> (batch, rest) y = AffineGrid(x, size)""",
-        normal(4, 2, 3),
+        normal(4, 2, 3, seed=0),
     ),
     "MaxRoiPool": (
         """rois = Constant <value = float[1, 5] {0, 0, 0, 3, 2}> ()
         y = MaxRoiPool <pooled_shape = [2, 2]> (x, rois)""",
-        normal(2, 3, 4, 5),
+        normal(2, 3, 4, 5, seed=0),
     ),
     "SoftmaxCrossEntropyLoss": (
         "labels = ArgMin <axis = 1, keepdims = 0> (x) y = SoftmaxCrossEntropyLoss(x, labels)",
-        normal(3, 2, 4),
+        normal(3, 2, 4, seed=0),
     ),
     "If": """total = ReduceSum <keepdims = 0> (x) zero = Constant <value_float = 0.0> ()
         positive = Less(zero, total)

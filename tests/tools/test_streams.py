@@ -141,10 +141,11 @@ def test_any_other_pair(target, body):
 def test_a_fixed_state_must_keep_its_size(target):
     proto = model("(float[n] x, float[2] s) => (float[2] y, float[n] t) {y = Neg(s) t = Neg(x)}")
     stream = onnxsmith.compile(proto, target, state={"t": "s"}).stream()
-    assert_same(stream.run({"x": normal(2)}), [np.zeros(2, np.float32)])
+    first = normal(2)
+    assert_same(stream.run({"x": first}), [np.zeros(2, np.float32)])
     with pytest.raises(InputError, match="'s'"):
         stream.run({"x": normal(3)})
-    assert_same(stream.run({"x": normal(2, seed=1)}), [normal(2)])
+    assert_same(stream.run({"x": normal(2)}), [first])
 
 
 def test_half_floats_after_a_sequence(target):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.layers import Input, integers
-from tests.support.models import normal
+from tests.support.models import generator, normal
 
 SIZES = {"n": [1, 2, 3], "s": [5, 1, 4]}
 BYTES = Input("n,s,8", np.uint8)
@@ -13,7 +13,7 @@ IN, OUT = (np.float32(0.031), np.uint8(120)), (np.float32(0.047), np.uint8(99))
 
 
 def codes(*shape, dtype=np.uint8, low=0, high=256):
-    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
+    return generator(shape).integers(low, high, shape).astype(dtype)
 
 
 def weights(*shape):

@@ -7,20 +7,20 @@ import pytest
 import onnxsmith
 from onnxsmith.targets.c import LEVELS
 from tests.support import native
-from tests.support.models import assert_same, check, model, normal, run_onnxruntime
+from tests.support.models import assert_same, check, generator, model, normal, run_onnxruntime
 
 MICROSOFT = {"com.microsoft": 1}
 #: None, few enough to unpack for each, and more than one task holds.
 ROWS = 0, 1, 2, 3, 4, 13, 307
 
 
-def codes(*shape, dtype=np.uint8, seed=0):
+def codes(*shape, dtype=np.uint8, seed=None):
     info = ml_dtypes.iinfo(dtype)
-    values = np.random.default_rng([seed, *shape]).integers(info.min, info.max + 1, shape)
+    values = generator(shape, seed).integers(info.min, info.max + 1, shape)
     return values.astype(dtype)
 
 
-def scales(*shape, seed=0):
+def scales(*shape, seed=None):
     return normal(*shape, seed=seed) / np.float32(200)
 
 

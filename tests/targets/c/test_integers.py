@@ -7,7 +7,7 @@ import onnxsmith
 from onnxsmith.core.dtypes import limits
 from onnxsmith.targets.c import LEVELS
 from tests.support import native
-from tests.support.models import assert_same, model, normal, run_onnxruntime
+from tests.support.models import assert_same, generator, model, normal, run_onnxruntime
 
 MACHINES = {
     "native": {},
@@ -23,7 +23,7 @@ every_machine = pytest.mark.parametrize("options", MACHINES.values(), ids=MACHIN
 def codes(*shape, dtype=np.int8, reach=None):
     info = np.iinfo(dtype)
     low, high = (info.min, info.max) if reach is None else (-reach, reach)
-    return np.random.default_rng(shape).integers(low, high, shape, dtype, endpoint=True)
+    return generator(shape).integers(low, high, shape, dtype, endpoint=True)
 
 
 def integer_kernels(proto, **options):
@@ -34,7 +34,7 @@ def integer_kernels(proto, **options):
 
 def bell(*shape, spread):
     """Weights as training leaves them: mostly small, and now and then as large as can be."""
-    values = np.random.default_rng(shape).laplace(0, spread, shape)
+    values = generator(shape).laplace(0, spread, shape)
     return values.round().clip(-128, 127).astype(np.int8)
 
 
@@ -163,7 +163,7 @@ def test_weights_take_a_byte_each(level, zero):
 
 def powers(*shape):
     """Scales with which float arithmetic is exact, so that onnxruntime must agree."""
-    return np.float32(2) ** np.random.default_rng(shape).integers(-6, -3, shape).astype(np.float32)
+    return np.float32(2) ** generator(shape).integers(-6, -3, shape).astype(np.float32)
 
 
 @pytest.mark.parametrize(

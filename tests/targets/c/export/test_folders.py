@@ -56,8 +56,8 @@ def contents(folder):
 
 
 def test_the_same_model_gives_the_same_bytes(tmp_path):
-    onnx.save(exports.every_kernel(), tmp_path / "m.onnx")
-    written = onnxsmith.export(exports.every_kernel(), tmp_path / "first", to="c")
+    onnx.save(proto := exports.every_kernel(), tmp_path / "m.onnx")
+    written = onnxsmith.export(proto, tmp_path / "first", to="c")
     command = [sys.executable, "-m", "onnxsmith", "export", "m.onnx", "--to", "c"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True)
     assert contents(tmp_path / "first") == contents(tmp_path / "m_c")
