@@ -13,6 +13,11 @@ def overridable(model: ir.Model) -> list[str]:
     return [value.name or "" for value in inputs if value.const_value is not None]
 
 
+def lists_all_weights(model: ir.Model) -> bool:
+    """Old exporters list every initializer as an input, and mean none of them as a default."""
+    return len(overridable(model)) == len(model.graph.initializers) > 1
+
+
 def make_constants(model: ir.Model) -> None:
     """Strike all initializers from the inputs."""
     model.graph.inputs[:] = [value for value in model.graph.inputs if value.const_value is None]

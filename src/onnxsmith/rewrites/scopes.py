@@ -6,6 +6,22 @@ import onnx_ir as ir
 
 from onnxsmith.files import subgraphs
 
+#: The graphs of other operators may be run in ways that the trace does not show.
+_CONTROL_FLOW = frozenset(["If", "Loop", "Scan", "SequenceMap"])
+
+
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    """The subgraphs that may be edited."""
+    return subgraphs(node) if node.op_type in _CONTROL_FLOW and not node.domain else []
+
+
+def editable_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    """The graph and all the bodies in it, outer ones first."""
+    found = [graph]
+    for outer in found:
+        found += (inner for node in outer for inner in bodies(node))
+    return found
+
 
 def own_values(graph: ir.Graph) -> list[ir.Value]:
     written = (value for node in graph for value in node.outputs if value.name)

@@ -7,12 +7,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import InputError
-from onnxsmith.operators import trace_model
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.annotate import annotate
-from onnxsmith.rewrites.defaults import overridable
+from onnxsmith.rewrites.editor import Editor
 from onnxsmith.targets.onnx import to_tensor
 
 
@@ -25,13 +23,13 @@ def specialise(
     """Change the inputs in place, and the declared shapes with them."""
     if not (dims or shapes or values):
         return
-    traced = trace_model(
-        model, dims=dims, shapes=shapes, values=values, overridden=overridable(model), lenient=True
-    )
-    annotate(model, traced)
-    for value in [value for value in model.graph.inputs if value.name in (values or {})]:
-        if not isinstance(found := traced.values[value], Tensor):
+    with Editor(model) as editor:
+        annotate(editor, editor.trace(dims=dims, shapes=shapes, values=values))
+    graph, values = model.graph, values or {}
+    fixed = [value for value in graph.inputs if value.name in values]
+    graph.inputs[:] = [value for value in graph.inputs if value.name not in values]
+    for value in fixed:
+        if value not in editor.facts:
             raise InputError(f"input {value.name!r} is no tensor, and cannot be an initializer")
-        model.graph.inputs.remove(value)
-        value.const_value = to_tensor(found.value())
-        model.graph.register_initializer(value)
+        value.const_value = to_tensor(editor.facts[value].value())
+        graph.register_initializer(value)

@@ -1,7 +1,7 @@
 """Bring a model to another opset. The user's nodes and names survive wherever they can.
 
 `planning` decides what becomes of each node, and changes nothing, so a refusal can list every
-obstacle and try other opsets. `editing` then carries the plan out.
+obstacle and try other opsets. `applying` then carries the plan out.
 """
 
 from __future__ import annotations
@@ -21,10 +21,12 @@ from onnxsmith.errors import InputError, OnnxsmithWarning, UnsupportedError
 from onnxsmith.files import all_graphs
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.opsets import newest_opset
-from onnxsmith.rewrites.conversion import editing, versions
+from onnxsmith.rewrites.conversion import applying, versions
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.planning import Obstacle, Plan, make_plan
 from onnxsmith.rewrites.defaults import make_constants, overridable
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.sequences import find_splits, fold_splits
 
 __all__ = ["Obstacle", "Refusal", "Report", "change_opset", "find_obstacles"]
 
@@ -56,44 +58,51 @@ class Refusal:
 
 
 def change_opset(model: ir.Model, opset: int, without: Collection[str] = ()) -> Report:
-    """Convert the model in place, or leave it as it is and raise."""
-    plan, refusal = _plan(model, opset, without)
-    if refusal:
-        raise UnsupportedError(str(refusal))
+    """Convert the model in place. After a refusal it still has its opset and its meaning."""
     source = model.opset_imports.get("", opset)
-    if not plan.keeps_defaults:
-        if count := len(overridable(model)):
-            message = f"opset {opset} needs the {count} inputs that have defaults to be constants"
-            warnings.warn(f"{message}, so calls can no longer override them", OnnxsmithWarning, 2)
-        make_constants(model)
-    editing.carry_out(plan, model)
-    versions.settle(model, plan.opset)
+    with Editor(model) as editor:
+        plan, refusal = _plan(editor, opset, without)
+        if refusal:
+            raise UnsupportedError(str(refusal))
+        if not plan.keeps_defaults:
+            if count := len(overridable(model)):
+                cause = f"opset {opset} needs the {count} inputs that have defaults to be constants"
+                warnings.warn(f"{cause}, so calls can no longer override them", OnnxsmithWarning, 2)
+            make_constants(model)
+        applying.carry_out(plan, editor)
+        versions.settle(model, plan.opset)
     return Report(source, plan.opset, plan.rewritten, plan.stepped_over)
 
 
 def find_obstacles(model: ir.Model, opset: int, without: Collection[str] = ()) -> Refusal | None:
-    """What stands in the way of an opset, if anything does."""
-    return _plan(model, opset, without)[1]
+    """What stands in the way of an opset, if anything does. It may fold the model's sequences."""
+    with Editor(model) as editor:
+        return _plan(editor, opset, without)[1]
 
 
-def _plan(model: ir.Model, opset: int, without: Collection[str]) -> tuple[Plan, Refusal | None]:
-    opset = _check_opset(opset)
+def _plan(editor: Editor, opset: int, without: Collection[str]) -> tuple[Plan, Refusal | None]:
+    model, opset = editor.model, _check_opset(opset)
     _check_names(model, without)
+    folded = Counter[str]()
+    if find_splits(model.graph):
+        editor.trace()
+        folded = fold_splits(editor)
     if defaults := overridable(model):
-        plan = make_plan(model, Facts.of_model(model, defaults), opset, without)
+        plan = make_plan(model, Facts.of_model(editor, defaults), opset, without)
         if not plan.obstacles:
-            return replace(plan, keeps_defaults=True), None
-    facts = Facts.of_model(model, overridden=())
+            return replace(plan, folded=folded, keeps_defaults=True), None
+    facts = Facts.of_model(editor, overridden=())
     plan = make_plan(model, facts, opset, without)
     if not plan.obstacles:
-        return plan, None
+        return replace(plan, folded=folded), None
     source = model.opset_imports.get("", opset)
     step = 1 if opset <= source else -1
-    blocked = list(dict.fromkeys(obstacle.outermost for obstacle in plan.obstacles))
+    outermost = dict.fromkeys(obstacle.outermost for obstacle in plan.obstacles)
+    blocked = [node for node in outermost if node.graph is model.graph]
 
     def reaches(other: int) -> bool:
         # The nodes that failed before are the quickest way to rule an opset out.
-        parts = [*([node] for node in blocked if node.graph is model.graph), None]
+        parts = [blocked[:1], blocked[1:], None]
         return not any(make_plan(model, facts, other, without, part).obstacles for part in parts)
 
     reachable = next(filter(reaches, range(opset + step, source + step, step)), None)

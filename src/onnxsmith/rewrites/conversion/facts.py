@@ -17,10 +17,11 @@ from onnxsmith.core.tensor import SIZE_LIMIT, Tensor
 from onnxsmith.errors import OnnxsmithError
 from onnxsmith.files import to_array
 from onnxsmith.files.elements import dtype_from_onnx
-from onnxsmith.operators import Maybe, Opaque, trace_model
+from onnxsmith.operators import Maybe, Opaque, TracedModel
 from onnxsmith.operators.signatures import type_string
 from onnxsmith.operators.survey import Functions
 from onnxsmith.operators.walk import Frame, Walk
+from onnxsmith.rewrites.editor import Editor
 from onnxsmith.shapes import Dim, bounds, symbol_name, symbols_of
 from onnxsmith.targets.onnx import Value
 
@@ -37,10 +38,17 @@ class Facts:
 
     def __init__(self, trace: Callable[[], Traced]) -> None:
         self._trace = trace
+        #: The trace of the whole model, if that is what was asked for.
+        self.model: TracedModel | None = None
 
     @classmethod
-    def of_model(cls, model: ir.Model, overridden: Collection[str]) -> Facts:
-        return cls(lambda: trace_model(model, overridden=overridden, lenient=True).values)
+    def of_model(cls, editor: Editor, overridden: Collection[str]) -> Facts:
+        def trace() -> Traced:
+            facts.model = editor.trace(overridden=overridden)
+            return facts.model.values
+
+        facts = cls(trace)
+        return facts
 
     @classmethod
     def of_call(

@@ -25,7 +25,7 @@ from onnxsmith.rewrites.conversion.facts import Facts, isolated
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.targets.onnx import Value, Writer, lower, needed_steps
 
-ADAPTED, EXPANDED, DECOMPOSED = "adapted", "expanded", "decomposed"
+ADAPTED, EXPANDED, DECOMPOSED, FOLDED = "adapted", "expanded", "decomposed", "folded"
 
 #: The standard's bodies that do not compute what their operators do. Bernoulli's gives 1 with a
 #: probability of 1 - p. The normalisations lose a small variance next to a large mean, and that of

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import onnx_ir as ir
 
@@ -20,11 +20,14 @@ from onnxsmith.rewrites.conversion.nodes import (
     ADAPTED,
     DECOMPOSED,
     EXPANDED,
+    FOLDED,
     NodeWriter,
     Site,
     instantiate,
 )
 from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.sequences import fold_splits
 from onnxsmith.targets.onnx import Value, Writer, needed_steps
 
 #: Before it, a Constant held only floats, and a function has no other place for numbers.
@@ -66,6 +69,8 @@ class Plan:
     calls: list[Call] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
     stepped_over: Counter[str] = field(default_factory=Counter)
+    #: The nodes on sequences that were done without beforehand.
+    folded: Counter[str] = field(default_factory=Counter)
     ml_opset: int | None = None
     facts: Facts | None = None
     #: Whether it holds for any values of the inputs that have defaults.
@@ -74,6 +79,7 @@ class Plan:
     @property
     def rewritten(self) -> Counter[tuple[str, str]]:
         own = Counter((edit.node.op_type, edit.way) for edit in self.edits)
+        own.update({(op_type, FOLDED): count for op_type, count in self.folded.items()})
         return sum((call.plan.rewritten for call in self.calls), own)
 
     def absorb(self, other: Plan) -> None:
@@ -91,7 +97,7 @@ def make_plan(
     nodes: Iterable[ir.Node] | None = None,
 ) -> Plan:
     """For the whole model, or for some nodes of its main graph."""
-    planner = _Planner(opset, without, lowering=opset <= model.opset_imports.get("", opset))
+    planner = _Planner(model, opset, without)
     site = Site(model.opset_imports, model.functions, facts)
     if model.functions:
         Survey(model, model.graph)  # Refuses recursion.
@@ -127,8 +133,9 @@ def _is_same(domain: str, op_type: str, opset: int, target: int) -> bool:
 
 
 class _Planner:
-    def __init__(self, opset: int, without: Collection[str], lowering: bool) -> None:
-        self._opset, self._without, self._lowering = opset, without, lowering
+    def __init__(self, model: ir.Model, opset: int, without: Collection[str]) -> None:
+        self._model, self._opset, self._without = model, opset, without
+        self._lowering = opset <= model.opset_imports.get("", opset)
         self._long_bodies: set[str] = set()
 
     def plan(self, nodes: Iterable[ir.Node], site: Site, around: tuple[ir.Node, ...]) -> Plan:
@@ -151,12 +158,14 @@ class _Planner:
         self, node: ir.Node, site: Site, around: tuple[ir.Node, ...], plan: Plan
     ) -> None:
         writer = NodeWriter(Writer(self._opset, self._without), self._long_bodies)
+        attempt = writer.write.preferring_kernels
         unwanted = node.op_type in self._without
         if (function := local_function(node, site.opset(node), site.functions)) is not None:
             if not unwanted and self._opset >= _FUNCTIONS_SINCE:
                 return self._plan_call(node, function, site, around, plan)
             with writer.write.helping():
-                return self._edit(node, writer.expand(node, site), EXPANDED, writer, plan)
+                results = attempt(partial(writer.expand, node, site))
+                return self._edit(node, results, EXPANDED, writer, plan)
         inner = Plan(self._opset)
         for graph in subgraphs(node):
             inner.absorb(self.plan(graph, site, (*around, node)))
@@ -164,10 +173,11 @@ class _Planner:
             # They may lie in a branch that cannot run, or in a loop that the trace unrolls.
             for way in writer.inline_branch, writer.decompose:
                 with suppress(UnsupportedError), writer.write.helping():
-                    return self._edit(node, way(node, site), DECOMPOSED, writer, plan)
+                    results = attempt(partial(way, node, site))
+                    return self._edit(node, results, DECOMPOSED, writer, plan)
             plan.obstacles += inner.obstacles
             return None
-        if (rewritten := self._rewrite(node, site, writer, inner)) is None:
+        if (rewritten := attempt(partial(self._rewrite, node, site, writer, inner))) is None:
             return plan.absorb(inner)
         if rewritten[1] == ADAPTED:
             plan.absorb(inner)
@@ -204,9 +214,11 @@ class _Planner:
     ) -> None:
         """Each output with a name needs a step of its own to carry that name."""
         owned: list[Value] = []
+        taken: set[Value] = set()
         for output, result in zip(node.outputs, results):
-            shared = result.step is None or any(result.is_same(other) for other in owned)
+            shared = result.step is None or result.root in taken
             owned.append(writer.write.copy(result) if output.name and shared else result)
+            taken.add(result.root)
         plan.edits.append(Edit(node, owned, way, self._opset))
 
     def _plan_call(
@@ -218,13 +230,15 @@ class _Planner:
         plan: Plan,
     ) -> None:
         body, imports = instantiate(function, node), {**site.imports, **function.opset_imports}
+        with Editor(self._model, body) as editor:
+            folded = fold_splits(editor)
         inputs = [site.value(value) for value in node.inputs]
         facts = Facts.of_call(body, inputs, imports, site.functions)
         inner = self.plan(body, Site(imports, site.functions, facts), (*around, node))
         plan.obstacles += inner.obstacles
         plan.stepped_over += inner.stepped_over
-        if inner.edits or inner.calls:
-            plan.calls.append(Call(node, function, body, inner))
+        if inner.edits or inner.calls or folded:
+            plan.calls.append(Call(node, function, body, replace(inner, folded=folded)))
 
 
 def _is_intact(node: ir.Node, results: Sequence[Value]) -> bool:

@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container
+from functools import cache
+
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from onnxsmith.core.dtypes import BOOL, STRING, Array, DType, is_float, is_integer, limits
-from onnxsmith.rewrites.simplify.editor import Editor, array_of, writer
+from onnxsmith.core.dtypes import (
+    BOOL,
+    STRING,
+    Array,
+    DType,
+    is_float,
+    is_integer,
+    is_narrow_float,
+    limits,
+)
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
+    array_of,
+    is_live,
+    writer,
+)
+from onnxsmith.rewrites.scopes import editable_graphs
+from onnxsmith.rewrites.simplify.zeros import sign_sensitive_values
 
 #: Operator -> the operand that changes nothing, and the positions where it may stand.
 NEUTRAL = {
@@ -24,7 +43,17 @@ INVOLUTIONS = "Not", "Neg", "BitwiseNot"
 IDEMPOTENT = "Relu", "Abs", "Floor", "Ceil", "Round", "Sign"
 
 
-def drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
+def drop_neutral_operands(editor: Editor) -> None:
+    sensitive = cache(lambda: sign_sensitive_values(editor.graph))
+    for graph in editable_graphs(editor.graph):
+        for node in graph:
+            if node.op_type in NEUTRAL and not node.domain and is_live(node):
+                _drop_neutral_operand(editor, node, sensitive)
+
+
+def _drop_neutral_operand(
+    editor: Editor, node: ir.Node, sign_sensitive: Callable[[], Container[ir.Value]]
+) -> None:
     neutral, positions = NEUTRAL[node.op_type]
     result = node.outputs[0]
     for position in positions:
@@ -32,7 +61,7 @@ def drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
         if x is None or not _is_like(editor, x, result) or not _is_all(operand, neutral):
             continue
         adds_zero = neutral == 0 and _changes_a_zero(node, array_of(operand))
-        if not (adds_zero and editor.shows_zero_signs(result)):
+        if not (adds_zero and result in sign_sensitive()):
             editor.bypass(result, x)
             return
 
@@ -85,11 +114,19 @@ def skip_lossless_cast(editor: Editor, node: ir.Node) -> None:
         return
     if _is_byte_float(start) and _is_byte_float(end):  # The last Cast may saturate an infinity.
         return
+    if is_narrow_float(start) and start == end and not _is_rounded(editor, source):
+        return  # Computed in float32, and these Casts are what rounds it.
     if start == end and _holds(middle, start):
         editor.bypass(node.outputs[0], source)
     # Out of range, an integer wraps and a float does as it likes.
     elif _holds(middle, start) and (is_float(start) == is_float(middle) or not is_integer(end)):
         editor.set_inputs(node, [source])
+
+
+def _is_rounded(editor: Editor, value: ir.Value) -> bool:
+    if value.producer() is None:
+        return value.graph is editor.graph or value.is_initializer()
+    return writer(value, "Cast") is not None
 
 
 def _is_byte_float(dtype: DType) -> bool:

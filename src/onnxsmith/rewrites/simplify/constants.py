@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxsmith.files import to_array
-from onnxsmith.rewrites.simplify.editor import Editor, stored
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
+    is_used,
+    stored,
+)
+from onnxsmith.rewrites.simplify.folding import Deferred
 
 
 def lift_constants(editor: Editor, graph: ir.Graph) -> None:
@@ -28,26 +33,24 @@ def lift_constants(editor: Editor, graph: ir.Graph) -> None:
 
 def merge_initializers(editor: Editor, graph: ir.Graph) -> None:
     """Keep one of those that agree in type, shape and bits."""
-    seen: dict[object, list[ir.Value]] = defaultdict(list)
+    alike: dict[object, list[ir.Value]] = defaultdict(list)
     for value in graph.initializers.values():
-        if (tensor := stored(value)) is None or tensor in editor.deferred:
+        if (tensor := stored(value)) is None or isinstance(tensor, Deferred):
             continue
-        if not value.uses() or value.is_graph_output():
+        if not is_used(value) or value.is_graph_output():
             continue
         array = to_array(tensor)
-        if array.dtype.hasobject:
-            continue
-        # A sample tells nearly all weights apart, without reading them.
-        sample = array.ravel()[:: max(array.size // 16, 1)].tobytes()
-        alike = seen[array.dtype, array.shape, sample]
-        if (first := next((x for x in alike if _same_bits(x, value)), None)) is None:
-            alike.append(value)
-        else:
-            value.replace_all_uses_with(first)
-            editor.changed = True
+        if not array.dtype.hasobject:
+            # A sample tells nearly all weights apart, without reading them.
+            sample = array.ravel()[:: max(array.size // 16, 1)].tobytes()
+            alike[array.dtype, array.shape, sample].append(value)
+    for values in (values for values in alike.values() if len(values) > 1):
+        first: dict[bytes, ir.Value] = {}
+        for value in values:
+            if (twin := first.setdefault(_digest(value), value)) is not value:
+                editor.merge(value, twin)
 
 
-def _same_bits(a: ir.Value, b: ir.Value) -> bool:
-    assert a.const_value is not None and b.const_value is not None
-    left, right = (to_array(x).ravel().view("u1") for x in (a.const_value, b.const_value))
-    return np.array_equal(left, right)
+def _digest(value: ir.Value) -> bytes:
+    assert value.const_value is not None
+    return hashlib.sha256(to_array(value.const_value).ravel().view("u1").data).digest()

@@ -14,8 +14,11 @@ import onnx_ir as ir
 from onnxsmith.core.graph import Literal
 from onnxsmith.files import to_array
 from onnxsmith.opsets import find_schema
-from onnxsmith.rewrites.removal import is_used
-from onnxsmith.rewrites.simplify.editor import Editor, bodies
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
+    is_used,
+)
+from onnxsmith.rewrites.scopes import bodies
 
 Earlier = ChainMap[Hashable, ir.Value]
 

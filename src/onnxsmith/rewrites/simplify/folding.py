@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
-from typing import cast
+from collections.abc import Container
+from typing import NamedTuple, cast
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxsmith.core.dtypes import Array
+from onnxsmith.core.dtypes import FLOAT32, Array, is_narrow_float
 from onnxsmith.core.evaluator import Evaluator
 from onnxsmith.core.evaluator import stored as rounded
 from onnxsmith.core.graph import Node
+from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import OnnxsmithError
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.signatures import type_string
 from onnxsmith.opsets import find_schema
-from onnxsmith.rewrites.removal import is_used
-from onnxsmith.rewrites.simplify.editor import Editor, bodies, is_private, stored
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
+    is_private,
+    is_used,
+    stored,
+)
+from onnxsmith.rewrites.scopes import bodies
 from onnxsmith.targets.onnx import to_tensor
 
 #: Folding a node may add this many bytes to the file.
@@ -29,6 +37,17 @@ _LARGEST_TEMPORARY = 2**24
 _DEQUANTISERS = "DequantizeLinear", "DequantizePacked"
 
 
+class _Cost(NamedTuple):
+    """The most elements of any step towards a value, and of any weight among them."""
+
+    step: float
+    weight: float
+
+
+class Deferred(ir.LazyTensor):
+    """A folded tensor that is computed as it is written, so only one is in memory at a time."""
+
+
 class Folder:
     """Serves for one pass over the model."""
 
@@ -37,6 +56,7 @@ class Folder:
         self._dequantised: set[ir.Value] = set()
         #: Results so far, so that a chain is not computed again from its start.
         self._known: dict[Node, Array] = {}
+        self._costs: dict[Node, _Cost] = {}
         self._evaluator = Evaluator(0)
 
     def fold(self, graph: ir.Graph) -> None:
@@ -66,6 +86,8 @@ class Folder:
         # What fails in a branch that never runs does no harm, so there it must be found out now.
         defer = needed > _ALLOWANCE and node.graph is editor.model.graph
         try:
+            if not all(self._can_be_stored(value, x) for value, x in zip(outputs, facts)):
+                return False
             tensors = [self._defer(x) if defer else self._compute(x) for x in facts]
         except OnnxsmithError:
             return False
@@ -77,36 +99,42 @@ class Folder:
             editor.remove(node)
         return True
 
-    def _steps(self, x: Tensor) -> list[Node]:
-        """What is still to be computed for `x`, in running order."""
-        found, pending = set[Node](), [x.node]
-        while pending:
-            if (node := pending.pop()) not in found and node not in self._known:
-                found.add(node)
-                pending += node.inputs
-        return sorted(found, key=lambda node: node.serial)
-
     def _is_affordable(self, x: Tensor) -> bool:
-        sizes = {step: cast(int, step.result_types[0].size) for step in self._steps(x)}
-        limit = max([_LARGEST_TEMPORARY, *(sizes[step] for step in sizes if step.op == "weight")])
-        return all(step.op != "loop" and size <= limit for step, size in sizes.items())
+        for step in _missing_steps(x, self._costs):
+            size = math.inf if step.op == "loop" else cast(int, step.result_types[0].size)
+            own = _Cost(size, size if step.op == "weight" else 0)
+            costs = [own, *(self._costs[source] for source in step.inputs)]
+            self._costs[step] = _Cost(*map(max, zip(*costs)))
+        cost = self._costs[x.node]
+        return cost.step <= max(_LARGEST_TEMPORARY, cost.weight)
 
-    def _compute(self, x: Tensor) -> ir.TensorProtocol:
+    def _can_be_stored(self, value: ir.Value, x: Tensor) -> bool:
+        """Narrow floats pass between nodes as float32, and an initializer would round them."""
+        if (
+            not is_narrow_float(x.dtype)
+            or _is_rounded(x.node)
+            or _is_read_rounded(self._editor, value)
+        ):
+            return True
+        exact = self._evaluate(x)
+        kept = rounded(exact, x.dtype).astype(FLOAT32)
+        return np.array_equal(kept, exact.astype(FLOAT32), equal_nan=True)
+
+    def _evaluate(self, x: Tensor) -> Array:
         values = ChainMap({}, self._known)
         with np.errstate(all="ignore"):
-            for step in self._steps(x):
+            for step in _missing_steps(x, self._known):
                 values[step] = self._evaluator.compute(step, [values[n] for n in step.inputs], {})
-        self._known[x.node] = rounded(values[x.node], x.dtype)
-        return to_tensor(self._known[x.node])
+        return self._known.setdefault(x.node, values[x.node])
+
+    def _compute(self, x: Tensor) -> ir.TensorProtocol:
+        return to_tensor(rounded(self._evaluate(x), x.dtype))
 
     def _defer(self, x: Tensor) -> ir.TensorProtocol:
-        """Large results are computed as they are written, so only one is in memory at a time."""
         if x.dtype.hasobject:
             return self._compute(x)
         shape = ir.Shape(cast(tuple[int, ...], x.shape), frozen=True)
-        tensor = ir.LazyTensor(lambda: to_tensor(x.value()), _element_type(x), shape)
-        self._editor.deferred.add(tensor)
-        return tensor
+        return Deferred(lambda: to_tensor(x.value()), _element_type(x), shape)
 
     def _may_become_constant(self, node: ir.Node, x: Tensor) -> bool:
         # Engines know a counted loop by the Identity that passes its condition on.
@@ -114,6 +142,29 @@ class Folder:
             return False
         schema = find_schema("", "Constant", self._editor.opset) if self._editor.opset else None
         return schema is not None and type_string(x) in schema.outputs[0].types
+
+
+def _missing_steps(x: Tensor, done: Container[Node]) -> list[Node]:
+    """The nodes that lead to `x` from those that are done, in running order."""
+    found, pending = set[Node](), [x.node]
+    while pending:
+        if (node := pending.pop()) not in found and node not in done:
+            found.add(node)
+            pending += node.inputs
+    return sorted(found, key=lambda node: node.serial)
+
+
+def _is_rounded(node: Node) -> bool:
+    while node.op in VIEWS:
+        node = node.inputs[0]
+    return node.op in ("weight", "cast")
+
+
+def _is_read_rounded(editor: Editor, value: ir.Value) -> bool:
+    """A Cast and an output of the model round what they are given."""
+    if value.is_graph_output() and value.graph is not editor.graph:
+        return False
+    return all(reader.op_type == "Cast" and not reader.domain for reader in value.consumers())
 
 
 def _freed_bytes(node: ir.Node) -> int:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from onnxsmith.core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
-from onnxsmith.rewrites.simplify.editor import (
-    Editor,
+from onnxsmith.core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, is_narrow_float
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
     array_of,
     attribute,
     input_of,
@@ -23,6 +22,8 @@ from onnxsmith.rewrites.simplify.editor import (
 _LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization"
 #: A weight with other readers is copied only if it has no more elements than this.
 _SHARED_WEIGHT = 256
+#: In standard deviations. Subtracting a larger mean costs more than three bits.
+_FURTHEST_MEAN = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class _Affine:
     x: ir.Value
     scale: Array | None
     shift: Array | None
+    #: Whether the result is known not to be the small difference of large numbers, in which the
+    #: rounding of float16 parameters would show.
+    is_stable: bool = False
 
 
 def fold_affine(editor: Editor, node: ir.Node) -> None:
@@ -56,8 +60,9 @@ def _as_affine(editor: Editor, node: ir.Node) -> _Affine | None:
         if x is None or shape is None or len(vectors) < 4 or _is_training(node):
             return None
         gain, bias, mean, variance = (p.reshape(-1, *[1] * (len(shape) - 2)) for p in vectors)
-        scale = gain / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-        return _Affine(x, scale, bias - mean * scale)
+        deviation = np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        scale, is_stable = gain / deviation, (abs(mean) <= _FURTHEST_MEAN * deviation).all()
+        return _Affine(x, scale, bias - mean * scale, bool(is_stable))
     x, operand = node.inputs
     if node.op_type in ("Add", "Mul") and stored(x) is not None:
         x, operand = operand, x
@@ -84,11 +89,13 @@ def _fold_through_bias(editor: Editor, node: ir.Node, affine: _Affine) -> bool:
     if add is None or (biased := _as_affine(editor, add)) is None or biased.shift is None:
         return False
     layer, dtype = private_writer(add, biased.x, "MatMul"), editor.dtype(affine.x)
-    bias = _applied(affine, biased.shift).astype(dtype)
-    if layer is None or bias.size > biased.shift.size or not np.isfinite(bias).all():
+    if layer is None or dtype is None or any(map(editor.is_annotated, add.inputs)):
+        return False
+    bias = _as_stored(_applied(affine, biased.shift), dtype, affine)
+    if bias is None or bias.size > biased.shift.size:
         return False
     if affine.scale is not None:
-        if not _fold_into(editor, layer, _Affine(biased.x, affine.scale, None)):
+        if not _fold_into(editor, layer, replace(affine, x=biased.x, shift=None)):
             return False
         editor.forget(biased.x, "scaled")
     editor.set_weight(add, 1 - add.inputs.index(biased.x), "bias", bias)
@@ -118,8 +125,8 @@ def _fold_into(editor: Editor, layer: ir.Node, affine: _Affine) -> bool:
     ]
     if any(a is None and b is not None for a, b in zip(vectors, (affine.scale, affine.shift))):
         return False
-    changes = _new_parameters(editor, layer, _Affine(affine.x, *vectors), channels)
-    if changes is None or not all(np.isfinite(array).all() for array in changes.values()):
+    affine = replace(affine, scale=vectors[0], shift=vectors[1])
+    if (changes := _new_parameters(editor, layer, affine, channels)) is None:
         return False
     for position, array in changes.items():
         editor.set_weight(layer, position, "bias", array)
@@ -140,41 +147,57 @@ def _new_parameters(
 ) -> dict[int, Array] | None:
     """The new weight and bias, by their positions among the layer's inputs."""
     weight, bias = layer.inputs[1], input_of(layer, 2)
+    dtype = editor.dtype(bias or weight)
+    if weight is None or dtype is None or editor.is_annotated(weight) or editor.is_annotated(bias):
+        return None
     changes = {}
     if affine.scale is not None:
-        if weight is None or (array := array_of(weight)) is None:
+        if (array := array_of(weight)) is None:
             return None
         if array.size > _SHARED_WEIGHT and not is_private(weight):
             return None
-        changes[1] = _scaled_weight(layer, array, affine.scale)
-        if _is_subnormal(changes[1]) and not _is_subnormal(array):
+        if (scaled := _scaled_weight(layer, array, affine)) is None:
             return None
+        changes[1] = scaled
     if bias is not None or affine.shift is not None:
         if (numbers := np.zeros(channels) if bias is None else _numbers(bias)) is None:
             return None
         numbers = numbers * attribute(layer, "beta", 1) if bias is not None else numbers
-        changes[2] = _applied(affine, numbers).astype(editor.dtype(bias or weight))
+        if (shifted := _as_stored(_applied(affine, numbers), dtype, affine)) is None:
+            return None
+        changes[2] = shifted
     return changes
 
 
-def _is_subnormal(weight: Array) -> bool:
-    """Whether even its largest element has lost digits, as float16 does below 6e-5."""
-    least = ml_dtypes.finfo(weight.dtype).smallest_normal  # type: ignore[no-untyped-call]
-    return bool(max(weight.max(initial=0), -weight.min(initial=0)) < least)
+def _as_stored(exact: Array, dtype: DType, affine: _Affine) -> Array | None:
+    """None if the type cannot hold the numbers. The nodes would have computed in float32."""
+    array = exact.astype(dtype, copy=False)
+    must_be_exact = is_narrow_float(dtype) and not affine.is_stable
+    if not np.isfinite(array).all() or (must_be_exact and not np.array_equal(array, exact)):
+        return None
+    return array
 
 
-def _scaled_weight(layer: ir.Node, weight: Array, scale: Array) -> Array:
-    shape, scale = weight.shape, scale.astype(np.result_type(weight.dtype, FLOAT32))
+def _scaled_weight(layer: ir.Node, weight: Array, affine: _Affine) -> Array | None:
+    """None if it cannot be stored, or if even a channel's largest element would be subnormal."""
+    assert affine.scale is not None
     if layer.op_type == "ConvTranspose":
         # It is [inputs, outputs of one group, ...], and the groups divide the inputs.
         groups = attribute(layer, "group", 1)
-        scaled = weight.reshape(groups, shape[0] // groups, shape[1], -1)
-        scaled = scaled * scale.reshape(groups, 1, -1, 1)
+        outer, inner = groups, weight.shape[0] // groups
     elif layer.op_type in ("Gemm", "MatMul") and not attribute(layer, "transB", 0):
-        scaled = weight * scale
+        outer, inner = 1, weight.shape[0]
     else:
-        scaled = weight.reshape(shape[0], -1) * scale[:, None]
-    return np.asarray(scaled.reshape(shape), weight.dtype)
+        outer, inner = 1, 1
+    scale = affine.scale.reshape(outer, 1, -1, 1)
+    rest = weight.size // max(scale.size * inner, 1)
+    blocks = weight.reshape(outer, inner, scale.shape[2], rest)
+    largest = abs(blocks).max((1, 3), keepdims=True, initial=0) * abs(scale)
+    least = np.finfo(FLOAT16 if weight.dtype == FLOAT16 else FLOAT32).smallest_normal
+    if ((largest > 0) & (largest < least) & (abs(scale) != 1)).any():
+        return None
+    scaled = blocks * scale.astype(np.result_type(weight.dtype, FLOAT32))
+    return _as_stored(scaled.reshape(weight.shape), weight.dtype, affine)
 
 
 def add_into_gemm(editor: Editor, node: ir.Node) -> None:
@@ -215,7 +238,7 @@ def fold_padding(editor: Editor, node: ir.Node) -> None:
         if own.any() and not attribute(node, "count_include_pad", 0):
             return
         editor.set_attributes(node, count_include_pad=1)
-    node.replace_input_with(0, pad.inputs[0])
+    editor.set_input(node, 0, pad.inputs[0])
     editor.set_attributes(node, pads=total.ravel().tolist(), auto_pad=None)
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 import onnx_ir as ir
 
-from onnxsmith.rewrites.simplify.editor import (
-    Editor,
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
     array_of,
     attribute,
     input_of,
+    is_live,
     is_private,
     stored,
     writer,
 )
+from onnxsmith.rewrites.scopes import editable_graphs
 from onnxsmith.rewrites.simplify.views import permutation
 
 _ELEMENTWISE = (
@@ -27,15 +31,27 @@ _ELEMENTWISE = (
 _HEADS_FIRST = [0, 2, 1, 3]
 
 
-def cancel_around_elementwise(editor: Editor, node: ir.Node) -> None:
+def cancel_around_elementwise(editor: Editor) -> None:
     """Channels-last models wrap each convolution in Transposes. Between two, they cancel."""
-    first, back = writer(node.inputs[0], *_ELEMENTWISE), permutation(editor, node)
-    if first is None or back is None or (region := _region(editor, first, back)) is None:
-        return
+    # A region may have many ways out, and is searched from only one of them.
+    searched: dict[tuple[int, ...], set[ir.Node]] = defaultdict(set)
+    for graph in editable_graphs(editor.graph):
+        for node in graph:
+            if (node.domain, node.op_type) != ("", "Transpose") or not is_live(node):
+                continue
+            first, back = writer(node.inputs[0], *_ELEMENTWISE), permutation(editor, node)
+            if first is None or back is None or first in searched[tuple(back)]:
+                continue
+            if (region := _region(editor, first, back, searched[tuple(back)])) is not None:
+                searched[tuple(back)].difference_update(region)
+                _cancel(editor, region, back)
+
+
+def _cancel(editor: Editor, region: dict[ir.Node, None], back: list[int]) -> None:
     for inner in region:
         for position, value in enumerate(inner.inputs):
             if entry := writer(value, "Transpose"):
-                inner.replace_input_with(position, entry.inputs[0])
+                editor.set_input(inner, position, entry.inputs[0])
             elif (array := array_of(value)) is not None and array.size != 1:
                 full = np.expand_dims(array, tuple(range(len(back) - array.ndim)))
                 editor.set_weight(inner, position, "weight", full.transpose(back))
@@ -50,12 +66,16 @@ def cancel_around_elementwise(editor: Editor, node: ir.Node) -> None:
                 editor.absorb(leaving, value)
 
 
-def _region(editor: Editor, first: ir.Node, back: list[int]) -> dict[ir.Node, None] | None:
+def _region(
+    editor: Editor, first: ir.Node, back: list[int], searched: set[ir.Node]
+) -> dict[ir.Node, None] | None:
     """The connected elementwise nodes, if all that enters and leaves them is transposed alike."""
     forth = [back.index(axis) for axis in range(len(back))]
     region, pending = {first: None}, [first]
     while pending:
-        node = pending.pop()
+        if (node := pending.pop()) in searched:
+            return None
+        searched.add(node)
         result = node.outputs[0]
         shape = editor.shape(result)
         if node.graph is not first.graph or result.is_graph_output():
@@ -68,7 +88,7 @@ def _region(editor: Editor, first: ir.Node, back: list[int]) -> dict[ir.Node, No
                 # One that both leaves the region and enters it would be rewritten twice.
                 if permutation(editor, entry) != forth or _follows_elementwise(entry, back, forth):
                     return None
-            elif not (editor.shape(value) == () or _is_cheap_to_transpose(value)):
+            elif not (editor.shape(value) == () or _is_cheap_to_transpose(editor, value)):
                 neighbours.append(writer(value, *_ELEMENTWISE))
         for reader in result.consumers():
             if reader.graph is not first.graph:
@@ -88,15 +108,17 @@ def _follows_elementwise(entry: ir.Node, back: list[int], forth: list[int]) -> b
     return back == forth and writer(entry.inputs[0], *_ELEMENTWISE) is not None
 
 
-def _is_cheap_to_transpose(value: ir.Value) -> bool:
-    return (tensor := stored(value)) is not None and (tensor.size <= 1024 or is_private(value))
+def _is_cheap_to_transpose(editor: Editor, value: ir.Value) -> bool:
+    if (tensor := stored(value)) is None or editor.is_annotated(value):
+        return False
+    return tensor.size <= 1024 or is_private(value)
 
 
 def transpose_into_gemm(editor: Editor, node: ir.Node) -> None:
     for position, flag in enumerate(["transA", "transB"]):
         transpose = writer(node.inputs[position], "Transpose")
         if transpose is not None and permutation(editor, transpose) == [1, 0]:
-            node.replace_input_with(position, transpose.inputs[0])
+            editor.set_input(node, position, transpose.inputs[0])
             editor.set_attributes(node, **{flag: int(not attribute(node, flag, 0))})
 
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnxsmith import shapes
-from onnxsmith.rewrites.simplify.editor import (
-    Editor,
+from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import (
     array_of,
     attribute,
     input_of,
+    is_private,
     private_writer,
     stored,
     writer,
@@ -168,17 +169,28 @@ def _slice_rows(node: ir.Node, rank: int) -> dict[int, tuple[int, int, int, int]
 
 def join_concats(editor: Editor, node: ir.Node) -> None:
     """Take in the parts of a Concat along the same axis, and leave out those that are empty."""
-    if (shape := editor.shape(node.outputs[0])) is None:
+    if (axis := _concat_axis(editor, node)) is None:
         return
-    axis = attribute(node, "axis") % len(shape)
-    parts: list[ir.Value | None] = []
-    for part in node.inputs:
-        inner, sizes = private_writer(node, part, "Concat"), editor.shape(part)
-        if sizes is None or len(sizes) != len(shape):
-            return
-        if inner is not None and attribute(inner, "axis") % len(shape) == axis:
-            parts += inner.inputs
-        elif sizes[axis] != 0:
+    result = node.outputs[0]
+    outer = result.consumers()[0] if is_private(result) else None
+    if outer is not None and outer.graph is node.graph and _concat_axis(editor, outer) == axis:
+        return  # The last of a chain takes in all of it at once.
+    parts, pending = [], list(reversed(node.inputs))
+    while pending:
+        part = pending.pop()
+        inner = private_writer(node, part, "Concat")
+        if inner is not None and _concat_axis(editor, inner) == axis:
+            pending += reversed(inner.inputs)
+        elif (sizes := editor.shape(part)) is None or len(sizes) <= axis or sizes[axis] != 0:
             parts.append(part)
     if parts and parts != list(node.inputs):
         editor.set_inputs(node, parts)
+
+
+def _concat_axis(editor: Editor, node: ir.Node) -> int | None:
+    if (node.domain, node.op_type) != ("", "Concat") or not (
+        shape := editor.shape(node.outputs[0])
+    ):
+        return None
+    axis: int = attribute(node, "axis", 1)
+    return axis % len(shape)

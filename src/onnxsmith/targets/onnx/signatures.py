@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,6 +26,7 @@ from onnxsmith.core.dtypes import (
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_from_onnx, dtype_to_onnx
 from onnxsmith.opsets import Operation, find_schema, newest_opset
+from onnxsmith.targets.onnx.kernels import types_without_kernel
 from onnxsmith.targets.onnx.steps import Value
 
 
@@ -47,19 +48,6 @@ _ORDERING = _names(
 _WRAPPING = _names("Add CumSum MatMul Mul Neg ReduceProd ReduceSum Sub")
 _DIVIDING = _names("Abs Div Mod")
 
-#: Types that the schema allows and onnxruntime has no kernel for.
-_WITHOUT_KERNEL = {
-    name: frozenset(map(np.dtype, types.split()))
-    for names, types in {
-        "ArgMax ArgMin": "int16 uint16 uint32 uint64",
-        "Clip Max Min Pad": "int16 uint16",
-        "CumSum MatMul ReduceProd ReduceSum": "uint32 uint64",
-        "NonZero": "int8 int16 uint16 uint32 uint64",
-        "TopK": "uint16 uint32 uint64",
-        "Where": "bool int16 uint16 uint64",
-    }.items()
-    for name in names.split()
-}
 #: Attributes that give the type of the first output.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
@@ -137,17 +125,18 @@ def result_dtypes(schema: OpSchema, operation: Operation) -> list[DType | None]:
 
 
 def widenings(
-    schema: OpSchema, operation: Operation, opset: int, choosy: bool
+    schema: OpSchema, operation: Operation, opset: int, tolerated: Collection[DType], strict: bool
 ) -> tuple[dict[int, DType], dict[int, DType]]:
     """The inputs to cast so that the schema takes them, and the outputs to cast back.
 
-    If `choosy`, types without a kernel in onnxruntime are avoided too, where that is exact.
+    Types without a kernel in onnxruntime are avoided too, unless they are `tolerated`. Where no
+    other type is exact they stay, or if `strict` are refused.
     """
     groups: dict[object, list[tuple[int, Value, frozenset[str]]]] = {}
     for index, value, variable, types, uniform in _paired(schema, "inputs", operation.inputs):
         key = variable if uniform and "(" not in variable else index
         groups.setdefault(key, []).append((index, value, types))
-    avoided = _without_kernel(schema) if choosy else frozenset()
+    data = next((p.type_str for p in schema.inputs if len(p.types) > 1), None)
     outputs = list(_paired(schema, "outputs", range(operation.outputs)))
     casts: dict[int, DType] = {}
     casts_back: dict[int, DType] = {}
@@ -157,7 +146,8 @@ def widenings(
         if len(dtypes) > 1:
             raise UnsupportedError(f"{schema.name} cannot mix types in opset {opset}")
         misfits = [value for value in values if not _fits(value, types)]
-        if not misfits and (len(types) == 1 or avoided.isdisjoint(dtypes)):
+        avoided = types_without_kernel(schema.name, opset) if variable == data else frozenset()
+        if not misfits and avoided.isdisjoint(dtypes.difference(tolerated)):
             continue
         dtype = next(iter(dtypes), None)
         candidates = _carriers(schema.name, dtype, values) if dtype is not None else []
@@ -169,13 +159,9 @@ def widenings(
             casts_back |= {index: dtype for index, _, name, _, _ in outputs if name == variable}
         elif misfits:
             raise _misfit(schema, misfits[0], opset)
+        elif strict:
+            raise UnsupportedError(f"onnxruntime has no {schema.name} on {dtype} in opset {opset}")
     return casts, casts_back
-
-
-def _without_kernel(schema: OpSchema) -> frozenset[DType]:
-    if schema.name in ("Max", "Min") and schema.since_version < 8:
-        return frozenset([FLOAT64])
-    return _WITHOUT_KERNEL.get(schema.name, frozenset())
 
 
 def _carriers(op_type: str, dtype: DType, values: Sequence[Value]) -> list[DType]:

@@ -44,9 +44,6 @@ class Value:
         """The same value, with its shape spelt in other symbols."""
         return self if shape == self.shape else replace(self, shape=shape, original=self.root)
 
-    def is_same(self, other: Value) -> bool:
-        return self.root is other.root
-
 
 @dataclass(eq=False)
 class Body:

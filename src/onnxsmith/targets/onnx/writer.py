@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Shape
 from onnxsmith.targets.onnx import signatures
 from onnxsmith.targets.onnx.inference import infer_shapes
+from onnxsmith.targets.onnx.kernels import types_without_kernel
 from onnxsmith.targets.onnx.steps import Body, Step, Value
+
+_T = TypeVar("_T")
 
 #: Larger constants are not compared with others.
 _SMALL = 4096
@@ -33,6 +36,9 @@ class Writer:
         self._scopes: list[Body | None] = [None]
         self._known: dict[object, Sequence[Value]] = {}
         self._helping = 0
+        self._strict = False
+        #: The types that the node being converted had no kernel for as it was.
+        self._tolerated: Collection[DType] = ()
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:
         """One result of an operator, given in its newest version.
@@ -66,6 +72,16 @@ class Writer:
         finally:
             self._helping -= 1
 
+    def preferring_kernels(self, attempt: Callable[[], _T]) -> _T:
+        """Write what onnxruntime can run; failing that, what the standard allows."""
+        self._strict = True
+        try:
+            with suppress(UnsupportedError):
+                return attempt()
+        finally:
+            self._strict = False
+        return attempt()
+
     def copy(self, value: Value) -> Value:
         """A value of its own, which can take a name."""
         with self.helping():
@@ -89,6 +105,8 @@ class Writer:
 
     def convert(self, operation: Operation, opset: int) -> Sequence[Value]:
         """An operation of any opset."""
+        if not self._helping:
+            self._tolerated = types_without_kernel(operation.op_type, opset)
         return opsets.translate(operation, opset, self, self.opset, self.write)
 
     def check_branches(self, *branches: Sequence[Value]) -> None:
@@ -151,7 +169,8 @@ class Writer:
             raise UnsupportedError(f"{operation.op_type} is to be left out")
         opset = self.opset
         schema = signatures.schema_at(operation, opset)
-        casts, casts_back = signatures.widenings(schema, operation, opset, bool(self._helping))
+        tolerated = () if self._helping else self._tolerated
+        casts, casts_back = signatures.widenings(schema, operation, opset, tolerated, self._strict)
         inputs = [
             self.cast(x, casts[i]) if i in casts else x for i, x in enumerate(operation.inputs)
         ]

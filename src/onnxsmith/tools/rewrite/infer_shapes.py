@@ -10,9 +10,10 @@ import onnx
 
 from onnxsmith import files
 from onnxsmith.files.collector import collector_paused
-from onnxsmith.operators import trace_model
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.rewrites.annotate import annotate
+from onnxsmith.rewrites.defaults import lists_all_weights, overridable
+from onnxsmith.rewrites.editor import Editor
 from onnxsmith.tools.keywords import check_paths, check_tables
 
 
@@ -53,7 +54,9 @@ def infer_shapes(
     check_paths(output=output)
     with collector_paused():
         loaded = files.load(model)
-        annotate(loaded, trace_model(loaded, dims=dims, shapes=shapes, lenient=True))
+        defaults = [] if lists_all_weights(loaded) else overridable(loaded)
+        with Editor(loaded) as editor:
+            annotate(editor, editor.trace(dims=dims, shapes=shapes, overridden=defaults))
         if output is None:
             return files.to_proto(loaded)
     files.save(loaded, output)

@@ -1,0 +1,58 @@
+"""Questions about nodes and values that need no trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxsmith.core.dtypes import Array
+from onnxsmith.files import to_array
+from onnxsmith.operators.signatures import attribute_value
+from onnxsmith.rewrites.wiring import reader_count
+
+
+def is_used(value: ir.Value) -> bool:
+    return reader_count(value) > 0 or value.is_graph_output()
+
+
+def is_live(node: ir.Node) -> bool:
+    return node.graph is not None and any(map(is_used, node.outputs))
+
+
+def is_private(value: ir.Value) -> bool:
+    """Whether it is read exactly once."""
+    return reader_count(value) == 1 and not value.is_graph_output()
+
+
+def input_of(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def writer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node whose first output this is, if it is one of these standard operators."""
+    node = None if value is None else value.producer()
+    if node is None or node.domain or node.op_type not in op_types or node.outputs[0] is not value:
+        return None
+    return node
+
+
+def private_writer(reader: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The same, where `reader` is in the same graph and is all that depends on the node."""
+    node = writer(value, *op_types)
+    if node is None or node.graph is not reader.graph or any(map(is_used, node.outputs[1:])):
+        return None
+    return node if is_private(node.outputs[0]) else None
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return attribute_value(node.attributes[name]) if name in node.attributes else default
+
+
+def stored(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The tensor of an initializer that no caller can override."""
+    return None if value is None or value.is_graph_input() else value.const_value
+
+
+def array_of(value: ir.Value | None) -> Array | None:
+    return None if (tensor := stored(value)) is None else to_array(tensor)
