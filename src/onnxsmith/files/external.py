@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import mmap
 import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+import onnx
 import onnx_ir as ir
 
 from onnxsmith.errors import ModelError
@@ -39,6 +43,10 @@ class DataFile:
             raise ModelError(f"{self.path} has changed since the model was loaded; load it again")
         return self._data[offset : offset + length]
 
+    @cached_property
+    def sha1(self) -> str:
+        return _sha1(self._data)
+
 
 class ExternalData:
     """The data files of the model at `path`."""
@@ -63,6 +71,26 @@ class ExternalData:
             raise ModelError(f"{what} is truncated: {sizes}")
         return StoredTensor(tensor, lambda: file.read(offset, length))
 
+    def check_sums(self, model: onnx.ModelProto) -> None:
+        """Of the data that has been attached. onnx-ir drops them, so they come from the message."""
+        bodies = (body.node for body in model.functions)
+        for tensor in _tensors(model.graph.initializer, model.graph.node, *bodies):
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            stated = entries.get("checksum", "").lower()
+            if not stated or not (file := self.files.get(entries.get("location", ""))):
+                continue
+            # The standard means the whole file, and some writers mean the tensor's own bytes.
+            if stated == file.sha1:
+                continue
+            own = ir.serde.deserialize_tensor(tensor)
+            if isinstance(own, ir.ExternalTensor) and stated != _sha1(
+                file.read(own.offset or 0, own.nbytes)
+            ):
+                raise ModelError(
+                    f"the external data {entries['location']!r} of tensor {tensor.name!r} fails"
+                    " its SHA-1 checksum: it is damaged, or belongs to another model"
+                )
+
     def _locate(self, location: str, what: str) -> Path:
         if self._path is None:
             raise ModelError(f"{what} cannot be found without a folder: pass the model's path")
@@ -74,12 +102,33 @@ class ExternalData:
                 raise ModelError(f"{what} lies outside the model's folder")
             if path.is_file():
                 target = path.resolve()
-                if target.is_relative_to(folder) or target.parent == _hub_blobs(folder):
+                if target.is_relative_to(folder) or _is_hub_blob(target, folder):
                     return target
                 raise ModelError(f"{what} is a link that leads outside the model's folder")
         raise ModelError(f"{what} is missing from {self._path.parent}")
 
 
-def _hub_blobs(folder: Path) -> Path | None:
-    """In a hub's cache, the files under `snapshots/REVISION/` are links into `blobs/`."""
-    return next((up.parent / "blobs" for up in folder.parents if up.name == "snapshots"), None)
+def _is_hub_blob(target: Path, folder: Path) -> bool:
+    """In Hugging Face's cache, the files under `REPOSITORY/snapshots/` are links.
+
+    They lead to `REPOSITORY/blobs/`, and perhaps on to the `blobs/XX/` that repositories share.
+    """
+    repositories = (up.parent for up in folder.parents if up.name == "snapshots")
+    return any(
+        target.parent in (repository / "blobs", repository.parent / "blobs" / target.name[:2])
+        for repository in repositories
+    )
+
+
+def _sha1(data: memoryview) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def _tensors(
+    initializers: Iterable[onnx.TensorProto], *bodies: Iterable[onnx.NodeProto]
+) -> Iterator[onnx.TensorProto]:
+    yield from initializers
+    for attribute in (x for body in bodies for node in body for x in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            yield from _tensors(graph.initializer, graph.node)

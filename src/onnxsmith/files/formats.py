@@ -24,12 +24,13 @@ _LOOKALIKES = {
     rb"(?s).{4}ORTM": "in onnxruntime's own .ort format",
     rb'(?s).{4}\0{4}\{"': "a safetensors file, which holds weights and no graph",
 }
-#: How each of ONNX's text formats begins.
-_TEXT_FORMATS = {
-    "json": rb"\s*\{",
-    "onnxtxt": rb"(\s*#.*\n)*\s*<",
-    "textproto": rb"(\s*#.*\n)*\s*(ir_version|producer_name|opset_import|graph)\s*[:{]",
-}
+#: How each of ONNX's text formats begins, after any byte order mark and comments.
+_PREAMBLE = rb"(\xef\xbb\xbf)?(?:\s|#.*)*+"
+_MODEL_FIELDS = "|".join(onnx.ModelProto.DESCRIPTOR.fields_by_name).encode()
+_TEXT_FORMATS = {"json": rb"\{", "onnxtxt": rb"<", "textproto": rb"(%b)\s*[:{]" % _MODEL_FIELDS}
+#: UTF-16 or UTF-32: a byte order mark, or ASCII with zeros between.
+_WIDE_TEXT = rb"\xff\xfe|(\0\0)?\xfe\xff|\0{0,3}([\t-~]\0{1,3}){4}"
+_NOT_UTF8 = "a model in a text format must be saved as UTF-8"
 
 
 def decode(data: memoryview) -> tuple[onnx.ModelProto, wire.Payloads]:
@@ -40,8 +41,10 @@ def decode(data: memoryview) -> tuple[onnx.ModelProto, wire.Payloads]:
     for pattern, what in _LOOKALIKES.items():
         if re.match(pattern, head):
             raise ModelError(f"this is no ONNX model: it is {what}")
+    if re.match(_WIDE_TEXT, head):
+        raise ModelError(f"this is text in UTF-16 or UTF-32, and {_NOT_UTF8}")
     for name, pattern in _TEXT_FORMATS.items():
-        if re.match(pattern, head):
+        if re.match(_PREAMBLE + pattern, data):
             return _decode_text(bytes(data), name), {}
     try:
         return wire.parse(data)
@@ -57,7 +60,10 @@ def decode(data: memoryview) -> tuple[onnx.ModelProto, wire.Payloads]:
 def _decode_text(data: bytes, name: str) -> onnx.ModelProto:
     try:
         with warnings.catch_warnings(action="ignore"):  # onnx calls its own syntax experimental.
-            return onnx.load_model_from_string(data, format=name)
+            return onnx.load_model_from_string(data.decode("utf-8-sig"), format=name)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ModelError(f"line {line} is in another encoding, and {_NOT_UTF8}") from None
     except Exception as error:  # Each parser has errors of its own.
         reason = " ".join(str(error).split())[:300]
         raise ModelError(f"this is no ONNX model in the {name} format: {reason}") from None

@@ -98,6 +98,8 @@ def _build(proto: onnx.ModelProto, payloads: wire.Payloads, path: Path | None) -
     data = ExternalData(path)
     for graph in all_graphs(model):
         _attach(graph, data)
+    if data.files:
+        data.check_sums(proto)
     model.meta[_FILES] = {location: file.path for location, file in data.files.items()}
     return model
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
 from onnxsmith.core.dtypes import Array
 from onnxsmith.errors import ModelError, UnsupportedError
@@ -25,6 +26,24 @@ def to_array(tensor: ir.TensorProtocol) -> Array:
         return np.array(texts, object).reshape(tensor.shape.numpy())
     except ValueError as error:
         raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from None
+
+
+def decode_tensor(content: bytes) -> tuple[str, Array]:
+    """The name and the elements of a serialised `TensorProto`."""
+    try:
+        proto = onnx.load_tensor_from_string(content)
+    except DecodeError:
+        raise ModelError("it is no TensorProto, or it is damaged") from None
+    if not proto.data_type:
+        raise ModelError("it is no TensorProto, for it has no element type")
+    if proto.data_location == onnx.TensorProto.EXTERNAL:
+        raise UnsupportedError("the tensor has external data")
+    check_tensor(proto, "the tensor")
+    return proto.name, to_array(ir.serde.deserialize_tensor(proto))
+
+
+def encode_tensor(name: str, array: Array) -> bytes:
+    return bytes(onnx.numpy_helper.from_array(array, name).SerializeToString())
 
 
 class StoredTensor(ir.LazyTensor):
