@@ -133,12 +133,12 @@ def _view(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         return _from_python(value, dtype)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach().resolve_neg()  # DLPack would drop a negation that is pending.
-        if dtype.isbuiltin == 2 and str(value.dtype) == f"torch.{dtype.name}":
-            # NumPy's DLPack knows no narrow floats, so their bits cross as integers.
-            bits = value.view(torch.int16 if dtype.itemsize == 2 else torch.int8)
-            return np.from_dlpack(bits).view(dtype)
+        if value._is_zerotensor():  # Autograd's lazy zeros have no memory.
+            value = torch.zeros(value.shape, dtype=value.dtype)
     if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
+        from onnxsmith.tools.dlpack import from_dlpack
+
+        return from_dlpack(value)
     is_buffer = isinstance(value, bytes) and not dtype.hasobject
     return np.asarray(memoryview(value) if is_buffer else value)
 
