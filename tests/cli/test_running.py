@@ -76,7 +76,7 @@ def test_run_reports_the_range(command):
         ("run absent.onnx", "absent.onnx: the file does not exist"),
         ("run m.onnx c=a.npy", "no input 'c'"),
         ("run m.onnx a=absent.npy", "cannot read absent.npy"),
-        ("run m.onnx a=m.onnx", "not a .npy or .npz file"),
+        ("run m.onnx a=m.onnx", "not a .npy, .npz or .pb file"),
         ("run m.onnx a=both.npz", "several arrays"),
         ("run m.onnx a=a.npy both.npz", "'a' is given twice"),
         ("run m.onnx a.npy a.npy a.npy", "3 inputs are given"),

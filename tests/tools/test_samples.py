@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from onnxsmith.errors import InputError
-from onnxsmith.tools.comparing.compare import compare_models, differences
+from onnxsmith.tools.comparing.compare import compare_models
+from onnxsmith.tools.comparing.differences import differences
 from onnxsmith.tools.comparing.samples import run_on_samples
 from onnxsmith.tools.compile import prepare
 from tests.support.models import assert_same, model, normal, run_onnxruntime
@@ -70,14 +71,14 @@ def test_a_model_that_cannot_run_is_unchecked_unless_it_is_the_rewritten_one():
     ("got", "want", "problem"),
     [
         (np.float32([1000.1, np.nan, np.inf]), np.float32([1000, np.nan, np.inf]), None),
-        (np.float32([1.1]), np.float32([1]), "off by up to 0.1"),
+        (np.float32([1.1]), np.float32([1]), "is 1.1, not 1"),
         (np.float32([np.nan]), np.float32([1]), "NaN"),
         (np.float32([-np.inf]), np.float32([np.inf]), "infinity"),
         (np.float32([1]), np.float64([1]), "type"),
         (np.float32([1]), np.float32(1), "shape"),
         (np.int64([10**6]), np.int64([10**6 + 1]), "1 of 1 elements"),
         ([np.int64(1)], [], "1 elements"),
-        ([{"a": 0.5}], [{"a": 0.6}], "off by"),
+        ([{"a": 0.5}], [{"a": 0.6}], "is off"),
         (None, np.int64(1), "NoneType"),
     ],
 )

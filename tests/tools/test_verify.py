@@ -58,7 +58,7 @@ def test_the_first_nan_is_found():
     for x, place in (1, "node 'root' (Sqrt)"), (np.nan, "input 'x'"):
         inputs = {"x": np.float32([x])}
         result = onnxsmith.verify(proto, "onnxruntime", target="reference", inputs=inputs)
-        assert result.ok
+        assert result.trials[0].ok
         assert result.first_nan.startswith(place)
 
 
@@ -82,3 +82,118 @@ def test_an_output_that_is_listed_twice():
 def test_a_sequence_as_a_fixed_value():
     proto = model("(seq(float[4]) s) => (float[?] y) {y = ConcatFromSequence<axis=0>(s)}")
     assert onnxsmith.verify(proto, "onnxruntime", target="reference", values={"s": [W, W]})
+
+
+DETECTOR = """(float[1,4,50] b, float[1,%d,50] s) => (y) {
+    unit = Sigmoid(b) boxes = Mul(unit, pixels) p = Sigmoid(s) scores = Mul(p, gain)
+    y = Concat<axis=1>(boxes, scores)
+}"""
+ML = {"ai.onnx.ml": 3}
+
+
+def between(first, second, **options):
+    return onnxsmith.verify(first, second, target="reference", **options)
+
+
+@pytest.mark.parametrize(("classes", "gain"), [(80, 1), (1, 1), (1, 0.002)])
+def test_boxes_do_not_excuse_scores(classes, gain):
+    right, halved = (
+        model(DETECTOR % classes, pixels=np.float32(640), gain=np.float32(x))
+        for x in (gain, gain / 2)
+    )
+    assert between(right, "onnxruntime")
+    assert "'scores'" in between(right, halved).divergence
+
+
+@pytest.mark.parametrize("allowed", [2, 99])
+def test_masked_logits_do_not_excuse_the_others(allowed):
+    text = "(float[1,100] x) => (y) {logits = %s(x) y = Where(allowed, logits, low)}"
+    mask = {"allowed": np.arange(100) < allowed, "low": np.float32(-1e9)}
+    assert not between(model(text % "Neg", **mask), model(text % "Exp", **mask))
+
+
+def test_an_output_that_is_tiny_throughout_is_judged():
+    text = "(float[n] x) => (y) {y = Mul(x, k)}"
+    assert not between(model(text, k=np.float32(1e-9)), model(text, k=np.float32(2e-9)))
+
+
+def test_what_is_mostly_rounding_error_is_not_held_against_a_model():
+    text = """(float[9,9] x) => (y) {
+        a = Mul(x, k) b = Div(a, k) rest = Sub(%s, x) y = Concat<axis=0>(rest, rest, x)}"""
+    assert between(model(text % "x", k=np.float32(3.3)), model(text % "b", k=np.float32(3.3)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "l = Log(x) total = ReduceSum(l) a = Mul(x, k) y = Add(a, total)",
+        "keep = Greater(x, least) a = Mul(x, k) y = Compress(a, keep)",
+        "a = Sub(x, least) b = Relu(a) y = Mul(b, k)",
+    ],
+)
+def test_inputs_are_drawn_until_the_outputs_show_something(body):
+    first, second = (
+        model(f"(float[64] x) => (y) {{{body}}}", k=np.float32(k), least=np.float32(50))
+        for k in (1, 2)
+    )
+    assert between(first, first)
+    assert between(first, second).divergence
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("a = Exp(x) b = Neg(a) c = Sub(b, one) y = Sqrt(c)", "output 'y'"),
+        ("keep = IsNaN(x) y = Compress(x, keep)", "output 'y'"),
+        ("y = RandomNormalLike(x)", "random"),
+        (
+            "a = Sin(x) y = ai.onnx.ml.OneHotEncoder<cats_int64s=[7]>(b) b = Cast<to=7>(a)",
+            "category of the OneHotEncoder",
+        ),
+    ],
+)
+def test_agreement_on_nothing_is_not_ok(body, reason):
+    proto = model(f"(float[n] x) => (y) {{{body}}}", domains=ML, one=np.float32(1))
+    result = between(proto, "onnxruntime")
+    assert not result.ok
+    assert reason in result.unchecked
+    assert "Not checked" in str(result)
+
+
+def test_an_output_may_be_constant_or_empty_by_design():
+    text = "(float[4] x) => (a, b) {a = IsNaN(x) b = Slice(x, zero, zero)}"
+    assert between(model(text, zero=[0]), "onnxruntime")
+
+
+@pytest.mark.parametrize("rows", ["n", "1"])
+@pytest.mark.parametrize(
+    ("type", "attribute", "keys"),
+    [
+        ("string", "cats_strings", [f'"town {n}"' for n in range(6)]),
+        ("int64", "cats_int64s", [str(n) for n in range(1990, 1996)]),
+    ],
+)
+def test_every_category_is_reached(rows, type, attribute, keys):
+    text = f"({type}[{rows},1] x) => (y) {{y = ai.onnx.ml.OneHotEncoder<{attribute}=[%s]>(x)}}"
+    swapped = [*keys[:-2], keys[-1], keys[-2]]
+    first, second = (model(text % ",".join(x), domains=ML) for x in (keys, swapped))
+    assert between(first, first)
+    assert between(first, second).divergence
+
+
+def test_each_column_gets_its_own_categories():
+    text = """(string[n,2] x) => (y) {
+        a = Gather<axis=1>(x, left) b = Gather<axis=1>(x, right)
+        p = ai.onnx.ml.OneHotEncoder<cats_strings=["Oslo", "Rome"], zeros=0>(a)
+        q = ai.onnx.ml.OneHotEncoder<cats_strings=["red", "blue"], zeros=0>(b)
+        y = Concat<axis=1>(p, q)}"""
+    assert between(model(text, domains=ML, left=[0], right=[1]), "onnxruntime")
+
+
+def test_a_map_holds_the_vocabulary():
+    text = (
+        "(map(string, float) x) => (y) {y = ai.onnx.ml.DictVectorizer<string_vocabulary=[%s]>(x)}"
+    )
+    first, second = (model(text % words, domains=ML) for words in ('"u", "v"', '"v", "u"'))
+    assert between(first, first)
+    assert between(first, second).divergence

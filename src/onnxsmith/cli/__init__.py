@@ -7,6 +7,7 @@ that no command pays for the imports of another.
 from __future__ import annotations
 
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -49,6 +50,8 @@ def _onnxsmith(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for an error, 2 for wrong usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model's names may be outside its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_problem("warning", message)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from onnxsmith.cli.printing import console, print_problem
 
 if TYPE_CHECKING:
-    from onnxsmith.tools.comparing.compare import Comparison, Difference
+    from onnxsmith.tools.comparing.compare import Comparison
+    from onnxsmith.tools.comparing.differences import Difference
 
 _SHOWN_OUTPUTS = 3
 

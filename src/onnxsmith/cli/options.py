@@ -14,6 +14,8 @@ import typer
 from onnxsmith.errors import InputError
 
 _BOOLEANS = {"true": "True", "false": "False"}
+#: Ways to leave a size free without naming it.
+_UNNAMED = "?", "None", "-1"
 
 
 class TargetName(StrEnum):
@@ -32,7 +34,7 @@ Inputs = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="INPUT",
-        help="NAME=FILE.npy, a FILE.npy for each input in order, or a FILE.npz of named arrays."
+        help="NAME=FILE, a FILE.npy or FILE.pb for each input, or a FILE.npz of named arrays."
         " Inputs that are left out are random.",
         show_default=False,
     ),
@@ -95,8 +97,8 @@ def keywords(
 ) -> dict[str, Any]:
     """The keywords that the library's functions take for these options. Absent ones are omitted."""
     parsed = {
-        "dims": {name: _size(name, text) for name, text in _pairs("--dim", dims)},
-        "shapes": {name: _shape(text) for name, text in _pairs("--shape", shapes)},
+        "dims": {name: _size(f"--dim {name}={text}", text) for name, text in _pairs("--dim", dims)},
+        "shapes": {name: _shape(name, text) for name, text in _pairs("--shape", shapes)},
         "values": {name: _value(text) for name, text in _pairs("--value", values)},
         "outputs": split_list(outputs or ""),
         "state": dict(_pairs("--state", state)),
@@ -117,19 +119,42 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _size(name: str, text: str) -> int:
-    if not text.strip().isdecimal():
-        raise InputError(f"--dim {name}={text}: a size is a whole number, 0 or more")
-    return int(text)
+def _size(setting: str, text: str) -> int:
+    if not (digits := text.strip()).isdecimal():
+        raise InputError(f"{setting}: a size is a whole number, 0 or more")
+    if len(digits) > 19 or int(digits) >= 2**63:
+        raise InputError(f"{setting}: the size is too large for int64")
+    return int(digits)
 
 
-def _shape(text: str) -> list[int | str]:
-    """A word among the numbers is the name of a dimension that stays free."""
-    return [int(item) if item.removeprefix("-").isdecimal() else item for item in split_list(text)]
+def _shape(name: str, text: str) -> list[int | str | None]:
+    """`1,3,8`, `[1, 3, 8]`, `(1, 3, 8)`, `1 3 8` or `1x3x8`. A word is a size that stays free."""
+    setting, text = f"--shape {name}={text}", text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip()
+    if "," in text:
+        items = text.removesuffix(",").split(",")
+    elif re.fullmatch(r"(?i)[-?\d\sx\u00d7*]*[?\d]", text) and not text.isidentifier():
+        items = re.split(r"(?i)\s*[x\u00d7*]\s*|\s+", text)
+    elif re.search(r"\d[xX]|[xX]\d|[A-Z]x[A-Z]|\sx\s", text):  # In Nx3, x may be part of a name.
+        raise InputError(f"{setting}: put commas between sizes that have names, as in n,3,8,8")
+    else:
+        items = text.split()
+    return [_dimension(setting, item.strip().strip("'\"")) for item in items]
+
+
+def _dimension(setting: str, text: str) -> int | str | None:
+    if text in _UNNAMED:
+        return None
+    if text.isdecimal():
+        return _size(setting, text)
+    if not re.fullmatch(r"[^\W\d][\w.-]*", text):
+        raise InputError(f"{setting}: {text!r} is neither a size nor a name; write n,3,8,8")
+    return text
 
 
 def _value(text: str) -> Any:
-    if text.lower().endswith(".npy"):
+    if text.lower().endswith((".npy", ".npz", ".pb")):
         from onnxsmith.tools.arrays import read_array
 
         return read_array(Path(text).expanduser())
@@ -137,5 +162,5 @@ def _value(text: str) -> Any:
     python = re.sub(r"""'[^']*'|"[^"]*"|true|false""", lambda m: _BOOLEANS.get(m[0], m[0]), text)
     try:
         return ast.literal_eval(python)
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, RecursionError):
         return text

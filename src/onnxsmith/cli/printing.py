@@ -45,7 +45,8 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
     if not messages.is_terminal:
         yield lambda text: None
         return
-    with messages.status(Text(first)) as status:
+    spinner = "line" if messages.options.ascii_only else "dots"
+    with messages.status(Text(first), spinner=spinner) as status:
         yield lambda text: status.update(Text(text))
 
 

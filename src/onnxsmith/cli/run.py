@@ -24,7 +24,7 @@ def run(
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Compile a model and run it once. -o saves the outputs as .npz, or one as .npy."""
+    """Compile a model and run it once. -o saves the outputs as .npz, or one as .npy or .pb."""
     from onnxsmith.cli.running import describe_value, first_call
     from onnxsmith.tools.arrays import write_outputs
 

@@ -39,7 +39,7 @@ def first_call(
         variants = prepare(model, progress=report, **options)
         seconds = time.perf_counter() - started
         names = [port.name for port in variants.first.inputs]
-        feeds = read_inputs(arguments or (), names)
+        feeds = read_inputs(arguments or (), {x.name: x.dtype for x in variants.first.inputs})
         report("Running")
         if random := [name for name in names if name not in feeds]:
             from onnxsmith.tools.comparing.samples import run_on_samples

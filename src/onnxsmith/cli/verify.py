@@ -19,7 +19,9 @@ def verify(
     ] = "reference",
     tolerance: Annotated[
         float | None,
-        typer.Option(help="As a share of an output's largest value.", show_default="by type"),
+        typer.Option(
+            help="For floats, as a share of each element's scale.", show_default="by type"
+        ),
     ] = None,
     output: options.Output = None,
     target: options.Target = options.TargetName.cpu,
@@ -45,7 +47,7 @@ def verify(
             model,
             against,
             target=target.value,
-            inputs=read_inputs(inputs or (), [port.name for port in ports]),
+            inputs=read_inputs(inputs or (), {port.name: port.dtype for port in ports}),
             tolerance=tolerance,
             seed=seed,
             output=output,

@@ -56,10 +56,14 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
 
 
 def interpreter(graph: Graph, seed: int | None = None) -> Runner:
-    """Runs the graph with NumPy. The results share memory with nothing."""
-    evaluator = Evaluator(seed)
+    """Runs the graph with NumPy. The results share memory with nothing.
+
+    With a `seed`, every call makes the same random draws.
+    """
+    shared = Evaluator()
 
     def run(arrays: Sequence[Array]) -> list[Array]:
+        evaluator = shared if seed is None else Evaluator(seed)
         try:
             return [_owned(result) for result in evaluator.run(graph, arrays)]
         except MemoryError as error:  # A broadcast takes no memory until it is an output.

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.tools.bench import worker
-from onnxsmith.tools.comparing.compare import differences
+from onnxsmith.tools.comparing.differences import differences
 
 PEERS = ("onnxruntime", "openvino")
 

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxsmith.errors import InputError, OnnxsmithWarning, ResourceError, UnsupportedError
-from onnxsmith.tools.comparing.compare import Comparison, differences
+from onnxsmith.tools.comparing.compare import Comparison
+from onnxsmith.tools.comparing.differences import differences
 from onnxsmith.tools.comparing.samples import run_on_samples
+from onnxsmith.tools.comparing.tolerance import largest_magnitude
 from onnxsmith.tools.compile import prepare
 from onnxsmith.tools.source import Model
 
@@ -24,7 +26,8 @@ def drift_of_call(
             expected = plain.run(feeds)
         except (InputError, ResourceError) as error:
             return Comparison(unchecked=str(error))
-    return Comparison(differences([port.name for port in plain.first.outputs], results, expected))
+    names = [port.name for port in plain.first.outputs]
+    return Comparison(differences(names, results, expected, scales=largest_magnitude))
 
 
 def drift_on_samples(model: Model, **options: Any) -> Comparison:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.contents import is_small
-from onnxsmith.core.dtypes import Array, is_integer
+from onnxsmith.core.dtypes import BOOL, Array, is_integer
 from onnxsmith.core.evaluator import Evaluator, static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.primitives import VIEWS
@@ -108,9 +108,14 @@ def index_limits(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
     return {node.params["name"]: max(limits[node], 1) for node in graph.inputs if node in limits}
 
 
-def size_deciders(graph: Graph) -> set[str]:
-    """The inputs on whose values a size depends."""
-    sources = ancestors(node for node in graph.nodes if node.op == "size")
+def size_deciders(graph: Graph, through_tests: bool = True) -> set[str]:
+    """The inputs on whose values a size depends. One that is only tested cannot make it large."""
+    sources = {node for node in graph.nodes if node.op == "size"}
+    for node in reversed(graph.nodes):
+        if node in sources:
+            sources.update(
+                x for x in node.inputs if through_tests or x.result_types[0].dtype != BOOL
+            )
     return {node.params["name"] for node in sources if node.op == "input"}
 
 

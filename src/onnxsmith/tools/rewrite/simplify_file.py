@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from onnxsmith.operators.survey import operator_name
 from onnxsmith.rewrites.simplify import simplify_model
 from onnxsmith.runtime.replacing import is_stream
 from onnxsmith.tools.comparing.compare import Comparison
-from onnxsmith.tools.rewrite.checked import write_checked
+from onnxsmith.tools.rewrite.checked import draft_file, write_checked
 from onnxsmith.tools.rewrite.simplify import set_interface
 
 
@@ -48,9 +47,9 @@ def simplify_file(
     model = files.load(source)
     before = Census.of(model, _bytes_on_disk(model, source))
     set_interface(model, inputs=inputs, **options)
-    with tempfile.TemporaryDirectory(prefix="onnxsmith-") as folder:
+    with draft_file() as cut:
         if inputs and check:  # The original cannot be entered there, so its cut stands in for it.
-            source, options = Path(folder, "cut.onnx"), {}
+            source, options = cut, {}
             files.save(model, source, external=True)
         simplify_model(model)
         comparison = write_checked(

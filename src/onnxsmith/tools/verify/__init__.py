@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.errors import InputError, OnnxsmithWarning
-from onnxsmith.tools.comparing.compare import Difference
-from onnxsmith.tools.comparing.samples import Scale, run_on_samples
+from onnxsmith.tools.comparing.differences import Difference
+from onnxsmith.tools.comparing.samples import Scale
+from onnxsmith.tools.comparing.trials import TrialSearch
 from onnxsmith.tools.keywords import as_names, check_paths, check_tables
 from onnxsmith.tools.source import Model, Source
 from onnxsmith.tools.verify import divergence
-from onnxsmith.tools.verify.contest import Contest
+from onnxsmith.tools.verify.judging import TargetAndJudge
 
 #: Sizes that fill a vector, that leave a remainder, and that are larger than a tile.
 _SCALES = Scale(1, 16), Scale(2, 7), Scale(3, 37)
@@ -47,7 +48,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Verification:
-    """True if the outputs agree in every trial."""
+    """True if the outputs agree in every trial, and the trials put them to the test."""
 
     trials: list[Trial]
     #: The outputs that were not compared, since they depend on random draws.
@@ -58,16 +59,19 @@ class Verification:
     first_nan: str | None
     #: The folder that holds the diverging node as a model, with its inputs.
     saved: Path | None
+    #: Why the trials prove nothing, although they agree.
+    unchecked: str | None = None
 
     @property
     def ok(self) -> bool:
-        return all(trial.ok for trial in self.trials)
+        return not self.unchecked and all(trial.ok for trial in self.trials)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
         notes = {
+            "Not checked": self.unchecked,
             "Not compared, being random": ", ".join(self.random),
             "First to diverge": self.divergence,
             "First NaN": self.first_nan,
@@ -101,7 +105,7 @@ def verify(
         against: "reference", "onnxruntime", or another model, which runs on the reference target.
         target: What runs `model`.
         inputs: Inputs by name. Any others are random, at several sizes.
-        tolerance: For floats, as a share of an output's largest magnitude; 1e-3 for float32.
+        tolerance: For floats, as a share of each element's scale; 1e-3 for float32.
         seed: Of the random inputs.
         output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
         force: Let those two replace files of the user's.
@@ -120,42 +124,27 @@ def verify(
     if judge == "reference" and target == "reference":
         raise InputError("the reference target cannot be its own judge: name another")
     settings = {"target": target, "threads": threads, "exact": exact}
-    contest = Contest(Source(model), judge, settings, options, tolerance)
+    sides = TargetAndJudge(Source(model), judge, settings, options, tolerance)
     trials, random = [], dict[str, None]()
     first_nan = None
-    for feeds, results in _samples(contest, inputs or {}, seed):
-        found = contest.compare(feeds, results)
+    rival = judge.load() if isinstance(judge, Source) else None
+    search = TrialSearch(sides.subject(), inputs or {}, seed, rival)
+    names = [port.name for port in sides.subject().first.outputs]
+    for feeds, computed in search.run(_SCALES):
+        results = dict(zip(names, computed))
+        found = sides.compare(feeds, results)
         random |= dict.fromkeys(name for name in results if name not in found)
         arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
         trials.append(Trial({name: list(x.shape) for name, x in arrays.items()}, [*found.values()]))
         with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
             if first_nan is None and any(map(divergence.has_nan, results.values())):
-                first_nan = divergence.first_nan(contest, feeds)
+                first_nan = divergence.first_nan(sides, feeds)
             if not trials[-1].ok:
-                culprit = divergence.locate(contest, feeds)
+                culprit = divergence.locate(sides, feeds)
                 saved = Path(output) if culprit and output else None
                 if culprit and saved:
-                    divergence.save(contest, culprit, saved, force)
+                    divergence.save(sides, culprit, saved, force)
                 where = str(culprit) if culprit else None
                 return Verification(trials, list(random), where, first_nan, saved)
-    return Verification(trials, list(random), None, first_nan, None)
-
-
-def _samples(
-    contest: Contest, given: Mapping[str, Any], seed: int
-) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Inputs of distinct shapes, each with the target's outputs."""
-    seen, refusals = [], []
-    subject = contest.subject()
-    names = [port.name for port in subject.first.outputs]
-    for scale in _SCALES:
-        try:
-            feeds, results = run_on_samples(subject, given, seed, scale)
-        except InputError as error:
-            refusals.append(error)
-            continue
-        if (shapes := [getattr(value, "shape", None) for value in feeds.values()]) not in seen:
-            seen.append(shapes)
-            yield feeds, dict(zip(names, results))
-    if not seen:
-        raise refusals[0]
+    unchecked = "every output is random" if random.keys() >= set(names) else search.shortfall
+    return Verification(trials, list(random), None, first_nan, None, unchecked)

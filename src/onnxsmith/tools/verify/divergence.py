@@ -16,11 +16,16 @@ from onnxsmith.operators.survey import origin_of
 from onnxsmith.operators.tracing import needed_nodes
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.tools.arrays import write_outputs
-from onnxsmith.tools.comparing.compare import Difference, differences
+from onnxsmith.tools.comparing.differences import (
+    Difference,
+    differences,
+    has_floats,
+    nearby_results,
+)
 from onnxsmith.tools.export.folders import filling
 from onnxsmith.tools.feeds import normalise
 from onnxsmith.tools.source import Source
-from onnxsmith.tools.verify.contest import Contest
+from onnxsmith.tools.verify.judging import TargetAndJudge
 
 #: A fault of fusion needs the node's neighbours: try with this many layers before it.
 _DEPTHS = 0, 1, 2, 4, 8
@@ -40,46 +45,53 @@ class Culprit:
 def has_nan(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(has_nan, value))
-    is_float = isinstance(value, np.ndarray) and "float" in value.dtype.name
-    return is_float and bool(np.isnan(value).any())
+    return has_floats(value) and bool(np.isnan(value).any())
 
 
-def first_nan(contest: Contest, feeds: Mapping[str, Any]) -> str | None:
+def first_nan(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> str | None:
     """Where NaN first appears on the reference target; None if it does not."""
     if name := next((name for name, value in feeds.items() if has_nan(value)), None):
         return f"input {name!r}"
-    if not (written := _written(_nodes(contest))):
+    if not (written := _written(_nodes(sides))):
         return None
-    for name, value in zip(written, contest.reference(list(written)).run(feeds)):
+    for name, value in zip(written, sides.reference(list(written)).run(feeds)):
         if has_nan(value):
             return f"{origin_of(written[name])}, in {name!r}"
     return None
 
 
-def locate(contest: Contest, feeds: Mapping[str, Any]) -> Culprit | None:
-    nodes = _nodes(contest)
+def locate(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> Culprit | None:
+    nodes = _nodes(sides)
     written = _written(nodes)
-    if isinstance(contest.judge, Source):
-        shared = _written(contest.judge.load().graph)
+    if isinstance(sides.judge, Source):
+        shared = _written(sides.judge.load().graph)
         written = {name: node for name, node in written.items() if name in shared}
     if not written:
         return None
-    expected = dict(zip(written, contest.expected(feeds, list(written))))
-    random = contest.random_values(feeds, list(written))
+    expected = dict(zip(written, sides.expected(feeds, list(written))))
+    random = sides.random_values(feeds, list(written))
+    nearby = nearby_results(lambda nudged: sides.expected(nudged, list(written)), feeds)
+    places = {name: place for place, name in enumerate(written)}
 
     def first_problem(names: Sequence[str]) -> Difference | None:
         if not (names := [name for name in names if name in expected and name not in random]):
             return None
-        got = contest.subject(names).run(feeds)
-        found = differences(names, got, [expected[name] for name in names], contest.tolerance)
+        got = sides.subject(names).run(feeds)
+        found = differences(
+            names,
+            got,
+            [expected[name] for name in names],
+            sides.tolerance,
+            nearby=lambda: [[values[places[name]] for name in names] for values in nearby()],
+        )
         return next((item for item in found if item.problem), None)
 
-    if contest.settings["target"] == "reference" or isinstance(contest.judge, Source):
+    if sides.settings["target"] == "reference" or isinstance(sides.judge, Source):
         problem = first_problem(list(written))
     else:
         # Asking for every value would undo the fusion that may be at fault, so bisect the cuts.
         last_read = {x.name: index for index, node in enumerate(nodes) for x in _reads(node)}
-        last_read |= dict.fromkeys((x.name for x in _results(contest)), len(nodes))
+        last_read |= dict.fromkeys((x.name for x in _results(sides)), len(nodes))
         good, bad, problem = 0, len(nodes) + 1, None
         while bad - good > 1:
             cut = (good + bad) // 2
@@ -90,28 +102,28 @@ def locate(contest: Contest, feeds: Mapping[str, Any]) -> Culprit | None:
                 good = cut
     if problem is None:
         return None
-    ports = {port.name: port for port in contest.subject().first.inputs}
+    ports = {port.name: port for port in sides.subject().first.inputs}
     given = {name: normalise(ports[name], x) for name, x in feeds.items() if name in ports}
     return Culprit(written[problem.name], problem, {**given, **expected})
 
 
-def save(contest: Contest, culprit: Culprit, folder: Path, force: bool) -> None:
+def save(sides: TargetAndJudge, culprit: Culprit, folder: Path, force: bool) -> None:
     """Write the fewest layers that still go wrong, or else the node alone, and their inputs."""
-    whole = contest.source.load()
-    depths = () if isinstance(contest.judge, Source) else _DEPTHS
+    whole = sides.source.load()
+    depths = () if isinstance(sides.judge, Source) else _DEPTHS
     pieces = (_extract(whole, culprit, depth) for depth in depths)
-    wrong = next((piece for piece in pieces if _goes_wrong(contest, *piece)), None)
+    wrong = next((piece for piece in pieces if _goes_wrong(sides, *piece)), None)
     model, feeds = wrong or _extract(whole, culprit, 0)
-    sources = (source for source in (contest.source, contest.judge) if isinstance(source, Source))
+    sources = (source for source in (sides.source, sides.judge) if isinstance(source, Source))
     with filling(folder, [source.path for source in sources if source.path], force) as staging:
         write_outputs(staging / "inputs.npz", feeds)
         files.save(model, staging / "model.onnx")
 
 
-def _goes_wrong(contest: Contest, model: ir.Model, feeds: Mapping[str, Any]) -> bool:
+def _goes_wrong(sides: TargetAndJudge, model: ir.Model, feeds: Mapping[str, Any]) -> bool:
     if len(feeds) < len(model.graph.inputs):
         return False
-    small = replace(contest, source=Source(files.to_proto(model)), options={})
+    small = replace(sides, source=Source(files.to_proto(model)), options={})
     results = dict(zip((x.name or "" for x in model.graph.outputs), small.subject().run(feeds)))
     return any(item.problem for item in small.compare(feeds, results).values())
 
@@ -146,14 +158,14 @@ def _extract(model: ir.Model, culprit: Culprit, depth: int) -> tuple[ir.Model, d
     return ir.Model(graph, ir_version=max(model.ir_version, 4), functions=functions), feeds
 
 
-def _results(contest: Contest) -> list[ir.Value]:
-    graph = contest.source.load().graph
+def _results(sides: TargetAndJudge) -> list[ir.Value]:
+    graph = sides.source.load().graph
     by_name = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
-    return [by_name[port.name] for port in contest.subject().first.outputs]
+    return [by_name[port.name] for port in sides.subject().first.outputs]
 
 
-def _nodes(contest: Contest) -> list[ir.Node]:
-    return needed_nodes(contest.source.load().graph, _results(contest))
+def _nodes(sides: TargetAndJudge) -> list[ir.Node]:
+    return needed_nodes(sides.source.load().graph, _results(sides))
 
 
 def _written(nodes: Iterable[ir.Node]) -> dict[str, ir.Node]:

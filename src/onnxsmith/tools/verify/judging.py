@@ -14,7 +14,7 @@ from onnxsmith import files
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.tools.bench.worker import import_onnxruntime
-from onnxsmith.tools.comparing.compare import Difference, differences
+from onnxsmith.tools.comparing.differences import Difference, differences, nearby_results
 from onnxsmith.tools.compile import prepare
 from onnxsmith.tools.feeds import normalise
 from onnxsmith.tools.source import Source
@@ -26,7 +26,7 @@ Names = Sequence[str] | None
 
 
 @dataclass
-class Contest:
+class TargetAndJudge:
     source: Source
     #: Another model runs on the reference target.
     judge: Literal["reference", "onnxruntime"] | Source
@@ -57,7 +57,8 @@ class Contest:
         """For each output that does not depend on random draws."""
         names = [port.name for port in self.subject().first.outputs]  # One may stand twice.
         got = [results[name] for name in names]
-        found = differences(names, got, self.expected(feeds), self.tolerance)
+        nearby = nearby_results(self.expected, feeds)
+        found = differences(names, got, self.expected(feeds), self.tolerance, nearby=nearby)
         random = self.random_values(feeds) if any(item.problem for item in found) else ()
         return {item.name: item for item in found if item.name not in random}
 
