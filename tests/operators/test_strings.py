@@ -89,13 +89,18 @@ def test_sequences_of_strings_may_be_empty_or_cut_at_run_time(target):
         'mark = 0, mincharnum = 2, tokenexp = "[a-z]+"',
         'mark = 1, mincharnum = 1, separators = [" ", "[.,]"]',
         'mark = 1, mincharnum = 1, separators = [""]',
+        'mark = 0, mincharnum = 1, tokenexp = "."',
+        'mark = 0, mincharnum = 1, tokenexp = "a|a c|([0-9])+?|é"',
+        'mark = 0, mincharnum = 2, tokenexp = "a c|a.|[a-z]|t,"',
+        'mark = 0, mincharnum = 1, tokenexp = "[a-z]*"',
+        'mark = 0, mincharnum = 2, separators = ["(,)|,  ", "^a"]',
     ],
 )
 def test_tokenizer(attributes):
     graph = f"""(string[n] x) => (string[n, ?] y) {{
         y = com.microsoft.Tokenizer <pad_value = "#", {attributes}> (x)
     }}"""
-    texts = [strings("a cat,  née dog.", "", "12 ab"), strings("")]
+    texts = [strings("a cat,  née dog.", "", "12\nab"), strings("")]
     check(model(graph, domains={"com.microsoft": 1}), *({"x": x} for x in texts))
 
 

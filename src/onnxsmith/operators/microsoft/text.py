@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import STRING, Array
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import ModelError, UnsupportedError
+from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.microsoft import DOMAIN
-from onnxsmith.operators.re2 import compile_re2
+from onnxsmith.operators.regexes import compile_regex
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.strings import pad_rows
 
@@ -27,32 +28,67 @@ def tokenizer(
     separators: Sequence[str] = (),
     tokenexp: str = "",
 ) -> Tensor:
-    if bool(separators) == bool(tokenexp):
-        raise ModelError("exactly one of separators and tokenexp must be given")
-    cut = _longest_match(tokenexp).findall if tokenexp else _splitter(separators)
+    if x.dtype != STRING:
+        raise ShapeError(f"the input must be strings, not {x.node.type}")
+    cut = _cutter(separators, tokenexp, mincharnum)
 
     def tokenize(texts: Array) -> list[Array]:
-        rows = [[word for word in cut(text) if len(word) >= mincharnum] for text in texts.flat]
+        rows = [cut(text) for text in texts.flat]
         marked = [[_START, *row, _END] for row in rows] if mark and any(rows) else rows
         return [pad_rows(marked, texts.shape, pad_value)]
 
     return ops.host(tokenize, [x], [(STRING, [*x.shape, None])])[0]
 
 
-def _splitter(separators: Sequence[str]) -> Callable[[str], list[str]]:
-    patterns = [_longest_match(separator) for separator in separators]
+def _cutter(separators: Sequence[str], tokenexp: str, shortest: int) -> Callable[[str], list[str]]:
+    if shortest < 1:
+        raise ModelError(f"mincharnum must be at least 1, not {shortest}")
+    if not separators and not tokenexp:
+        raise ModelError("either separators or tokenexp must be given")
+    if tuple(separators) == ("",) or (not separators and tokenexp == "."):
+        if shortest > 1:
+            raise ModelError(f"single characters are never {shortest} long, as mincharnum asks")
+        return list
+    if separators:
+        return partial(_split, [compile_regex(s, longest_match=True) for s in separators], shortest)
+    return partial(_find, compile_regex(tokenexp, longest_match=True), shortest)
 
-    def split(text: str) -> list[str]:
-        words = [text]
-        for pattern in patterns:
-            words = [part for word in words for part in pattern.split(word) if part]
-        return words
 
-    return split
+# Both search in bytes: given a `str`, RE2 would encode all of it again for each token.
 
 
-def _longest_match(pattern: str) -> re.Pattern[str]:
-    """The operator wants the longest match. Python takes the first, so it must have no choice."""
-    if re.search(r"\||[*+?}]\?", re.sub(r"\\.|\[[^\]]+\]", "x", pattern)):
-        raise UnsupportedError(f"{pattern!r} has alternatives or lazy repeats")
-    return compile_re2(pattern)
+def _find(regex: Any, shortest: int, text: str) -> list[str]:
+    """A match that is too short gives up only its first character."""
+    data, position, words = text.encode(), 0, []
+    while position < len(data) and (match := regex.search(data, position)):
+        start, position = match.span()
+        if len(word := data[start:position].decode()) >= shortest:
+            words.append(word)
+        else:
+            position = _after_character(data, start)
+    return words
+
+
+def _split(separators: Sequence[Any], shortest: int, text: str) -> list[str]:
+    words = [text]
+    for separator in separators:
+        pieces = (piece.decode() for word in words for piece in _between(separator, word.encode()))
+        words = [piece for piece in pieces if len(piece) >= shortest]
+    return words
+
+
+def _between(separator: Any, data: bytes) -> Iterator[bytes]:
+    """A separator that matches nothing swallows the next character, as in onnxruntime."""
+    position = 0
+    while position < len(data) and (match := separator.search(data, position)):
+        start, end = match.span()
+        yield data[position:start]
+        position = end if end > start else _after_character(data, start)
+    yield data[position:]
+
+
+def _after_character(data: bytes, position: int) -> int:
+    position += 1
+    while position < len(data) and data[position] & 0xC0 == 0x80:  # A continuation byte of UTF-8.
+        position += 1
+    return position

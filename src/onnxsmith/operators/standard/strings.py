@@ -12,7 +12,7 @@ from onnxsmith.core.dtypes import BOOL, INT64, STRING, Array
 from onnxsmith.core.tensor import Tensor, broadcast_shape
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.arguments import choice
-from onnxsmith.operators.re2 import compile_re2
+from onnxsmith.operators.regexes import compile_regex
 from onnxsmith.operators.registry import operator
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
@@ -47,7 +47,7 @@ def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> list[
 
 @operator("RegexFullMatch")
 def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
-    regex = compile_re2(pattern)
+    regex = compile_regex(pattern)
 
     def match(texts: Array) -> list[Array]:
         flags = [regex.fullmatch(text) is not None for text in texts.flat]
