@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.operators.survey import is_supported
@@ -21,8 +22,9 @@ INTRODUCTION = """\
 <!-- Written by `python scripts/document_operators.py`. -->
 
 These tables list the operators of ONNX up to opset {opset}, of `ai.onnx.ml` up to opset {ml_opset},
-and those of `com.microsoft` that onnxsmith knows. A node of an older version is upgraded before it
-is traced, so one definition serves all the versions in its row. Complex numbers are not supported.
+the experimental ones of opsets 1 to 9, and those of onnxruntime's own domains that onnxsmith knows.
+A node of an older version is upgraded before it is traced, so one definition serves all the
+versions in its row. Complex numbers are not supported.
 
 An operator becomes native code unless its row has a note. Work on strings, on maps and on image
 files runs as Python between native segments, and `compiled.interpreted` lists it.
@@ -32,6 +34,27 @@ files runs as Python between native segments, and `compiled.interpreted` lists i
 | all on the reference target, and the day's sample on cpu | `pytest tests/standard` |
 | all on cpu too | `ONNXSMITH_TEST_SAMPLE=all pytest tests/standard` |
 | on more random graphs | `ONNXSMITH_TEST_GRAPHS=2000 pytest tests/standard/test_differential.py` |
+
+## onnxruntime's kernels that remain
+
+Every operator of the CPU provider of onnxruntime 1.32 is supported, except these.
+
+| Operators | Why |
+|---|---|
+{remaining}
+
+These forms of supported operators are refused:
+
+| Operator | Form |
+|---|---|
+| Attention, QAttention | `do_rotary`, `past_present_share_buffer` |
+| CausalConvWithState, LinearAttention, GatedDeltaNet | several states; ragged batches |
+| GroupQueryAttention | windowed and quantised caches |
+| MatMulBnb4 | `transB=0` |
+| MatMulNBits, QMoE | weights that are prepacked for CUDA |
+| MoE, QMoE | `use_sparse_mixer`, `swiglu_limit_after_activation`; weights of 3 bits, FP4 or FP8 |
+
+MatMulBnb4's weights are expanded to float32 when the model is compiled.
 
 ## Where onnxruntime gives another answer
 
@@ -55,13 +78,40 @@ Where the standard's text, its function bodies and the engines disagree:
   except in Gemm and the normalisations. onnxruntime keeps it in float32.
 """
 
+#: Why these operators, or this whole domain, run in onnxruntime and have no definition here.
+REMAINING = {
+    "com.microsoft.nchwc": "The size of a block of channels depends on the processor, and the file"
+    " does not say which it was saved for. Use the original model, or save it at"
+    " `ORT_ENABLE_EXTENDED`",
+    "BeamSearch GreedySearch Sampling WhisperBeamSearch": "Each is a whole generation loop around"
+    " other models, which `convert_generation` adds. Compile the decoder itself, and call it as a"
+    " [stream](decoding.md)",
+    "MatMulFpQ4": "Its weights are in a private layout of onnxruntime's AVX-512 kernel. The"
+    " quantiser writes MatMulNBits",
+    "SparseToDenseMatMul": "Its input is a sparse tensor",
+    "VarlenCausalConvWithState VarlenNGramHashMapping": "They serve an engine that batches"
+    " requests continuously. No optimiser or quantiser writes them",
+    "AttnLSTM BifurcationDetector GatherPacked MaxpoolWithMask NGramHashMapping"
+    " WordConvEmbedding": "Made for particular models. No optimiser or quantiser writes them",
+}
+
 NOTES = {
     "Python": "CastMap DictVectorizer RegexFullMatch StringConcat StringNormalizer StringSplit"
     " Tokenizer ZipMap",
     "Python; needs the `images` extra": "ImageDecoder",
-    "Python for strings": "CategoryMapper LabelEncoder OneHotEncoder TfIdfVectorizer",
+    "Python for strings": "CategoryMapper LabelEncoder MurmurHash3 OneHotEncoder TfIdfVectorizer",
     "Python for string labels": "LinearClassifier SVMClassifier TreeEnsembleClassifier",
 }
+
+
+def unsupported_kernels() -> set[str]:
+    """What the installed onnxruntime runs and onnxsmith does not, named as in `REMAINING`."""
+    return {
+        kernel.op_name if kernel.domain in ("", "com.microsoft") else kernel.domain
+        for kernel in get_all_opkernel_def()
+        if kernel.provider == "CPUExecutionProvider"
+        and not is_supported(kernel.domain, kernel.op_name, kernel.version_range[0])
+    }
 
 
 def page() -> str:
@@ -90,7 +140,10 @@ def page() -> str:
         yield ""
 
     domains = sorted({domain for domain, _ in (*versions, *built_in)})
-    opening = INTRODUCTION.format(opset=newest_opset(), ml_opset=newest_opset("ai.onnx.ml"))
+    remaining = (f"| {', '.join(names.split())} | {why} |" for names, why in REMAINING.items())
+    opening = INTRODUCTION.format(
+        opset=newest_opset(), ml_opset=newest_opset("ai.onnx.ml"), remaining="\n".join(remaining)
+    )
     return "\n".join([opening, *(line for domain in domains for line in table(domain))])
 
 

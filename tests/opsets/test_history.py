@@ -74,4 +74,5 @@ def test_a_value_that_an_attribute_gains_has_a_row():
 
 def test_every_row_is_about_a_step_that_exists():
     successions = covered(row for row in CHANGES if isinstance(row, Succeeded))
-    assert not covered(CHANGES) - successions - {key for key, _, _ in steps()}
+    from_experimental = {("", "MeanVarianceNormalization", 9)}
+    assert not covered(CHANGES) - successions - from_experimental - {key for key, _, _ in steps()}

@@ -13,6 +13,12 @@ def test_every_version_of_every_operator_is_supported():
     assert missing == {"Gradient"}  # It differentiates a graph, which is no work for inference.
 
 
+def test_each_kernel_of_onnxruntime_is_supported_or_explained():
+    explained = {name for names in document_operators.REMAINING for name in names.split()}
+    assert document_operators.unsupported_kernels() <= explained
+    assert not any(is_supported("com.microsoft", name, 1) for name in explained)
+
+
 def test_the_page_of_operators_is_current():
     hint = "run `python scripts/document_operators.py`"
     assert document_operators.PAGE.read_text() == document_operators.page(), hint

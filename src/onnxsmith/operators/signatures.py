@@ -27,6 +27,7 @@ _ANNOTATED_KINDS = {
     "int": "INT",
     "float": "FLOAT",
     "str": "STRING",
+    "Ints": "INTS",
     "Sequence[float]": "FLOATS",
     "Sequence[str]": "STRINGS",
 }
@@ -157,6 +158,8 @@ def check_by_annotations(function: Callable[..., Any], operation: Operation) -> 
 @cache
 def usable_opset(domain: str, op_type: str, opset: int) -> int:
     """Exporters use some operators before their time; those mean what they first meant."""
+    if op_type == "MeanVarianceNormalization":
+        return opset  # It had an experimental form, which the history upgrades.
     later = range(opset, newest_opset(domain) + 1)
     return next((version for version in later if find_schema(domain, op_type, version)), opset)
 

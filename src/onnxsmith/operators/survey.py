@@ -17,6 +17,12 @@ from onnxsmith.opsets import find_schema, is_unchanged, newest_opset
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
 
+_BLOCKED = (
+    "onnxruntime saved this model with its channels in blocks (com.microsoft.nchwc). The size of a"
+    " block depends on the processor, and the file does not say which processor it was saved for."
+    " Use the original model, or save it at the level ORT_ENABLE_EXTENDED"
+)
+
 
 def origin_of(node: ir.Node) -> Origin:
     return Origin(node.name or "", node.op_type, node.outputs[0].name or "" if node.outputs else "")
@@ -64,6 +70,9 @@ class Survey:
             )
 
     def refuse_unsupported(self) -> None:
+        for node, *_ in self.unsupported.values():
+            if node.domain == "com.microsoft.nchwc":
+                raise UnsupportedError(f"{origin_of(node)}: {_BLOCKED}")
         lines = [
             f"{name}: {origin_of(nodes[0])}" + f" and {len(nodes) - 1} more" * (len(nodes) > 1)
             for name, nodes in self.unsupported.items()

@@ -41,6 +41,12 @@ def test_matmul_nbits_with_float_zeros_or_a_group_for_each_row(layer, zeros, gro
     layer("MatMulNBits", *inputs, K=48, N=5, block_size=16).check(**SIZES)
 
 
+@pytest.mark.parametrize("quant_type", [0, 1])
+def test_matmul_bnb4_with_blocks_that_span_rows(layer, quant_type):
+    attributes = {"K": 21, "N": 5, "block_size": 16, "quant_type": quant_type}
+    layer("MatMulBnb4", "n,s,21", codes(53), scales(7) * 100, **attributes).check(**SIZES)
+
+
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("has_zeros", [False, True])
 def test_gather_from_packed_blocks(layer, bits, has_zeros):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import INT64, limits
-from onnxsmith.core.tensor import Tensor, as_tensor
+from onnxsmith.core.tensor import Tensor, as_tensor, fixed
 from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.microsoft.quantised import scaled_product
@@ -100,9 +102,16 @@ def multi_head_attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> list[Tensor]:
-    if past_length is not None or cache_indirection is not None:
-        raise UnsupportedError("past_sequence_length and cache_indirection are not supported")
+    """With `past_length`, the caches are buffers of full size that hold so many tokens."""
     query, key, value = _heads(query, key, value, projection_bias, num_heads)
+    buffers = []
+    if past_length is not None and past_key is not None and past_value is not None:
+        held = past_length.dim(low=0)
+        buffers = [_written(past_key, key, held), _written(past_value, value, held)]
+        past_key, past_value = (
+            _of_beams(x, held, cache_indirection) for x in (past_key, past_value)
+        )
+        mask = mask[:, : held + key.shape[2]] if mask is not None and mask.rank == 2 else mask
     offset: Dim | None = None
     if unidirectional:
         offset = 0 if past_key is None else past_key.shape[past_key.axis(2)]
@@ -112,10 +121,55 @@ def multi_head_attention(
     key, value = appended(past_key, key), appended(past_value, value)
     bias = _bias(mask, score_bias, query, key, mask_filter_value)
     layer = Attention(query, key, value, bias, scale or None, causal_offset=offset)
-    results = [merge_heads(layer.result(scores_are_read=outputs > 3)), key, value]
+    results = [merge_heads(layer.result(scores_are_read=outputs > 3)), *(buffers or (key, value))]
     # onnxruntime hides a later key with the least finite score.
     least = limits(query.dtype)[0]
     return [*results, ops.maximum(layer.scores(), least)] if outputs > 3 else results
+
+
+@operator("DecoderMaskedMultiHeadAttention", domain=DOMAIN)
+def decoder_masked_multi_head_attention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    beam_width: Tensor | None = None,
+    cache_indirection: Tensor | None = None,
+    projection_bias: Tensor | None = None,
+    *,
+    output_qk: int = 0,
+    past_present_share_buffer: int = 0,
+    outputs: int,
+    **attributes: Any,
+) -> list[Tensor]:
+    """One step of MultiHeadAttention. Its inputs and outputs say what its flags do."""
+    if key is None:
+        query, key, value = ops.split(query, [query.shape[query.axis(2)] // 3] * 3, 2)
+    caches = past_key, past_value, past_length, cache_indirection
+    return multi_head_attention(
+        query, key, value, projection_bias, mask, score_bias, *caches, outputs=outputs, **attributes
+    )
+
+
+def _written(buffer: Tensor, fresh: Tensor, start: Dim) -> Tensor:
+    end = start + fresh.shape[2]
+    ops.require(shapes.le(end, buffer.shape[buffer.axis(2)]), "the cache is full")
+    rest = buffer.narrow(2, end, buffer.shape[2] - end)
+    return ops.concat([buffer.narrow(2, 0, start), fresh, rest], 2)
+
+
+def _of_beams(buffer: Tensor, held: Dim, origins: Tensor | None) -> Tensor:
+    """The tokens so far. `origins` is [batch, beams, length]: the beam that stored each token."""
+    if origins is None:
+        return buffer.narrow(2, 0, held)
+    expect_rank(origins, 3, "cache_indirection")
+    firsts = ops.positions(origins.shape, 0) * origins.shape[1]
+    rows = (origins[..., :held].cast(INT64) + firsts).reshape([buffer.shape[0], 1, held])
+    return ops.gather(buffer, rows, ops.iota(buffer.shape[1])[:, None], ops.iota(held))
 
 
 def _heads(
@@ -137,6 +191,31 @@ def _heads(
         biases = [*ops.split(bias, [hidden, hidden, bias.size - 2 * hidden], 0)]
     # Keys and values that come in heads are from a cache, and have had their bias.
     return [x if x.rank == 4 else split_heads(biased(x, b), heads) for x, b in zip(parts, biases)]
+
+
+@operator("RelativePositionBias", domain=DOMAIN)
+def relative_position_bias(
+    table: Tensor, queries: Tensor, keys: Tensor, *, is_bidirectional: int = 0, max_distance: int
+) -> Tensor:
+    """T5's: near distances have a bucket each, and far ones share buckets that grow.
+
+    The table's shape says [buckets, heads], but its bytes are in the other order.
+    """
+    expect_rank(table, 2, "bias_table")
+    buckets, heads = fixed(table.shape[0]), table.shape[1]
+    each_way = buckets // 2 if is_bidirectional else buckets
+    near = each_way // 2
+    if not 0 < near < max_distance:
+        raise ModelError(f"{buckets} buckets do not suit a max_distance of {max_distance}")
+    ahead = ops.iota(keys.dim(low=0)) - ops.iota(queries.dim(low=0))[:, None]
+    distance = abs(ahead) if is_bidirectional else ops.maximum(-ahead, 0)
+    # The least distance in each bucket but the first.
+    ratio, far = max_distance / near, each_way - near
+    bounds = [*range(1, near), *(math.ceil(near * ratio ** (i / far) - 1e-9) for i in range(far))]
+    bucket = ops.sum((distance[..., None] >= ops.constant(bounds, INT64)).cast(INT64), 2)
+    if is_bidirectional:
+        bucket = ops.where(ahead > 0, bucket + each_way, bucket)
+    return ops.gather(table.reshape([heads, buckets]), bucket, axis=1)[None]
 
 
 def _bias(

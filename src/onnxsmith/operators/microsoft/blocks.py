@@ -8,13 +8,20 @@ from onnxsmith.core.composites import composite
 from onnxsmith.core.dtypes import FLOAT32, INT64, UINT8
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
-from onnxsmith.operators.arguments import expect_rank
+from onnxsmith.operators.arguments import choice, expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
 
+#: What the sixteen codes of bitsandbytes stand for: a float of 4 bits, or normal quantiles.
+_FP4 = [sign * n / 12 for sign in (1, -1) for n in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
 
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
+
+def unpacked(packed: Tensor, bits: int) -> Tensor:
     """The codes in the bytes along the last axis, low bits first."""
     if bits == 8:
         return packed
@@ -28,11 +35,11 @@ def _zero_points(zeros: Tensor | None, scales: Tensor, bits: int) -> Tensor:
         return ops.full(scales.shape, 2 ** (bits - 1), scales.dtype)
     expect_rank(zeros, scales.rank, "the zero points")
     if zeros.dtype == UINT8:
-        zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
+        zeros = unpacked(zeros, bits)[..., : scales.shape[-1]]
     return ops.with_shape(zeros, scales.shape, "the zero points").cast(scales.dtype)
 
 
-def _check_bits(bits: int) -> None:
+def check_bits(bits: int) -> None:
     if bits not in (2, 4, 8):
         raise UnsupportedError(f"bits must be 2, 4 or 8, not {bits}")
 
@@ -59,7 +66,7 @@ def matmul_nbits(
     `scales`, or packed as uint8 [columns, bytes]; without it they are `2**(bits - 1)`.
     """
     scales = tolerant(scales) if rounds else scales
-    codes = _unpacked(packed, bits).cast(scales.dtype)
+    codes = unpacked(packed, bits).cast(scales.dtype)
     weights = (codes - _zero_points(zeros, scales, bits)[..., None]) * scales[..., None]
     columns, blocks, block_size = weights.shape
     return x @ weights.reshape([columns, blocks * block_size]).narrow(1, 0, x.shape[-1]).mT
@@ -82,7 +89,7 @@ def matmul_nbits_operator(
     weight_prepacked: int = 0,
 ) -> Tensor:
     """`accuracy_level` permits inputs of 16 bits from 2 on, and of 8 at 4. None are of 8."""
-    _check_bits(bits)
+    check_bits(bits)
     if weight_prepacked:
         raise UnsupportedError("weights that are prepacked for CUDA are not supported")
     if block_size < 1 or block_size * bits % 8:
@@ -97,12 +104,42 @@ def matmul_nbits_operator(
     if groups is None:
         result = matmul_nbits(x, packed, scales, zeros, bits=bits, rounds=accuracy_level >= 2)
         return biased(result, bias)
-    codes = _unpacked(packed, bits).reshape([N, blocks * block_size])[:, :K].cast(scales.dtype)
+    codes = unpacked(packed, bits).reshape([N, blocks * block_size])[:, :K].cast(scales.dtype)
     zero, scale = (
         ops.gather(table, groups[:K], axis=1)
         for table in (_zero_points(zeros, scales, bits), scales)
     )
     return biased(x @ ((codes - zero) * scale).mT, bias)
+
+
+@operator("MatMulBnb4", domain=DOMAIN)
+def matmul_bnb4(
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    """The blocks run through the [N, K] weights whatever their rows, with the high bits first."""
+    if not transB:
+        raise UnsupportedError("transB=0, which only training uses, is not supported")
+    values = choice("quant_type", quant_type, {0: _FP4, 1: _NF4})
+    if block_size < 2 or block_size % 2:
+        raise ModelError(f"a block of {block_size} weights does not fill whole bytes")
+    blocks, used = shapes.ceil_div(N * K, block_size), shapes.ceil_div(N * K, 2)
+    packed = ops.with_shape(packed.reshape([packed.size])[:used], [used], "input B")
+    scales = ops.with_shape(scales.reshape([scales.size])[:blocks], [blocks], "absmax")
+    packed = ops.pad(packed, [0], [blocks * block_size // 2 - used])
+    pairs = ops.constant([[high, low] for high in values for low in values], FLOAT32)
+    weights = ops.gather(pairs, packed).reshape([blocks, block_size])
+    weights = weights * scales.cast(FLOAT32)[:, None]
+    weights = weights.reshape([blocks * block_size]).narrow(0, 0, N * K).reshape([N, K])
+    return x @ weights.mT.cast(x.dtype)
 
 
 @operator("GatherBlockQuantized", domain=DOMAIN)
@@ -122,7 +159,7 @@ def gather_block_quantized(
         raise ShapeError(f"the scales {scales.node.type} do not suit {data.node.type}")
     axis, blocked = data.axis(gather_axis), data.axis(quantize_axis)
     if data.dtype == UINT8:
-        _check_bits(bits)
+        check_bits(bits)
         if bits < 8 and axis == data.rank - 1:
             raise ModelError("cannot gather along the axis that is packed")
     size, indices = data.shape[axis], indices.cast(INT64)
@@ -130,7 +167,7 @@ def gather_block_quantized(
     rows = ops.where(valid, ops.where(indices < 0, indices + size, indices), 0)
     codes = ops.gather(data, rows, axis=axis)
     if data.dtype == UINT8:
-        codes, zeros = _unpacked(codes, bits), _zero_points(zeros, scales, bits)
+        codes, zeros = unpacked(codes, bits), _zero_points(zeros, scales, bits)
 
     def spread(table: Tensor) -> Tensor:
         """A scale or a zero point for each code."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import composite, rms_norm, softmax
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ModelError, UnsupportedError
+from onnxsmith.operators.arguments import choice, expect_count
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.heads import Attention, masked, merge_heads, split_heads
 from onnxsmith.operators.standard.rotary import rotary_embedding, rotate
+from onnxsmith.operators.standard.windows import Ints
 from onnxsmith.shapes import Dim
 
 
@@ -30,11 +34,48 @@ def rotary(
 ) -> Tensor:
     """`scale` has no effect in onnxruntime either."""
     width = rotary_embedding_dim or 2 * cos.shape[cos.axis(1)]
+    # A cache may be sized for a whole head of which only a part turns. onnxruntime then reads its
+    # rows as if they were packed, with no gaps between them.
+    rows, pairs = cos.shape[0], width // 2
+    cos, sin = (t.reshape([t.size])[: rows * pairs].reshape([rows, pairs]) for t in (cos, sin))
     if positions.rank < 2:
         positions = positions.reshape([]) + ops.iota(x.shape[x.axis(-2)])
     heads = num_heads if rotary_embedding_dim else x.shape[-1] // width
     return rotary_embedding(
         x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=width
+    )
+
+
+@operator("MRotaryEmbedding", domain=DOMAIN)
+def multimodal_rotary(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    mrope_layout: int = 0,
+    mrope_section: Ints,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """A token has a position in time, height and width. Each angle goes by one of the three."""
+    expect_count(mrope_section, 3, "mrope_section")
+    width = rotary_embedding_dim or 2 * cos.shape[cos.axis(1)]
+    pairs, (times, rows, columns) = ops.iota(width // 2), mrope_section
+    ops.require(shapes.eq(2 * sum(mrope_section), width), "mrope_section must cover every angle")
+    if choice("mrope_layout", mrope_layout, {0: "runs", 1: "in turn"}) == "runs":
+        axes = (pairs >= times).cast(INT64) + (pairs >= times + rows).cast(INT64)
+    else:
+        turns = ops.gather(ops.constant([0, rows, columns], INT64), pairs % 3)
+        axes = ops.where(pairs / 3 < turns, pairs % 3, 0)
+    cos, sin = (ops.with_shape(t, [t.shape[0], pairs.size], "a cache") for t in (cos, sin))
+    places = ops.gather(positions, axes).move_axis(0, -1)
+    cos, sin = (ops.gather(table, places, pairs) * scale for table in (cos, sin))
+    return rotary_embedding(
+        x, cos, sin, interleaved=interleaved, num_heads=num_heads, rotary_embedding_dim=width
     )
 
 
@@ -144,6 +185,41 @@ def group_query_attention(
         weights = softmax(scores, axis=3).narrow(3, 0, total)
     read = weights if qk_output == 2 else ops.where(visible, layer.scores(), 0)
     return [merge_heads(layer.weigh(weights)), *present, read]
+
+
+@operator("SparseAttention", domain=DOMAIN)
+def sparse_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor,
+    past_value: Tensor,
+    row_starts: Tensor,
+    columns: Tensor,
+    total_length: Tensor,
+    lengths: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    *,
+    num_heads: int,
+    sparse_block_size: int,
+    **attributes: Any,
+) -> list[Tensor]:
+    """Grouped attention under masks of blocks in CSR form, which the heads take in turn."""
+    if sparse_block_size < 1:
+        raise ModelError(f"sparse_block_size must be positive, not {sparse_block_size}")
+    layouts, blocks, length = columns.shape[0], row_starts.shape[1] - 1, query.shape[1]
+    # Entries of padding fall in an extra row.
+    entries = ops.iota(columns.shape[1])[:, None]
+    rows = ops.sum((row_starts[:, None, 1:].cast(INT64) <= entries).cast(INT64), 2)
+    mask = ops.full([layouts, blocks + 1, blocks], False)
+    mask = ops.scatter(mask, as_tensor(True), ops.iota(layouts)[:, None], rows, columns)
+    places = ops.maximum(lengths.cast(INT64) - length, 0).unsqueeze(1, 2) + ops.iota(length)
+    seen = ops.gather(mask, ops.iota(num_heads)[:, None] % layouts, places / sparse_block_size)
+    visible = ops.gather(seen, ops.iota(total_length.dim(0)) / sparse_block_size, axis=3)
+    caches, bias = (past_key, past_value), masked(None, visible, query.dtype)
+    inputs = query, key, value, *caches, lengths - 1, total_length, cos, sin, None, bias
+    return group_query_attention(*inputs, num_heads=num_heads, **attributes)
 
 
 def _cached(past: Tensor | None, fresh: Tensor, starts: Tensor, total: Dim) -> Tensor:

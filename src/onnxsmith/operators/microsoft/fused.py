@@ -25,6 +25,11 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return composites.gelu(biased(x, bias), approximate=True)
 
 
+@operator("GemmFastGelu", domain=DOMAIN)
+def gemm_fast_gelu(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fast_gelu(x @ weights, bias)
+
+
 @operator("QuickGelu", domain=DOMAIN)
 def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return swish(x, alpha=alpha)

@@ -268,6 +268,15 @@ def _spans_keys(draft: Draft) -> bool:
     return bool(mask and fresh and past and mask[-1] == past[-2] + fresh[-2])
 
 
+def _experimental_statistics_up(draft: Draft) -> None:
+    """The experimental form had flags where the standard's has axes."""
+    if draft.pop("across_channels"):
+        draft.attributes["axes"] = (0, 1, 2, 3)
+    if draft.pop("normalize_variance") == 0:
+        x, axes = draft.input(0), integers(draft.get("axes") or (0, 2, 3))
+        draft.results = [draft.emit("Sub", x, draft.emit("ReduceMean", x, axes))]
+
+
 def _statistics_type_down(draft: Draft) -> None:
     """The statistics of a half-precision input are now taken in float32."""
     if (dtype := draft.dtype()).itemsize < 4:
@@ -298,6 +307,7 @@ CHANGES = (
     Rewritten(
         "GroupNormalization", since=21, upward=_group_parameters_up, downward=_group_parameters_down
     ),
+    Rewritten("MeanVarianceNormalization", since=9, upward=_experimental_statistics_up),
     AttributeAdded("MeanVarianceNormalization", since=29, attribute="epsilon"),
     # The default never changed, but from opset 13 to 28 ONNX's checker needs the axes stated.
     DefaultChanged("MeanVarianceNormalization", since=13, attribute="axes"),

@@ -193,7 +193,8 @@ class _Planner:
         standard = opsets.find_schema(domain, op_type, opset) is not None
         if domain or not standard:
             fused = domain in ("", "com.microsoft") and (domain, op_type) in DEFINITIONS
-            if fused and self._lowering:
+            # Engines run the experimental operators only up to opset 9.
+            if fused and (self._lowering or (not domain and opset < 10)):
                 return writer.replace(node, site, f"{op_type} is not part of the standard")
             if not standard:
                 plan.stepped_over[operator_name(node)] += 1
