@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from onnxsmith.tools.export import export as export
     from onnxsmith.tools.inspect import inspect as inspect
     from onnxsmith.tools.load import load as load
+    from onnxsmith.tools.pickling import unpickle as unpickle
     from onnxsmith.tools.rewrite.convert import convert as convert
     from onnxsmith.tools.rewrite.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.tools.rewrite.simplify import simplify as simplify
@@ -58,6 +59,7 @@ _HOMES = {
     "operator": "operators.registry",
     "ops": "ops",
     "set_default_logger_severity": "tools.session_options",
+    "unpickle": "tools.pickling",
     "verify": "tools.verify",
     "simplify": "tools.rewrite.simplify",
 }

@@ -25,6 +25,12 @@ def writing(size=100):
     return lambda folder: (folder / "data").write_bytes(b"x" * size)
 
 
+def zero_without_a_new_time(path):
+    before = path.stat()
+    path.write_bytes(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 def never(folder):
     raise AssertionError("built again")
 
@@ -66,7 +72,7 @@ def test_xdg_cache_home_is_the_second_choice(tmp_path, monkeypatch, root):
     [
         lambda data: data.unlink(),
         lambda data: data.write_bytes(b"x"),
-        lambda data: (data.write_bytes(bytes(data.stat().st_size)), os.utime(data, (1, 1))),
+        zero_without_a_new_time,
         lambda data: data.with_name(".manifest").write_text("[1"),
         lambda data: data.with_name(".manifest").write_text('{"files": 3}'),
     ],

@@ -1,11 +1,14 @@
 """Build a model's C with chosen options, for tests of the C target itself."""
 
+import io
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from onnxsmith import files, operators
 from onnxsmith.runtime import library, machine
+from onnxsmith.runtime.code import CODE, Code
+from onnxsmith.runtime.weights import PackedWeights
 from onnxsmith.targets import c
 from onnxsmith.targets.c import building
 from onnxsmith.targets.c.sources import kernel_files
@@ -33,9 +36,8 @@ def build(proto, level=NATIVE, threads=3, compiler=None, python=False, **options
     compiler = compiler or building.find_compiler()
     flags = building.machine_flags(replace(NATIVE, lanes=level.lanes), compiler)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        with open(folder / library.WEIGHTS, "wb") as file:
-            program.weights.write(file)
-        building.build_library(extra | program.files, folder / library.CODE, compiler, flags)
-        loaded = library.Library(folder, threads)
+        building.build_library(extra | program.files, path := Path(name, CODE), compiler, flags)
+        program.weights.write(weights := io.BytesIO())
+        packed = PackedWeights.copy_of(weights.getvalue())
+        loaded = library.Library(Code.read(path), [packed], threads)
     return lambda feeds: loaded.run(list(feeds.values()))

@@ -17,9 +17,9 @@ def test_a_parquet_data_set_is_scored_with_one_model_on_each_worker(tmp_path):
     def count_loads():
         from onnxsmith.runtime.library import Library
 
-        def counted(self, folder, threads, original=Library.__init__):
+        def counted(self, code, weights, threads, original=Library.__init__, **options):
             Library.loads.append(threads)
-            original(self, folder, threads)
+            original(self, code, weights, threads, **options)
 
         Library.loads, Library.__init__ = [], counted
 

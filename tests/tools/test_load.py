@@ -1,13 +1,11 @@
 """`export(..., to="library")` and `load`."""
 
-import hashlib
 import json
 import os
 import pickle
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,11 +14,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import onnxsmith
 from onnxsmith.errors import BuildError, InputError
-from onnxsmith.runtime import exported, machine
-from tests.support.exports import call
+from onnxsmith.runtime import machine
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
-FORMAT_1 = Path(__file__).with_name("format_1")
 GRAPH = "(float[n,3] a, float[n,3] b) => (y) {t = Mul(a, w) y = Add(t, b)}"
 W, FEEDS = normal(3), {"a": normal(5, 3), "b": normal(5, 3, seed=1)}
 WANT = [FEEDS["a"] * W + FEEDS["b"]]
@@ -30,21 +26,6 @@ WANT = [FEEDS["a"] * W + FEEDS["b"]]
 def folder(tmp_path):
     onnxsmith.export(model(GRAPH, w=W), tmp_path / "out", to="library")
     return tmp_path / "out"
-
-
-def test_a_folder_of_format_1_loads_for_ever(tmp_path):
-    call("cc", "-shared", "-fPIC", FORMAT_1 / "library.c", "-o", "libold.so", cwd=tmp_path)
-    checksum = hashlib.sha256((tmp_path / "libold.so").read_bytes()).hexdigest()
-    manifest = (FORMAT_1 / "model.json").read_text().replace("CHECKSUM", checksum)
-    manifest = manifest.replace("SYSTEM", exported.this_system())
-    (tmp_path / "model.json").write_text(
-        manifest.replace("ARCHITECTURE", exported.this_architecture())
-    )
-    trailer = b"onnxsmith weights 1\n0123456789abcdef0123456789abcdef"
-    (tmp_path / "model.weights").write_bytes(np.float32(2).tobytes() + trailer)
-    loaded = onnxsmith.load(tmp_path)
-    assert str(loaded.inputs[0]) == "x: float32[n]"
-    assert loaded.run({"x": np.float32([1, 3])})[0].tolist() == ["small", "large"]
 
 
 def test_it_runs_with_neither_onnx_nor_a_compiler(folder, tmp_path):
@@ -60,6 +41,7 @@ def test_it_runs_with_neither_onnx_nor_a_compiler(folder, tmp_path):
 
 def test_it_works_as_a_compiled_model_does(folder):
     loaded = onnxsmith.load(folder, threads=2)
+    assert isinstance(loaded, onnxsmith.CompiledModel)
     compiled = onnxsmith.compile(model(GRAPH, w=W), target="reference")
     assert (loaded.inputs, loaded.outputs) == (compiled.inputs, compiled.outputs)
     assert_same(loaded.run(FEEDS), WANT)

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxsmith
@@ -30,7 +31,8 @@ def test_the_guide_runs():
     assert scope["compiled"].interpreted == []
 
 
-def test_the_cache_notices_any_change_of_a_definition(builds):
+def test_the_cache_notices_any_change_of_a_definition(builds, tmp_path):
+    onnx.save(SCALE, path := tmp_path / "model.onnx")
     settings = {}
 
     @onnxsmith.operator("Scale", domain="my")
@@ -38,7 +40,7 @@ def test_the_cache_notices_any_change_of_a_definition(builds):
         return x * settings["factor"]
 
     for settings["factor"] in 2, 3, 2:
-        assert_same(onnxsmith.compile(SCALE).run({"x": X}), [X * settings["factor"]])
+        assert_same(onnxsmith.compile(path).run({"x": X}), [X * settings["factor"]])
     assert len(builds) == 2
     del DEFINITIONS["my", "Scale"]
     with pytest.raises(onnxsmith.OnnxsmithError, match="Scale"):

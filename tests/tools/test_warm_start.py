@@ -12,7 +12,11 @@ import pytest
 import onnxsmith
 from onnxsmith.errors import BuildError, ModelError
 from onnxsmith.runtime import cache, toolchain
+from onnxsmith.runtime.code import CODE
+from onnxsmith.runtime.weights import WEIGHTS
 from onnxsmith.tools import fingerprints
+from onnxsmith.tools.builds import RECORD
+from onnxsmith.tools.source import Source
 from tests.support.models import assert_same, model, normal
 
 X, W = normal(3, 300), normal(300)
@@ -57,9 +61,9 @@ def test_the_key_is_the_content_not_the_name_or_the_time(tmp_path, builds):
 
 def test_a_message_too_large_to_serialise_has_a_key_too(tmp_path, builds, monkeypatch):
     monkeypatch.setattr("onnxsmith.tools.source._snapshot", lambda proto: proto)
-    for w in W, -W, W:
-        assert_same(result(onnx.load(save(tmp_path / "model.onnx", w))), X * w)
-    assert len(builds) == 2
+    protos = [onnx.load(save(tmp_path / "model.onnx", w)) for w in (W, -W, W)]
+    assert_same([result(proto) for proto in protos], [X * W, X * -W, X * W])
+    assert Source(protos[0]).key == Source(protos[2]).key != Source(protos[1]).key
 
 
 def test_the_key_covers_external_data(tmp_path, builds):
@@ -83,23 +87,21 @@ def test_the_key_covers_options_compiler_and_source(tmp_path, builds, monkeypatc
     assert len(builds) == 5
 
 
-def test_a_large_file_is_read_once_until_it_changes(tmp_path, builds, monkeypatch):
-    path, reads, read = tmp_path / "large", [], fingerprints._read_digest
-    monkeypatch.setattr(fingerprints, "_SETTLED_SECONDS", -1)
-    monkeypatch.setattr(fingerprints, "_read_digest", lambda p: reads.append(p) or read(p))
-    path.write_bytes(bytes(1 << 20))
-    assert fingerprints.file_digest(path) == fingerprints.file_digest(path)
-    assert len(reads) == 1
-    path.with_name("other").write_bytes(b"x" * (1 << 20))
-    path.with_name("other").replace(path)
-    assert fingerprints.file_digest(path) == fingerprints.bytes_digest(b"x" * (1 << 20))
+@pytest.mark.parametrize("name", ["table.toml", "api.c.in"])
+def test_the_key_covers_every_file_of_ours(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(fingerprints, "_PACKAGE", tmp_path)
+    (tmp_path / name).write_text("old")
+    before = fingerprints.own_source.__wrapped__()
+    (tmp_path / name).write_text("new")
+    assert fingerprints.own_source.__wrapped__() != before
 
 
-def test_a_damaged_build_is_replaced(tmp_path, builds):
+@pytest.mark.parametrize("name", [CODE, WEIGHTS, RECORD])
+def test_a_damaged_build_is_replaced(tmp_path, builds, name):
     path = save(tmp_path / "model.onnx")
     onnxsmith.compile(path)
-    (entry,) = (entry for entry in cache.entries() if entry.label == str(path))
-    max(entry.path.iterdir(), key=lambda file: file.stat().st_size).unlink()
+    for file in list(cache.location().rglob(name)):
+        file.unlink()
     assert_same(result(path), X * W)
     assert len(builds) == 2
 

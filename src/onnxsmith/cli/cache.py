@@ -34,7 +34,7 @@ def cache(
     elif action is Action.clear:
         console.print(f"Removed {len(entries)} entries, {format_bytes(size)}, from {path}")
     else:
-        if rows := [_row(entry) for entry in entries if _is_model(entry)]:
+        if rows := [_row(group) for group in _by_model(entries)]:
             print_table(["model", "size", "last used"], rows)
         limit = format_bytes(store.size_limit())
         console.print(f"{len(entries)} entries, {format_bytes(size)} of {limit}, in {path}")
@@ -44,13 +44,18 @@ def _entries(action: Action) -> list[store.Entry]:
     return store.clear() if action is Action.clear else store.entries()
 
 
-def _is_model(entry: store.Entry) -> bool:
-    """The other entries are object files and digests, which are many and small."""
-    from onnxsmith.runtime.library import WEIGHTS
+def _by_model(entries: list[store.Entry]) -> list[list[store.Entry]]:
+    """The other entries are code and summaries, which are many and small."""
+    from onnxsmith.runtime.weights import WEIGHTS
+    from onnxsmith.tools.builds import RECORD
 
-    return (entry.path / WEIGHTS).exists()
+    groups: dict[str, list[store.Entry]] = {}
+    for entry in entries:
+        if (entry.path / WEIGHTS).exists() or (entry.path / RECORD).exists():
+            groups.setdefault(entry.label, []).append(entry)
+    return list(groups.values())
 
 
-def _row(entry: store.Entry) -> list[str]:
-    used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
-    return [entry.label, format_bytes(entry.size), used]
+def _row(group: list[store.Entry]) -> list[str]:
+    used = time.strftime("%Y-%m-%d %H:%M", time.localtime(group[0].last_used))
+    return [group[0].label, format_bytes(sum(entry.size for entry in group)), used]

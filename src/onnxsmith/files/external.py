@@ -6,6 +6,7 @@ import hashlib
 import mmap
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -15,13 +16,14 @@ import onnx_ir as ir
 
 from onnxsmith.errors import ModelError
 from onnxsmith.files.tensors import StoredTensor
+from onnxsmith.runtime.digests import MAPPED_BYTES
 
 
 def mapped(file: BinaryIO) -> memoryview:
-    try:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except (OSError, ValueError):  # It is empty, or a pipe.
-        return memoryview(file.read())
+    with suppress(OSError):  # Its file system maps nothing.
+        if os.fstat(file.fileno()).st_size >= MAPPED_BYTES:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return memoryview(file.read())
 
 
 class DataFile:

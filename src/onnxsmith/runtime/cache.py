@@ -15,15 +15,16 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from onnxsmith.errors import BuildError, InputError, OnnxsmithWarning, ResourceError
-from onnxsmith.runtime import locks, manifest
+from onnxsmith.runtime import manifest
 
 _DEFAULT_LIMIT = 10 * 10**9
 _BLOCK = 4096
@@ -75,7 +76,7 @@ def entry(key: str, build: Callable[[Path], None], label: str = "") -> Path:
         return found
     limit, store = size_limit(), location()
     _sweep(store)
-    with locks.exclusive(store / "staging" / f"{key}.lock"):
+    with _locked(store / "staging" / f"{key}.lock"):
         if found := find(key):
             return found
         try:
@@ -150,18 +151,12 @@ def location() -> Path:
 
 def _stores() -> Iterator[str]:
     """The user's cache, then a stand-in for when the home folder is read-only."""
-    root = os.environ.get("ONNXSMITH_CACHE")
-    if not root and os.path.isabs(base := os.environ.get("XDG_CACHE_HOME", "")):
-        root = os.path.join(base, "onnxsmith")
-    if not root:
+    if not (root := os.environ.get("ONNXSMITH_CACHE")):
         import platformdirs
 
         root = platformdirs.user_cache_dir("onnxsmith", appauthor=False)
     # A folder of our own inside, so that no file of the user's is ever evicted.
     yield os.path.join(os.path.abspath(os.path.expanduser(root)), "v1")
-
-    import tempfile
-
     with suppress(OSError):
         user = os.getuid() if hasattr(os, "getuid") else "cache"
         yield os.path.join(tempfile.gettempdir(), f"onnxsmith-{user}")
@@ -177,6 +172,23 @@ def _is_private(store: str | Path) -> bool:
         return stat.S_ISDIR(status.st_mode)
     trusted = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
     return trusted and stat.S_ISDIR(status.st_mode)
+
+
+@contextmanager
+def _locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Yields whether the lock is held. Some file systems have none, so nothing relies on it."""
+    import filelock  # A warm start takes no lock, and is spared the import.
+
+    lock = filelock.FileLock(path, blocking=wait, mode=0o600)
+    with suppress(OSError, NotImplementedError):
+        lock.acquire()
+    try:
+        yield lock.is_locked
+    finally:
+        if lock.is_locked:
+            with suppress(OSError):  # filelock sees to it that those who wait lock a new file.
+                path.unlink()
+            lock.release()
 
 
 def _staging_name(store: Path, key: str) -> Path:
@@ -229,7 +241,7 @@ def _sweep(store: Path) -> None:
     """Delete what killed processes left behind."""
     with suppress(OSError):
         for path in list((store / "staging").iterdir()):
-            with locks.exclusive(path.with_suffix(".lock"), wait=False) as held, suppress(OSError):
+            with _locked(path.with_suffix(".lock"), wait=False) as held, suppress(OSError):
                 old = not held and time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
                 if path.suffix != ".lock" and (held or old):
                     _delete(path)

@@ -15,6 +15,8 @@ import xxhash
 
 from onnxsmith.runtime import machine
 
+#: A smaller file is copied, not mapped: sharing it would save little, and it would need watching.
+MAPPED_BYTES = 2 << 20
 #: Exported folders store digests, so this must stay.
 _PIECE = 8 << 20
 _PIECES_PER_THREAD = 4

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import platform
 import sys
 import zlib
@@ -18,9 +17,9 @@ from typing import Any, Literal
 
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import machine
-from onnxsmith.runtime.library import WEIGHTS
-from onnxsmith.runtime.manifest import file_crc32
+from onnxsmith.runtime.code import Code
 from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.weights import WEIGHTS, PackedWeights
 
 FILE = "model.json"
 FORMAT = 1
@@ -65,9 +64,16 @@ class Manifest:
     #: None for a folder of sources.
     library: Binary | None
     #: Whether a context holds values between calls, which are in neither list of ports.
-    has_state: bool = False
-    #: The weights hold tables of positions too, so damage to them could crash a call.
-    weights_crc32: int | None = None
+    has_state: bool
+    #: Of a library's weights file. They hold tables of positions too, so damage could crash a call.
+    weights_crc32: int | None
+    #: The same by `runtime.digests`, which is quicker. The first folders of format 1 have none.
+    weights_digest: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """Differs between any two exports that could give different results."""
+        return f"{self.fingerprint}-{_seal(asdict(self)):08x}"
 
     def write(self, folder: Path) -> None:
         entries = {"format": FORMAT, **asdict(self)}
@@ -84,7 +90,7 @@ class Manifest:
                     f"{path} has format {found['format']!r}, and this release reads only format"
                     f" {FORMAT}: upgrade onnxsmith, or export the model again"
                 )
-            if found.get("checksum") not in (None, _seal(found)):
+            if found["checksum"] != _seal(found):
                 raise BuildError(f"{path} is damaged or was edited: its checksum does not match")
             parsed = {
                 "inputs": tuple(map(_port, found["inputs"])),
@@ -105,7 +111,7 @@ class Manifest:
 
 
 def _seal(entries: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps([entries.get(key) for key in _SEALED], sort_keys=True).encode())
+    return zlib.crc32(json.dumps([entries[key] for key in _SEALED], sort_keys=True).encode())
 
 
 def _known(record: Any, found: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,9 +136,8 @@ def trailer(fingerprint: str) -> bytes:
     return (TRAILER_MAGIC + fingerprint).encode()
 
 
-def checksum(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def checksum(code: Code) -> str:
+    return hashlib.sha256(code.content).hexdigest()
 
 
 def check_runnable(manifest: Manifest, folder: Path) -> Binary:
@@ -149,25 +154,29 @@ def check_runnable(manifest: Manifest, folder: Path) -> Binary:
             f"{folder} was built for {manifest.cpu}, but this processor lacks"
             f" {', '.join(lacking) or 'that'}: export it with --cpu {machine.native_level()}"
         )
-    try:
-        if checksum(folder / library.file) != library.sha256:
-            raise BuildError(f"{folder / library.file} is not the library that {FILE} describes")
-        _check_weights(manifest, folder / WEIGHTS)
-    except OSError as error:
-        raise BuildError(f"cannot read {error.filename}: {error.strerror}") from None
     return library
 
 
-def _check_weights(manifest: Manifest, path: Path) -> None:
+def open_code(library: Binary, folder: Path) -> Code:
+    code = Code.read(folder / library.file)
+    if checksum(code) != library.sha256:
+        raise BuildError(f"{code.path} is not the library that {FILE} describes")
+    return code
+
+
+def open_weights(manifest: Manifest, folder: Path) -> PackedWeights:
+    weights = PackedWeights.open(path := folder / WEIGHTS)
     wanted = trailer(manifest.fingerprint or "")
-    with open(path, "rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - len(wanted), 0))
-        found = file.read()
+    size, found = weights.data.size, weights.data[-len(wanted) :].tobytes()
     if found != wanted and found.startswith(TRAILER_MAGIC.encode()):
         raise BuildError(f"{path} belongs to another model")
     if found != wanted or size != manifest.weights_bytes + len(wanted):
         expected = manifest.weights_bytes + len(wanted)
         raise BuildError(f"{path} is cut short or damaged: it has {size} bytes of {expected}")
-    if manifest.weights_crc32 not in (None, file_crc32(path)):
+    if manifest.weights_digest is None:
+        is_sound = zlib.crc32(weights.data.data) == manifest.weights_crc32
+    else:
+        is_sound = weights.digest == manifest.weights_digest
+    if not is_sound:
         raise BuildError(f"{path} is damaged: its checksum does not match")
+    return weights

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
-import mmap
 import os
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_char_p, c_double, c_int, c_int64, c_void_p
@@ -18,11 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.errors import BuildError, InputError, ResourceError
+from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.ports import numpy_dtype
 from onnxsmith.runtime.repeats import Blank, Repeater
-
-CODE = {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
-WEIGHTS = "model.weights"
+from onnxsmith.runtime.weights import PackedWeights
 
 _FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "reset"
 _MISMATCH, _NO_MEMORY = 1, 4
@@ -50,15 +47,21 @@ class Library:
     """Any number of threads may call it at once, and a forked child may go on calling it."""
 
     def __init__(
-        self, folder: Path, threads: int, file: Path | None = None, prefix: str = ""
+        self,
+        built: Code,
+        weights: Sequence[PackedWeights],
+        threads: int,
+        *,
+        places: Sequence[tuple[int, int]] | None = None,
+        prefix: str = "",
     ) -> None:
-        """An export has its own name for the `file`, and may have a `prefix` on its functions."""
-        self._code = code = _open(file or folder / CODE)
+        """Code that reads a table of addresses needs `places`: for each of its weights, a number
+        in `weights` and an offset. An export may have a `prefix` on its functions."""
+        self._code = code = built.load()
         for name in _FUNCTIONS:
-            if function := getattr(code, f"{prefix}smith_{name}", None):  # Old exports have fewer.
-                setattr(code, f"smith_{name}", function)
-        if not hasattr(code, "smith_run"):
-            raise BuildError(f"the library in {folder} has no function {prefix}smith_run")
+            if not (function := getattr(code, f"{prefix}smith_{name}", None)):
+                raise BuildError(f"{built.path} has no function {prefix}smith_{name}")
+            setattr(code, f"smith_{name}", function)
         code.smith_describe.restype = code.smith_message.restype = c_char_p
         code.smith_open.restype, code.smith_watch.restype = c_void_p, c_int64
         description = json.loads(code.smith_describe())
@@ -67,7 +70,14 @@ class Library:
             for side in ("inputs", "outputs")
         )
         self._steps = description["steps"]
-        self._weights = _map_weights(folder / WEIGHTS, description["weights"])
+        self._packs = weights
+        if places is None:
+            if weights[0].data.size < description["weights"]:
+                raise BuildError(f"{built.path} reads more weights than there are")
+            self._weights: NDArray[Any] = weights[0].data
+        else:
+            starts = [pack.data.ctypes.data for pack in weights]
+            self._weights = np.array([starts[pack] + offset for pack, offset in places], np.uintp)
         self._threads = threads
         #: Contexts that no call is using. Taking and returning one is atomic.
         self._idle: list[Context] = []
@@ -77,7 +87,7 @@ class Library:
         try:
             context = self._idle.pop()
         except IndexError:
-            context = Context(self)
+            context = self.own_context()
         try:
             return context.run(arrays)
         finally:
@@ -85,11 +95,12 @@ class Library:
 
     def own_context(self) -> Context:
         """A context that no other call uses, as the state of a stream needs."""
-        return Context(self)
+        is_mapped = any(pack.file for pack in self._packs)
+        return _WatchfulContext(self) if is_mapped else Context(self)
 
     def profile(self, arrays: Sequence[Any], repeats: int) -> list[KernelTime]:
         """Every kernel of the call whose total time is the median of `repeats`."""
-        context = Context(self)
+        context = self.own_context()
         context.run(arrays)
         marks, runs = np.empty((_MOST_MARKS, 4)), []
         for _ in range(repeats):
@@ -109,7 +120,7 @@ class Context:
     """One caller's memory and threads, and what it worked out for the last shapes."""
 
     def __init__(self, library: Library) -> None:
-        self._code, self._weights = library._code, library._weights
+        self._code, self._weights, self._packs = library._code, library._weights, library._packs
         self._inputs, self._outputs = library._inputs, library._outputs
         self._interruptions: list[BaseException] = []
         watcher = _watch(self._interruptions)
@@ -179,38 +190,29 @@ class Context:
         raise kind(self._code.smith_message(self.handle).decode(errors="replace"))
 
 
+class _WatchfulContext(Context):
+    """Gives no result from weights whose file has been written to."""
+
+    def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+        for pack in self._packs:
+            pack.check()
+        results = super().run(arrays)
+        for pack in self._packs:
+            pack.check()
+        return results
+
+
 def read_limits(folder: Path, threads: int) -> tuple[float, float]:
     """Run a build of `limits.c`."""
     rates = (c_double * 2)()
-    if _open(folder / CODE).smith_limits(threads, rates):
+    if Code.read(folder / CODE).load().smith_limits(threads, rates):
         raise ResourceError("not enough memory to measure the machine's bandwidth")
     return rates[0], rates[1]
-
-
-def _open(path: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path.absolute()))
-    except OSError as error:
-        hint = ". Its disk may be mounted noexec" * ("failed to map segment" in str(error))
-        raise BuildError(f"cannot load {path}: {error}{hint}") from error
 
 
 def _close(code: ctypes.CDLL, handle: c_void_p, owner: int) -> None:
     if os.getpid() == owner:  # In a forked child, the threads to wait for do not exist.
         code.smith_close(handle)
-
-
-def _map_weights(path: Path, size: int) -> NDArray[np.uint8]:
-    try:
-        with open(path, "rb") as file:
-            if (found := os.fstat(file.fileno()).st_size) < size:
-                raise BuildError(f"{path} is cut short: it has {found} bytes of {size}")
-            if not size:
-                return np.zeros(1, np.uint8)
-            mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise BuildError(f"cannot map {path}: {error}") from error
-    return np.frombuffer(mapped, np.uint8)
 
 
 def _dense(array: Any, dtype: np.dtype[Any], rank: int) -> NDArray[Any]:

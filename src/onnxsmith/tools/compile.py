@@ -76,6 +76,12 @@ def prepare(
     return Variants(source, engine, _choices(**options))
 
 
+def restore(data: dict[str, Any]) -> Variants:
+    """From `Variants.to_data`."""
+    engine = (Native if data["engine"]["target"] == "cpu" else Reference).from_data(data["engine"])
+    return Variants(Source.from_data(data["source"]), engine, _choices(**data["choices"]))
+
+
 def _choices(
     dims: Any = None,
     shapes: Any = None,

@@ -1,31 +1,52 @@
-"""What `compile` returns."""
+"""What `compile` and `load` return."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
+from onnxsmith.runtime.library import MismatchError
 from onnxsmith.runtime.ports import Port
-from onnxsmith.runtime.streams import Stream, left_in_call
-from onnxsmith.tools.holders import new_holder
-from onnxsmith.tools.variants import Variants
+from onnxsmith.runtime.streams import Holder, Stream, left_in_call
+from onnxsmith.tools.pickling import reduced
+
+if TYPE_CHECKING:
+    from onnxsmith.tools.stages import Stage
+
+
+class Runnable(Protocol):
+    """The variants of a model, or an exported library."""
+
+    target: str
+    first: Stage
+    has_state: bool
+
+    def stages(self) -> Iterator[Stage]: ...
+
+    def run(self, inputs: Mapping[str, Any], /) -> list[Any]: ...
+
+    def holder(self) -> Holder:
+        """For the state of a new stream."""
+
+    def settle(self) -> None:
+        """Prepare for a long life, in which the model's file may go."""
+
+    def to_data(self) -> dict[str, Any]:
+        """Its part of a pickle."""
 
 
 class CompiledModel:
     """A model that is ready to run. It is safe across threads and `fork`, and it pickles."""
 
-    def __init__(self, variants: Variants) -> None:
-        self._variants = variants
-        first = variants.first
-        variants.engine.settle(variants.source, first)
+    def __init__(self, runnable: Runnable) -> None:
+        runnable.settle()
+        self._runnable, first = runnable, runnable.first
         self._inputs, self._outputs = left_in_call(first.inputs, first.outputs, first.pairs)
         self._names = [port.name for port in first.inputs]
         self._direct = None
         plain = all(port.kind == "tensor" for port in first.inputs + first.outputs)
-        if first.library and plain and not first.pairs:
-            from onnxsmith.runtime.library import MismatchError
-
-            self._direct, self._mismatch = first.library.run, MismatchError
+        if first.library and plain and not runnable.has_state:
+            self._direct = first.library.run
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -40,7 +61,7 @@ class CompiledModel:
     @property
     def interpreted(self) -> list[str]:
         """The nodes that run on NumPy, not as native code, in the variants built so far."""
-        stages = self._variants.stages()
+        stages = self._runnable.stages()
         return list(dict.fromkeys(node for stage in stages for node in stage.interpreted))
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -49,17 +70,27 @@ class CompiledModel:
         if self._direct and type(inputs) is dict and len(inputs) == len(self._names):
             try:
                 return self._direct([inputs[name] for name in self._names])
-            except (KeyError, self._mismatch):
+            except (KeyError, MismatchError):
                 pass
-        return (self.stream() if self._variants.first.pairs else self._variants).run(inputs)
+        return (self.stream() if self._runnable.has_state else self._runnable).run(inputs)
 
     def stream(self) -> Stream:
         """A new sequence of calls, each of which takes up the state that the last one left."""
-        return Stream(new_holder(self._variants))
+        return Stream(self._runnable.holder())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledModel, (self._variants,)
+        return reduced("CompiledModel", self._runnable.to_data())
+
+    @staticmethod
+    def _from_data(data: dict[str, Any]) -> CompiledModel:
+        if "folder" in data:
+            from onnxsmith.tools.load import ExportedLibrary
+
+            return CompiledModel(ExportedLibrary.from_data(data))
+        from onnxsmith.tools.compile import restore
+
+        return CompiledModel(restore(data))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
-        return f"<CompiledModel for {self._variants.engine.name}: ({inputs}) -> ({outputs})>"
+        return f"<CompiledModel for {self._runnable.target}: ({inputs}) -> ({outputs})>"

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from onnxsmith.errors import BuildError
-from onnxsmith.runtime import cache, machine, manifest
+from onnxsmith.runtime import cache, machine
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.tools import fingerprints
-from onnxsmith.tools.fingerprints import Platform
+from onnxsmith.tools.builds import Build, Builds
+from onnxsmith.tools.packing import Tensor
 from onnxsmith.tools.source import Source, Summary, summarise
 from onnxsmith.tools.stages import Choices, Stage
 
@@ -25,8 +23,6 @@ if TYPE_CHECKING:
     from onnxsmith.runtime.library import Library
 
 Progress: TypeAlias = Callable[[str], None]
-#: The label and the files of each cache entry, by key.
-Builds: TypeAlias = dict[str, tuple[str, dict[str, bytes]]]
 
 #: A value of more elements is data, which is not worth a build for each call.
 _MAX_SPECIALISED = 1024
@@ -46,6 +42,9 @@ class Engine(Protocol):
     def settle(self, source: Source, first: Stage) -> None:
         """Keep as much of the model as later stages deserve: the user may delete its file."""
 
+    def to_data(self) -> dict[str, Any]:
+        """Its part of a pickle, for its `from_data`."""
+
 
 class Reference:
     """NumPy. It leaves the cache alone."""
@@ -61,7 +60,7 @@ class Reference:
 
         stage, graph = tracing.trace(source, choices)
         if graph is not None:
-            stage.graph, stage.run = graph, tracing.interpreter(graph, self._seed)
+            stage.graph, stage.run = graph, source.guarding(tracing.interpreter(graph, self._seed))
             stage.interpreted = tracing.describe_nodes(graph.nodes)
         return stage
 
@@ -70,6 +69,13 @@ class Reference:
 
     def settle(self, source: Source, first: Stage) -> None:
         """The graph needs the parsed model anyway."""
+
+    def to_data(self) -> dict[str, Any]:
+        return {"target": self.name}
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> Engine:
+        return Reference()
 
 
 class Native:
@@ -81,29 +87,22 @@ class Native:
         self._threads, self._exact = threads, exact
         self._progress = progress
         self.was_cached = True
-        #: The platforms of builds that came in a pickle.
-        self._inherited: list[Platform] = []
-        self._used: dict[str, Platform] = {}
+        self._builds: Builds | None = None
+        #: The builds that came in a pickle, until there is a source that they belong to.
+        self._inherited: dict[str, Any] | None = None
         self._first: Choices | None = None
 
     @cached_property
     def threads(self) -> int:
         return self._threads or machine.default_threads()
 
-    @cached_property
-    def platform(self) -> Platform:
-        return fingerprints.native_platform()
-
     def stage(self, source: Source, choices: Choices) -> Stage:
         self._first = self._first or choices
-        parts = source.key, choices.digest()
-        if not _has_own_operators(source) and (found := self._find(parts)):
-            try:
-                stage = Stage.read(found, choices)
-                return stage if stage.needs else self._with_library(stage, found)
-            except (BuildError, OSError):  # It is for other system libraries, or just cleared.
-                cache.discard(found.name)
-        return self._trace_and_build(source, choices, parts)
+        name = cache.digest(source.key, choices.digest(), str(self._exact))
+        builds = self._builds_of(source)
+        if not _has_own_operators(source) and (found := builds.open(name, self.threads)):
+            return _with_library(Stage.from_json(found[0].stage, choices), found[1])
+        return self._trace_and_build(source, choices, name)
 
     def summary(self, source: Source) -> Summary:
         return source.summary
@@ -113,18 +112,28 @@ class Native:
         if not first.needs:
             source.release()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def to_data(self) -> dict[str, Any]:
         """What is built travels along, and serves wherever the processor is the same."""
-        builds: Builds = {}
-        for key in list(self._used):
-            if folder := cache.find(key):
-                files = (p for p in folder.rglob("*") if p.is_file() and p.name != manifest.NAME)
-                contents = {os.path.relpath(path, folder): path.read_bytes() for path in files}
-                builds[key] = manifest.describe(folder)[0], contents
-        version = fingerprints.own_source()
-        return _restore, (self._threads, self._exact, version, dict(self._used), builds)
+        assert self._builds is not None
+        settings = {"target": self.name, "threads": self._threads, "exact": self._exact}
+        return settings | {"built_for": _release_and_host(), "built": self._builds.to_data()}
 
-    def _trace_and_build(self, source: Source, choices: Choices, parts: tuple[str, ...]) -> Stage:
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> Engine:
+        engine = Native(data["threads"], data["exact"])
+        if data["built_for"] == _release_and_host():
+            engine._inherited = data["built"]
+        return engine
+
+    def _builds_of(self, source: Source) -> Builds:
+        if self._builds is None:
+            self._builds = Builds(source.label, source.in_memory)
+            if self._inherited:
+                self._builds.adopt(self._inherited)
+                self._inherited = None
+        return self._builds
+
+    def _trace_and_build(self, source: Source, choices: Choices, name: str) -> Stage:
         from onnxsmith.targets import c
         from onnxsmith.tools import segments, tracing
 
@@ -134,7 +143,7 @@ class Native:
         own_operators = _has_own_operators(source)
         if graph is None:
             if not own_operators:
-                self._entry(parts, stage.save)
+                self._builds_of(source).obtain(name, self.threads, lambda: Build(stage.to_json()))
             return stage
         if self._is_data(choices):
             return Reference().stage(source, choices)
@@ -143,39 +152,54 @@ class Native:
         if foreign := [node for node in computed if not c.has_native_form(node)]:
             pieces = segments.cut(graph, c.has_native_form)
             runners = [
-                self._library(self._build(piece.graph, source, parts)).run
+                self._build(piece.graph, source, name, segment=number).run
                 if piece.native
                 else tracing.interpreter(piece.graph)
-                for piece in pieces
+                for number, piece in enumerate(pieces)
             ]
-            stage.run = segments.chain(graph, pieces, runners)
+            stage.run = source.guarding(segments.chain(graph, pieces, runners))
             stage.interpreted = tracing.describe_nodes(foreign) or ("strings or maps passed on",)
             return stage
-        folder = self._build(graph, source, parts, None if own_operators else stage, stage.pairs)
-        return self._with_library(stage, folder)
+        library = self._build(graph, source, name, None if own_operators else stage, stage.pairs)
+        return _with_library(stage, library)
 
     def _build(
         self,
         graph: Graph,
         source: Source,
-        parts: tuple[str, ...],
+        name: str,
         stage: Stage | None = None,
         pairs: Sequence[Pair] = (),
-    ) -> Path:
-        """With a stage, the entry serves a warm start. Without, the graph itself is its key."""
+        segment: int = 0,
+    ) -> Library:
+        """With a stage, the build serves a warm start. Without, the graph itself is its name."""
         from onnxsmith.targets import c
         from onnxsmith.tools.tracing import graph_digest
 
-        def build(folder: Path) -> None:
-            self.was_cached = False
-            level = self.platform.level
-            c.build(
-                graph, folder, level=level, exact=self._exact, pairs=pairs, progress=self._progress
-            )
-            if stage:
-                stage.save(folder)
+        builds, report = self._builds_of(source), self._progress or (lambda text: None)
 
-        return self._entry(parts if stage else (*parts, graph_digest(graph)), build, source.label)
+        def make() -> Build:
+            self.was_cached = False
+            level = machine.native_level()
+            code, weights = c.build(
+                graph, level=level, exact=self._exact, pairs=pairs, progress=report
+            )
+            report("Packing weights")
+            tensors = [Tensor(*value) for value in weights.values()]
+            packs, places = builds.packs.place(self._shared_pack(source, segment), tensors)
+            source.check_unchanged()
+            return Build(stage and stage.to_json(), code, packs, places)
+
+        name = name if stage else cache.digest(name, graph_digest(graph))
+        _, library = builds.obtain(name, self.threads, make)
+        assert library is not None
+        return library
+
+    def _shared_pack(self, source: Source, segment: int) -> str:
+        """One key for all builds that have much the same weights, packed in much the same way."""
+        assert self._first is not None
+        choices = repr([self._first.outputs, self._first.weights, self._exact, segment])
+        return cache.digest("shared pack", source.key, choices, _release_and_host())
 
     def _is_data(self, choices: Choices) -> bool:
         assert self._first is not None
@@ -183,34 +207,15 @@ class Native:
         arrays = (x for value in learnt for x in (value if isinstance(value, list) else [value]))
         return sum(map(np.size, arrays)) > _MAX_SPECIALISED
 
-    def _key(self, parts: tuple[str, ...], platform: Platform) -> str:
-        return cache.digest(*parts, *platform, str(self._exact), fingerprints.own_source())
 
-    def _find(self, parts: tuple[str, ...]) -> Path | None:
-        for inherited in [*self._inherited, None]:
-            platform = inherited or self.platform
-            if folder := cache.find(key := self._key(parts, platform)):
-                self._used[key] = platform
-                return folder
-        return None
+def _with_library(stage: Stage, library: Library | None) -> Stage:
+    if library:
+        stage.library, stage.run = library, library.run
+    return stage
 
-    def _entry(
-        self, parts: tuple[str, ...], build: Callable[[Path], None], label: str = ""
-    ) -> Path:
-        if not (folder := self._find(parts)):
-            folder = cache.entry(self._key(parts, self.platform), build, label)
-            self._used[folder.name] = self.platform
-        return folder
 
-    def _library(self, folder: Path) -> Library:
-        from onnxsmith.runtime.library import Library
-
-        return Library(folder, self.threads)
-
-    def _with_library(self, stage: Stage, folder: Path) -> Stage:
-        stage.library = self._library(folder)
-        stage.run = stage.library.run
-        return stage
+def _release_and_host() -> str:
+    return f"{fingerprints.own_source()} {fingerprints.host()}"
 
 
 def _has_own_operators(source: Source) -> bool:
@@ -228,13 +233,9 @@ def _has_own_operators(source: Source) -> bool:
     return bool(domains) and not domains.isdisjoint(["", *source.summary.domains])
 
 
-def _restore(
-    threads: int | None, exact: bool, version: str, platforms: dict[str, Platform], builds: Builds
-) -> Native:
-    engine = Native(threads, exact)
-    for key, (label, contents) in builds.items():
-        if version == fingerprints.own_source() and platforms[key].host == fingerprints.host():
-            cache.put(key, contents, label)
-            if platforms[key] not in engine._inherited:
-                engine._inherited.append(platforms[key])
-    return engine
+def __getattr__(name: str) -> Any:
+    if name != "_restore":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from onnxsmith.tools import old_pickles
+
+    return old_pickles.find(__name__, name)

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxsmith.errors import InputError
+from onnxsmith.errors import BuildError, InputError
 from onnxsmith.runtime import exported, machine
-from onnxsmith.runtime.exported import Binary, Labels, Manifest
-from onnxsmith.runtime.library import Library, MismatchError
-from onnxsmith.runtime.ports import Port, unpack
-from onnxsmith.runtime.streams import Stream
+from onnxsmith.runtime.exported import Labels, Manifest
+from onnxsmith.runtime.library import Library
+from onnxsmith.runtime.ports import unpack
+from onnxsmith.runtime.streams import Holder
 from onnxsmith.tools import feeds
+from onnxsmith.tools.compiled import CompiledModel
 from onnxsmith.tools.holders import InContext
 from onnxsmith.tools.keywords import check_threads
-
-#: The checksum of the library that this process first loaded from each path.
-_loaded: dict[Path, str] = {}
+from onnxsmith.tools.stages import Choices, Stage
 
 
-def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> LoadedModel:
+def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> CompiledModel:
     """Make a folder from `export(..., to="library")` ready to run.
 
     The library is native code, so load only folders that you trust.
@@ -38,76 +35,56 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Loade
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"load takes the path of a folder, not {type(folder).__name__}")
     check_threads(threads)
-    return LoadedModel(Path(folder).resolve(), threads)
+    return CompiledModel(ExportedLibrary(Path(folder).resolve(), threads))
 
 
-class LoadedModel:
-    """Works as a `CompiledModel` does. Its pickle holds only the folder's path."""
+class ExportedLibrary:
+    """One stage, with no model to build others from. Its pickle only names the folder."""
 
-    def __init__(self, folder: Path, threads: int | None) -> None:
-        self._folder, self._threads = folder, threads
+    def __init__(self, folder: Path, threads: int | None, identity: str | None = None) -> None:
+        self._folder, self._threads = folder, threads and int(threads)
         self._manifest = manifest = Manifest.read(folder)
+        if identity not in (None, manifest.identity):
+            raise BuildError(f"{folder} holds another export than the one that was pickled")
         binary = exported.check_runnable(manifest, folder)
-        self._library = _open(folder, binary, int(threads or machine.default_threads()))
-        self._names = [port.name for port in manifest.inputs]
-        kinds = {port.kind for port in manifest.inputs + manifest.outputs}
-        self._is_plain = kinds == {"tensor"} and not manifest.labels
+        code, weights = exported.open_code(binary, folder), exported.open_weights(manifest, folder)
+        threads = self._threads or machine.default_threads()
+        self._library = Library(code, [weights], threads, prefix=binary.prefix)
+        self.target, self.has_state = manifest.cpu, manifest.has_state
+        self.first = Stage(Choices({}, {}, {}, None), manifest.inputs, manifest.outputs)
+        self.first.library = None if manifest.labels else self._library
 
-    @property
-    def inputs(self) -> tuple[Port, ...]:
-        """The name, type and symbolic shape of each input."""
-        return self._manifest.inputs
-
-    @property
-    def outputs(self) -> tuple[Port, ...]:
-        """The same for each output, with sizes as formulas over those of the inputs."""
-        return self._manifest.outputs
-
-    @property
-    def interpreted(self) -> list[str]:
-        """An export is all native code."""
-        return []
+    def stages(self) -> Iterator[Stage]:
+        yield self.first
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs in the graph's order. The caller owns them. Any state starts afresh."""
-        if self._manifest.has_state:
-            return self.stream().run(inputs)
-        # The library makes its own checks, so the usual call pays for no others.
-        if self._is_plain and type(inputs) is dict and len(inputs) == len(self._names):
-            try:
-                return self._library.run([inputs[name] for name in self._names])
-            except (KeyError, MismatchError):
-                pass
-        feeds.check_names(inputs, self.inputs)
-        arrays = [x for port in self.inputs for x in feeds.flatten(port, inputs.get(port.name))]
-        _, conflict = feeds.read_sizes((part for x in self.inputs for part in x.parts), arrays)
+        ports = self.first.inputs
+        feeds.check_names(inputs, ports)
+        arrays = [x for port in ports for x in feeds.flatten(port, inputs.get(port.name))]
+        _, conflict = feeds.read_sizes((part for port in ports for part in port.parts), arrays)
         if conflict:
             raise InputError(conflict)
         return self._read_outputs(self._library.run(arrays))
 
-    def stream(self) -> Stream:
-        """A new sequence of calls, each of which takes up the state that the last one left."""
-        return Stream(InContext(self._library, self.inputs, self._read_outputs))
+    def holder(self) -> Holder:
+        return InContext(self._library, self.first.inputs, self._read_outputs)
+
+    def settle(self) -> None:
+        """All that it needs is open."""
+
+    def to_data(self) -> dict[str, Any]:
+        folder = {"path": str(self._folder), "identity": self._manifest.identity}
+        return {"folder": folder | {"threads": self._threads}}
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> ExportedLibrary:
+        folder = data["folder"]
+        return ExportedLibrary(Path(folder["path"]), folder["threads"], folder["identity"])
 
     def _read_outputs(self, arrays: list[NDArray[Any]]) -> list[Any]:
-        tables = (self._manifest.labels.get(x.name) for x in self.outputs for _ in x.parts)
-        return unpack(self.outputs, map(_labelled, arrays, tables))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedModel, (self._folder, self._threads)
-
-    def __repr__(self) -> str:
-        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
-        return f"<LoadedModel for {self._manifest.cpu}: ({inputs}) -> ({outputs})>"
-
-
-def _open(folder: Path, binary: Binary, threads: int) -> Library:
-    path = folder / binary.file
-    if _loaded.setdefault(path, binary.sha256) == binary.sha256:
-        return Library(folder, threads, path, binary.prefix)
-    # The folder was exported again. For this path, the system would give the old code.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        return Library(folder, threads, Path(shutil.copy(path, scratch)), binary.prefix)
+        ports = self.first.outputs
+        tables = (self._manifest.labels.get(port.name) for port in ports for _ in port.parts)
+        return unpack(ports, map(_labelled, arrays, tables))
 
 
 def _labelled(array: NDArray[Any], labels: Labels | None) -> NDArray[Any]:
@@ -118,3 +95,11 @@ def _labelled(array: NDArray[Any], labels: Labels | None) -> NDArray[Any]:
         return np.array(labels.values, object).take(array.ravel()).reshape(array.shape)
     maps = (dict(zip(labels.values, row)) for row in array.tolist())
     return np.fromiter(maps, object, len(array))
+
+
+def __getattr__(name: str) -> Any:
+    if name != "LoadedModel":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from onnxsmith.tools import old_pickles
+
+    return old_pickles.find(__name__, name)

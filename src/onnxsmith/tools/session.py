@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.runtime.ports import Port, Size
-from onnxsmith.tools.compile import prepare
+from onnxsmith.tools.compile import prepare, restore
 from onnxsmith.tools.compiled import CompiledModel
 from onnxsmith.tools.feeds import unknown_name
+from onnxsmith.tools.pickling import reduced
 from onnxsmith.tools.session_options import (
     PROVIDER,
+    ExecutionMode,
+    GraphOptimizationLevel,
     SessionOptions,
     check_providers,
     check_run_options,
     read_options,
 )
-from onnxsmith.tools.source import Model, Source
+from onnxsmith.tools.source import Model, Source, Summary
 
 _HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
@@ -57,14 +60,17 @@ class InferenceSession:
         if unknown := keywords.keys() - _HARMLESS_KEYWORDS:
             raise InputError(f"InferenceSession takes no option {min(unknown)!r}")
         check_providers(providers)
-        self._options = SessionOptions() if sess_options is None else sess_options
-        threads, overrides = read_options(self._options)
+        options = SessionOptions() if sess_options is None else sess_options
+        threads, overrides = read_options(options)
         source = Source(path_or_bytes)
-        self._summary = source.summary
-        self._dimensions = set(self._summary.dimensions)
-        dims = {name: size for name, size in overrides.items() if name in self._dimensions}
-        self._compiled = CompiledModel(prepare(source, threads=threads, dims=dims))
-        self._positions = {port.name: index for index, port in enumerate(self._compiled.outputs)}
+        summary = source.summary
+        dims = {name: size for name, size in overrides.items() if name in summary.dimensions}
+        self._serve(CompiledModel(prepare(source, threads=threads, dims=dims)), summary, options)
+
+    def _serve(self, compiled: CompiledModel, summary: Summary, options: Any) -> None:
+        self._compiled, self._summary, self._options = compiled, summary, options
+        self._dimensions = set(summary.dimensions)
+        self._positions = {port.name: index for index, port in enumerate(compiled.outputs)}
 
     def run(
         self,
@@ -123,6 +129,17 @@ class InferenceSession:
     def io_binding(self) -> NoReturn:
         raise UnsupportedError("IO binding is not supported: `run` reads its inputs in place")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = self._compiled._runnable.to_data()
+        return reduced("InferenceSession", data | {"session": _options_to_data(self._options)})
+
+    @classmethod
+    def _from_data(cls, data: dict[str, Any]) -> InferenceSession:
+        session, variants = cls.__new__(cls), restore(data)
+        summary = variants.summary
+        session._serve(CompiledModel(variants), summary, _options_from_data(data["session"]))
+        return session
+
     def _argument(self, port: Port) -> NodeArg:
         """As in onnxruntime, a free size has the file's name for it, or is None."""
         shape = (port.shape if (port.content or port.kind) == "tensor" else None) or ()
@@ -134,3 +151,19 @@ class InferenceSession:
             for size, name in zip(shape, declared)
         ]
         return NodeArg(port.name, port.type, sizes)
+
+
+def _options_to_data(options: Any) -> dict[str, Any]:
+    """They may be onnxruntime's own. Its enumerations, like ours, become numbers."""
+    names = (field.name for field in fields(SessionOptions) if hasattr(options, field.name))
+    values = {name.lstrip("_"): getattr(options, name) for name in names}
+    return {name: int(x) if hasattr(x, "value") else x for name, x in values.items()}
+
+
+def _options_from_data(data: dict[str, Any]) -> SessionOptions:
+    options = SessionOptions()
+    for field in fields(options):
+        setattr(options, field.name, data.get(field.name.lstrip("_"), getattr(options, field.name)))
+    options.graph_optimization_level = GraphOptimizationLevel(options.graph_optimization_level)
+    options.execution_mode = ExecutionMode(options.execution_mode)
+    return options

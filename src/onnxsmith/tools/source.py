@@ -5,24 +5,27 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from onnxsmith.errors import InputError, ModelError
-from onnxsmith.runtime import cache
+from onnxsmith.runtime import cache, digests
 from onnxsmith.tools import fingerprints
 
 if TYPE_CHECKING:
     import onnx
     import onnx_ir as ir
 
+    from onnxsmith.tools.stages import Runner
+
 Model: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 
 #: The name of the model among the files of a pickled source.
 _MAIN = ".model"
+IN_MEMORY = "a model in memory"
 
 
 class Summary(NamedTuple):
@@ -42,19 +45,20 @@ class Summary(NamedTuple):
 
 
 class Source:
-    """Stands for one content: what the user does to their message or file later has no effect."""
+    """Stands for one content: a later change to the message or the file is ignored or refused."""
 
     def __init__(self, model: Model) -> None:
-        self.label = "a model in memory"
+        self.label = IN_MEMORY
         self.path: Path | None = None
         self._content: bytes | onnx.ModelProto = b""
         self._loaded: ir.Model | None = None
-        #: The identity of each file, from before it was read.
-        self._identities: dict[Path, tuple[int, ...]] = {}
+        #: Of each file when it was first read, by its name in the model.
+        self._digests: dict[str, str] = {}
+        #: The files that the parsed model reads its weights from, as they are needed.
+        self._mapped: list[digests.WatchedFile] = []
         if isinstance(model, str | os.PathLike):
             self.path = Path(model).absolute()
             self.label = str(self.path)
-            self._watch(self.path)
             if self.path.is_fifo():  # It can be read only once.
                 self._content, self.path = self.path.read_bytes(), None
         elif isinstance(model, bytes | bytearray | memoryview):
@@ -64,28 +68,46 @@ class Source:
         else:
             found = type(model).__name__
             raise InputError(f"a model is a path, bytes or a ModelProto, not {found}")
+        #: It may have been decrypted there, so its weights must not reach a disk.
+        self.in_memory = self.path is None
 
     def load(self) -> ir.Model:
         """The parsed model. It is kept until `release`, and must not be changed."""
         if self._loaded is None:
             self._loaded = self._parse()
+        _check(self._mapped)
         return self._loaded
 
     def hold(self, limit: float) -> None:
         """Read a model of one file into memory, up to this size, so that the file may go."""
         with suppress(OSError, ModelError):  # If it has gone already, its build still runs.
             if self.path and not self.summary.locations and self.path.stat().st_size <= limit:
-                content = self.path.read_bytes()
-                self._check_unchanged()
-                self._content, self.path, self._identities = content, None, {}
+                self._content, self.path = self._read(_MAIN, self.path), None
+                self.release()
 
     def release(self) -> None:
-        self._loaded = None
+        self._loaded, self._mapped = None, []
+
+    def check_unchanged(self) -> None:
+        """Raises unless all that has been computed from the parsed model is this content's."""
+        _check(self._mapped, digests.WatchedFile.is_unchanged)
+
+    def guarding(self, run: Runner) -> Runner:
+        """For a runner that goes on reading the parsed model's weights."""
+        mapped = self._mapped
+
+        def guarded(arrays: Sequence[Any]) -> list[Any]:
+            _check(mapped)
+            results = run(arrays)
+            _check(mapped)
+            return results
+
+        return guarded if mapped else run
 
     @cached_property
     def key(self) -> str:
         """A digest of the content, with its external data."""
-        data = map(self._digest, self._data_files().values())
+        data = (self._digest(name, path) for name, path in self._data_files().items())
         return cache.digest(self._own_digest, *data)
 
     @cached_property
@@ -97,27 +119,41 @@ class Source:
         cache.put(key, {"summary.json": json.dumps(summary).encode()})
         return summary
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def to_data(self) -> dict[str, Any]:
         """The content travels, since the path may mean nothing where it arrives."""
-        if self.path is None:
-            return _restore, (self.label, {_MAIN: self._content})
-        self._check_unchanged()
-        paths = {_MAIN: self.path, **self._data_files()}
-        return _restore, (self.label, {name: path.read_bytes() for name, path in paths.items()})
+        contents = {_MAIN: self._content}
+        if self.path:
+            paths = {_MAIN: self.path, **self._data_files()}
+            contents = {name: self._read(name, path) for name, path in paths.items()}
+        return {"label": self.label, "in_memory": self.in_memory, "files": contents}
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> Source:
+        label, contents = data["label"], data["files"]
+        if len(contents) == 1:
+            source = Source(contents[_MAIN])
+        else:  # External data needs a folder.
+            key = cache.digest("files", *contents, *map(digests.digest, contents.values()))
+            stored = {f"files/{name}": content for name, content in contents.items()}
+            source = Source(cache.put(key, stored, f"{label} (files)") / "files" / _MAIN)
+        source.label, source.in_memory = label, data["in_memory"]
+        return source
 
     @cached_property
     def _own_digest(self) -> str:
         if self.path is not None:
-            return self._digest(self.path)
+            return self._digest(_MAIN, self.path)
         if isinstance(self._content, bytes):
-            return fingerprints.bytes_digest(self._content)
-        return cache.digest(*map(fingerprints.bytes_digest, _pieces(self._content)))
+            return digests.digest(self._content)
+        return cache.digest(*map(digests.digest, _pieces(self._content)))
 
-    def _digest(self, path: Path) -> str:
+    def _digest(self, name: str, path: Path) -> str:
+        if name in self._digests:
+            return self._digests[name]
         try:
             if not path.is_file():
                 raise OSError("it is not a regular file")
-            return fingerprints.file_digest(path)
+            return self._digests.setdefault(name, digests.file_digest(path))
         except (OSError, ValueError) as error:
             self._parse()  # It knows better what is wrong.
             raise ModelError(f"{path} cannot be read: {error}") from None
@@ -130,28 +166,52 @@ class Source:
             if not (path := next(filter(Path.is_file, places), None)):
                 self._parse()
                 raise ModelError(f"{self.path}: the external data {location!r} is missing")
-            self._watch(path)
             found[location] = path
         return found
 
     def _parse(self) -> ir.Model:
         from onnxsmith import files
 
-        self._check_unchanged()
-        model = files.load(self.path or self._content)
-        self._check_unchanged()
-        for path in files.external_files(model):
-            self._watch(path)
+        model, mapped = files.load(self.path or self._content), []
+        paths = {_MAIN: self.path, **files.external_locations(model)} if self.path else {}
+        for name, path in paths.items():
+            with self._reading(path):
+                file = digests.WatchedFile(path)
+            self._expect(name, path, file.digest)
+            mapped += [file] if file.size >= digests.MAPPED_BYTES else []
+        self._mapped = mapped
         return model
 
-    def _check_unchanged(self) -> None:
-        for path, before in self._identities.items():
-            if not path.exists() or fingerprints.identity(path)[:-1] != before[:-1]:
-                raise ModelError(f"{path} has changed since it was read; compile the model again")
+    def _read(self, name: str, path: Path) -> bytes:
+        with self._reading(path):
+            content = path.read_bytes()
+        self._expect(name, path, digests.digest(content))
+        return content
 
-    def _watch(self, path: Path) -> None:
-        if os.path.isfile(path):  # Whatever else it is, loading reports it.
-            self._identities.setdefault(path, fingerprints.identity(path))
+    def _expect(self, name: str, path: Path, digest: str) -> None:
+        if self._digests.setdefault(name, digest) != digest:
+            raise _changed(path)
+
+    @staticmethod
+    @contextmanager
+    def _reading(path: Path) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ModelError(f"{path} cannot be read again: {error.strerror}") from None
+
+
+def _check(
+    mapped: Sequence[digests.WatchedFile],
+    test: Callable[[digests.WatchedFile], bool] = digests.WatchedFile.seems_unchanged,
+) -> None:
+    for file in mapped:
+        if not test(file):
+            raise _changed(file.path)
+
+
+def _changed(path: Path) -> ModelError:
+    return ModelError(f"{path} has changed since it was read; compile the model again")
 
 
 def summarise(model: ir.Model) -> Summary:
@@ -208,11 +268,9 @@ def _pieces(message: Any) -> Iterator[bytes]:
                 yield item.SerializeToString()
 
 
-def _restore(label: str, contents: dict[str, Any]) -> Source:
-    if len(contents) == 1:
-        source = Source(contents[_MAIN])
-    else:  # External data needs a folder.
-        key = cache.digest("files", *contents, *contents.values())
-        source = Source(cache.put(key, contents, f"{label} (files)") / _MAIN)
-    source.label = label
-    return source
+def __getattr__(name: str) -> Any:
+    if name != "_restore":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from onnxsmith.tools import old_pickles
+
+    return old_pickles.find(__name__, name)

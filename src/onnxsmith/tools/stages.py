@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
 
 #: From the flat arrays of the inputs to those of the outputs.
 Runner: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]]]
-
-_FILE = "stage.json"
 
 
 class Choices(NamedTuple):
@@ -78,13 +75,14 @@ class Stage:
     #: The stages that calls have led to from here.
     successors: dict[Hashable, Stage] = field(default_factory=dict)
 
-    def save(self, folder: Path) -> None:
+    def to_json(self) -> list[Any]:
+        """Plain data, since it goes into pickles too."""
         ports = [[port.to_json() for port in side] for side in (self.inputs, self.outputs)]
-        (folder / _FILE).write_text(json.dumps([*ports, self.needs, self.pairs]), "utf-8")
+        return list(json.loads(json.dumps([*ports, self.needs, self.pairs])))
 
     @staticmethod
-    def read(folder: Path, choices: Choices) -> Stage:
-        *sides, needs, pairs = json.loads((folder / _FILE).read_text("utf-8"))
+    def from_json(saved: Sequence[Any], choices: Choices) -> Stage:
+        *sides, needs, pairs = saved
         inputs, outputs = (tuple(map(Port.from_json, side)) for side in sides)
         pairs = tuple(Pair(*pair) for pair in pairs)
         return Stage(choices, inputs, outputs, needs and Needs(*needs), pairs=pairs)

@@ -7,14 +7,16 @@ that decides a rank or an axis; where dimensions of one name differ; and for ove
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from onnxsmith.errors import InputError, ShapeError, UnsupportedError
 from onnxsmith.runtime.ports import unpack
+from onnxsmith.runtime.streams import Holder
 from onnxsmith.tools import feeds as checks
 from onnxsmith.tools.engines import Engine
+from onnxsmith.tools.holders import new_holder
 from onnxsmith.tools.source import Source, Summary
 from onnxsmith.tools.stages import Choices, Stage, spell
 
@@ -26,6 +28,7 @@ class Variants:
     def __init__(self, source: Source, engine: Engine, choices: Choices) -> None:
         self.source, self.engine = source, engine
         self.first = engine.stage(source, choices)
+        self.target, self.has_state = engine.name, bool(self.first.pairs)
 
     @cached_property
     def summary(self) -> Summary:
@@ -66,8 +69,17 @@ class Variants:
                 edge, change = _supply(stage, feeds, flat, sizes, given)
             stage = self._successor(stage, edge, change, clash)
 
-    def __reduce__(self) -> tuple[Callable[..., Variants], tuple[Any, ...]]:
-        return Variants, (self.source, self.engine, self.first.choices)
+    def holder(self) -> Holder:
+        return new_holder(self)
+
+    def settle(self) -> None:
+        self.engine.settle(self.source, self.first)
+
+    def to_data(self) -> dict[str, Any]:
+        names = "dims", "shapes", "values", "outputs", "state", "weights"
+        choices = {name: getattr(self.first.choices, name) for name in names}
+        engine = self.engine.to_data()
+        return {"source": self.source.to_data(), "engine": engine, "choices": choices}
 
     def _with_overrides(self, feeds: Mapping[str, Any]) -> Stage:
         ports = self.first.inputs

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
@@ -17,6 +16,7 @@ from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.passes import optimise
 from onnxsmith.runtime import library
+from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.targets.c import building, scalars
 from onnxsmith.targets.c.block import Shared
@@ -61,7 +61,7 @@ def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Prog
         if not has_native_form(node) and (not node.static or node in graph.outputs):
             place = node.origins[0] if node.origins else f"a value of type {node.type}"
             raise UnsupportedError(f"{place} has no form in C")
-    shared = Shared(options)
+    shared = Shared(options, Weights(options.weight_table))
     state = State(pairs, shared)
     graph = choose_forms(state.prepare(optimise(graph, options.exact)), options)
     graph, steps = lower_model(graph, shared, state)
@@ -75,27 +75,24 @@ def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Prog
 
 def build(
     graph: Graph,
-    folder: Path,
     *,
     level: str,
     exact: bool = False,
     pairs: Sequence[Pair] = (),
     progress: Callable[[str], None] | None = None,
-) -> None:
-    """Write a library for this machine, and its weights, as `runtime.library` opens them."""
+) -> tuple[Code, Weights]:
+    """A library for this machine, in the cache, and the weights whose addresses it takes."""
     report = progress or (lambda stage: None)
     compiler = building.find_compiler()
     report("Generating C")
     dot = building.find_dot_product(LEVELS[level], compiler)
-    options = Options(LEVELS[level], exact, byte_dot=dot.takes if dot else None)
+    options = Options(LEVELS[level], exact, weight_table=True, byte_dot=dot.takes if dot else None)
     program = generate(graph, options, pairs)
-    report("Packing weights")
-    with open(folder / library.WEIGHTS, "wb") as file:
-        program.weights.write(file)
     report("Compiling C")
     flags = building.machine_flags(LEVELS[level], compiler, dot)
     files = program.files | kernel_files(["python"], options)
-    building.build_library(files, folder / library.CODE, compiler, flags)
+    folder = building.cached_library(files, compiler, flags, "code")
+    return Code.read(folder / CODE), program.weights
 
 
 def measure_limits(level: str, threads: int) -> tuple[float, float]:

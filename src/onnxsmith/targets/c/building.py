@@ -13,7 +13,7 @@ from pathlib import Path
 
 from onnxsmith.errors import BuildError, ResourceError
 from onnxsmith.runtime import cache, toolchain
-from onnxsmith.runtime.library import CODE
+from onnxsmith.runtime.code import CODE
 from onnxsmith.runtime.machine import default_threads, features, native_level
 from onnxsmith.runtime.toolchain import Compiler
 from onnxsmith.targets.c.options import DOT_PRODUCTS, LEVELS, DotProduct, Level, Options

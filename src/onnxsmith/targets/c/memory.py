@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from onnxsmith.runtime.weights import aligned
 from onnxsmith.targets.c.steps import Repeat, Step
 from onnxsmith.targets.c.terms import Buffer, typical
-from onnxsmith.targets.c.weights import aligned
 
 
 @dataclass

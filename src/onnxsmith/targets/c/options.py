@@ -73,6 +73,8 @@ class Options:
     heap: bool = True
     #: Let a caller time each step.
     profiled: bool = True
+    #: Read each weight through a table of addresses, so that builds can share their weights.
+    weight_table: bool = False
     #: The kind of byte that the machine's dot product takes with signed weights, if it has one.
     byte_dot: Literal["unsigned", "signed"] | None = None
 

@@ -169,6 +169,7 @@ class Statements:
             place = f"data[{buffer.index}]"
         elif buffer.role == "weight":
             place = f"(context->weights + {buffer.index})"
+            place = f"*(const void *const *){place}" if self.options.weight_table else place
         elif buffer in self.memory.offsets:
             place = f"(context->arena + {self.memory.offsets[buffer]})"
         else:

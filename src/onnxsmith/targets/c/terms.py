@@ -24,7 +24,7 @@ class Buffer:
     #: "temporary", "input", "output", "weight", "variable" for one that is written repeatedly, or
     #: "state" for one that outlives the call.
     role: str = "temporary"
-    #: The position of an input or an output; the byte offset of a weight.
+    #: The position of an input or an output; the byte offset of a weight, or of its address.
     index: int = 0
 
     @property

@@ -1,8 +1,9 @@
-"""The weights file: each constant that the code reads, packed as it reads it."""
+"""The weights: each constant that the code reads, packed as it reads it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -10,39 +11,51 @@ import numpy as np
 from onnxsmith.core.dtypes import Array, DType, convert
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node
+from onnxsmith.runtime.weights import aligned
 from onnxsmith.targets.c.terms import Buffer, typical
-
-ALIGNMENT = 64
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 class Weights:
-    """Values are computed one at a time while the file is written, and never all held."""
+    """The code is given one block: of the values themselves, or a `table` of their addresses.
 
-    def __init__(self) -> None:
+    Values are computed one at a time while they are written, and never all held.
+    """
+
+    def __init__(self, table: bool = False) -> None:
+        #: Of the block.
         self.size = 0
+        self._table = table
         self._buffers: dict[tuple[Node, DType], Buffer] = {}
 
     def add(self, node: Node, dtype: DType) -> Buffer:
         if (node, dtype) not in self._buffers:
             self._buffers[node, dtype] = buffer = Buffer(dtype, node.shape, "weight", self.size)
-            self.size += aligned(typical(buffer.count) * dtype.itemsize)
+            self.size += np.dtype(np.uintp).itemsize if self._table else aligned(_size(buffer))
         return self._buffers[node, dtype]
 
-    @property
-    def buffers(self) -> list[Buffer]:
-        """In the file's order. The index of each is its byte offset."""
-        return list(self._buffers.values())
+    def values(self) -> Iterator[tuple[int, Callable[[], Array]]]:
+        """In the block's order: the size of each, and what computes its bytes."""
+        for (node, dtype), buffer in self._buffers.items():
+            yield _size(buffer), partial(_bytes, node, dtype)
 
     def arrays(self) -> Iterator[tuple[int, Array]]:
         """Each byte offset, with the contiguous array that belongs there."""
         for (node, dtype), buffer in self._buffers.items():
-            yield buffer.index, np.ascontiguousarray(convert(static_value(node), dtype))
+            yield buffer.index, _array(node, dtype)
 
     def write(self, file: BinaryIO) -> None:
-        for _, array in self.arrays():
-            file.write(array.reshape(-1).view(np.uint8).data)
-            file.write(bytes(aligned(array.nbytes) - array.nbytes))
+        for size, compute in self.values():
+            file.write(compute().data)
+            file.write(bytes(aligned(size) - size))
+
+
+def _size(buffer: Buffer) -> int:
+    return typical(buffer.count) * buffer.dtype.itemsize
+
+
+def _array(node: Node, dtype: DType) -> Array:
+    return np.ascontiguousarray(convert(static_value(node), dtype))
+
+
+def _bytes(node: Node, dtype: DType) -> Array:
+    return _array(node, dtype).reshape(-1).view(np.uint8)

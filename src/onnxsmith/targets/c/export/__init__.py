@@ -15,10 +15,11 @@ from onnxsmith.core.graph import Graph
 from onnxsmith.errors import OnnxsmithWarning, UnsupportedError
 from onnxsmith.operators import TracedModel
 from onnxsmith.runtime import exported
+from onnxsmith.runtime.code import Code
+from onnxsmith.runtime.digests import file_digest
 from onnxsmith.runtime.exported import Labels, Manifest
-from onnxsmith.runtime.library import WEIGHTS
-from onnxsmith.runtime.manifest import file_crc32
 from onnxsmith.runtime.streams import Pair, left_in_call
+from onnxsmith.runtime.weights import WEIGHTS
 from onnxsmith.targets.c import LEVELS, Program, generate, text
 from onnxsmith.targets.c.export import checksums, firmware, interface, templating, toolchains
 from onnxsmith.targets.c.export.labels import without_labels
@@ -56,7 +57,7 @@ def write_library(
         settings.system or exported.this_system(),
         toolchains.architecture(settings.level),
         settings.prefix,
-        exported.checksum(library),
+        exported.checksum(Code.read(library)),
     )
     export.manifest(built).write(folder)
 
@@ -112,7 +113,8 @@ class _Export:
             arena_bytes=self._arena.bytes if self._arena else None,
             library=library,
             has_state=self._has_state,
-            weights_crc32=file_crc32(self._folder / WEIGHTS) if library else None,
+            weights_crc32=checksums.crc32(self._folder / WEIGHTS) if library else None,
+            weights_digest=file_digest(self._folder / WEIGHTS) if library else None,
         )
 
     def _template(self, file: str) -> str:
