@@ -3,6 +3,7 @@
 lowering    leaves only composites that torch has a form for
 program     turns nodes into statements, by the rules in layers, arithmetic and movement
 scopes      decides in which module each statement stands
+sharing     tells tied weights from equal ones
 modules     makes the tree of modules
 classes     finds the modules that one class can serve
 condensing  joins short statements
@@ -30,6 +31,7 @@ from onnxsmith.targets.torch.names import identifier
 from onnxsmith.targets.torch.notes import Notes
 from onnxsmith.targets.torch.program import translate
 from onnxsmith.targets.torch.scopes import place
+from onnxsmith.targets.torch.sharing import restore_copies
 from onnxsmith.targets.torch.state import State
 from onnxsmith.targets.torch.syntax import Variable, escape
 from onnxsmith.targets.torch.wrapping import INDENT
@@ -52,6 +54,7 @@ _IMPORTS = {
 
 def write_torch(model: ir.Model, trace: Callable[..., TracedModel], folder: Path) -> None:
     """Write `model.py` and `model.safetensors` into a folder that exists."""
+    restore_copies(model.graph)
     notes = Notes(model)
     traced = trace(keep_named=notes.small_weights)
     for side, ports in ("input", traced.inputs), ("output", traced.outputs):

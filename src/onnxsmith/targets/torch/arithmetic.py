@@ -147,7 +147,9 @@ def power(t: Translator, node: Node) -> Operand:
     exponent = number(node.inputs[1])
     # torch refuses an integer to a negative number, but not to a tensor that holds one.
     numbers = is_float(node.dtype) or (exponent is not None and exponent >= 0)
-    return call("torch.pow", *_operands(t, node, numbers)[0])
+    function = "half_power" if exponent in (0.5, -0.5) else "torch.pow"
+    operands, is_number = _operands(t, node, numbers)
+    return call("torch.pow" if is_number[0] else function, *operands)
 
 
 @translates("min", "max")

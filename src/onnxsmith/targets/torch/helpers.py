@@ -1,6 +1,19 @@
 """The few definitions that a generated file carries along, each only if it calls it."""
 
 HELPERS = {
+    "check_dtype": """
+def check_dtype(x, name, dtype):
+    if x.dtype != dtype:
+        raise TypeError(f"{name} has type {x.dtype}, not {dtype}")
+""",
+    "check_float": '''
+def check_float(x, name, dtype):
+    """Floats have the model's type, as after `half()`. Under autocast, any will do."""
+    if not torch.is_floating_point(x):
+        raise TypeError(f"{name} has type {x.dtype}, not a floating-point type")
+    if x.dtype != dtype and not torch.is_autocast_enabled(x.device.type):
+        raise TypeError(f"{name} has type {x.dtype}, not {dtype}")
+''',
     "check_shape": """
 def check_shape(x, name, *shape):
     if x.shape != shape:
@@ -20,6 +33,11 @@ def divide_size(a, b):
 def sign(x):
     """Unlike torch.sign, this keeps NaN."""
     return torch.where(x.isnan(), x, x.sign())
+''',
+    "half_power": '''
+def half_power(x, exponent):
+    """torch.pow takes a square root here, which differs at -0.0 and at -inf."""
+    return torch.pow(torch.where(x == -torch.inf, torch.inf, x + 0.0), exponent)
 ''',
     "extreme": '''
 def extreme(reduce, x, dims, start, keepdim=False):

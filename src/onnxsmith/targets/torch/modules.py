@@ -11,7 +11,7 @@ from typing import TypeAlias
 from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.torch.dtypes import torch_dtype
 from onnxsmith.targets.torch.names import MODULE_ATTRIBUTES, Namespace, identifier, singular
-from onnxsmith.targets.torch.program import Program, Step
+from onnxsmith.targets.torch.program import Program, StatementGroup
 from onnxsmith.targets.torch.syntax import (
     Code,
     Kind,
@@ -34,8 +34,8 @@ from onnxsmith.targets.torch.syntax import (
     subscript,
 )
 
-#: A step of a module's own, or the name of a module within it.
-Unit: TypeAlias = Step | str
+#: A group of a module's own, or the name of a module within it.
+Unit: TypeAlias = StatementGroup | str
 
 
 @dataclass(eq=False)
@@ -72,39 +72,41 @@ def build_tree(program: Program, classes: Mapping[Path, str]) -> Module:
 class _Tree:
     def __init__(self, program: Program, classes: Mapping[Path, str]) -> None:
         self.program, self.classes = program, classes
-        self.given = {step: step.scope for step in program.steps}
-        self.reads = Counter(x for step in program.steps for x in step.reads)
+        self.given = {group: group.scope for group in program.groups}
+        self.reads = Counter(x for group in program.groups for x in group.reads)
         self.reads.update(reads([program.result]))
 
     def root(self) -> Module:
-        steps = self.program.steps
+        groups = self.program.groups
         # The class `Model` stands for a wrapper of this name.
-        tops = {step.scope[:1] for step in steps if step.members}
+        tops = {group.scope[:1] for group in groups if group.members}
         depth = 1 if tops in ({("model",)}, {("module",)}) else 0
         root = Module("Model", parameters=self.program.inputs)
-        self._fill(root, steps, depth, self.program.result)
+        self._fill(root, groups, depth, self.program.result)
         self._read_off_operands(root, is_root=True)
         return root
 
-    def _child(self, name: str, steps: list[Step], depth: int) -> Module:
-        given = self.given[steps[0]]
-        path = given[: len(given) - len(steps[0].scope) + depth]
+    def _child(self, name: str, groups: list[StatementGroup], depth: int) -> Module:
+        given = self.given[groups[0]]
+        path = given[: len(given) - len(groups[0].scope) + depth]
         module = Module(self.classes.get(path, ""), name=name)
-        inside = Counter(x for step in steps for x in step.reads)
-        module.results = [x for step in steps for x in step.writes if self.reads[x] > inside[x]]
+        inside = Counter(x for group in groups for x in group.reads)
+        module.results = [x for group in groups for x in group.writes if self.reads[x] > inside[x]]
         module.results.sort(key=lambda x: bool(x.role))
         ending = [keyword("return", bare_tuple(module.results))] if module.results else []
-        self._fill(module, steps, depth, *ending)
+        self._fill(module, groups, depth, *ending)
         module.parameters = [x for x in free_variables(module.body) if x.kind is Kind.VALUE]
         self._read_off_operands(module, is_root=False)
         return module
 
-    def _fill(self, module: Module, steps: list[Step], depth: int, *ending: Statement) -> None:
-        while isinstance(units := _schedule(steps, depth), str):
-            _dissolve(steps, depth, units)
+    def _fill(
+        self, module: Module, groups: list[StatementGroup], depth: int, *ending: Statement
+    ) -> None:
+        while isinstance(units := _schedule(groups, depth), str):
+            _dissolve(groups, depth, units)
         members: dict[Member, None] = {}
         for unit, inner in units.items():
-            if isinstance(unit, Step):
+            if isinstance(unit, StatementGroup):
                 members |= dict.fromkeys(unit.members)
                 module.body += unit.statements
             else:
@@ -138,11 +140,13 @@ class _Tree:
     ) -> Operand | None:
         dtype = self.program.shared.main_dtype
         is_device = variable.kind is Kind.DEVICE
-        for x in tensors:
-            if is_device or (x.type is not None and x.type.dtype == dtype):
-                return attribute(x, variable.kind.value)
+        given = [x for x in tensors if is_device or (x.type is not None and x.type.dtype == dtype)]
         paths = [path for path, x in module.state() if is_device or x.node.dtype == dtype]
-        if paths := [path for path in paths if not path.endswith("num_batches_tracked")]:
+        paths = [path for path in paths if not path.endswith("num_batches_tracked")]
+        # The model's inputs are checked against its weights.
+        if given and not (paths and is_root and not is_device):
+            return attribute(given[0], variable.kind.value)
+        if paths:
             return raw(f"self.{min(paths, key=len)}.{variable.kind.value}")
         if not is_root:
             return None
@@ -162,15 +166,17 @@ def _read_sizes(x: Variable, wanted: dict[str, Variable]) -> Statement | None:
     return assign(targets, shape) if axes else None
 
 
-def _schedule(steps: Sequence[Step], depth: int) -> dict[Unit, list[Step]] | str:
+def _schedule(
+    groups: Sequence[StatementGroup], depth: int
+) -> dict[Unit, list[StatementGroup]] | str:
     """The units in running order, or a module that cannot run in one call."""
-    units: dict[Unit, list[Step]] = defaultdict(list)
-    for step in steps:
-        units[step.scope[depth] if len(step.scope) > depth else step].append(step)
+    units: dict[Unit, list[StatementGroup]] = defaultdict(list)
+    for group in groups:
+        units[group.scope[depth] if len(group.scope) > depth else group].append(group)
     keys = list(units)
-    writers = {x: at for at, key in enumerate(keys) for step in units[key] for x in step.writes}
+    writers = {x: at for at, key in enumerate(keys) for group in units[key] for x in group.writes}
     needs = [
-        {writers[x] for step in units[key] for x in step.reads if x in writers} - {at}
+        {writers[x] for group in units[key] for x in group.reads if x in writers} - {at}
         for at, key in enumerate(keys)
     ]
     readers: dict[int, list[int]] = defaultdict(list)
@@ -195,19 +201,19 @@ def _schedule(steps: Sequence[Step], depth: int) -> dict[Unit, list[Step]] | str
     return next(key for at in sorted(cycle) if isinstance(key := keys[at], str))
 
 
-def _dissolve(steps: Sequence[Step], depth: int, name: str) -> None:
+def _dissolve(groups: Sequence[StatementGroup], depth: int, name: str) -> None:
     """The parent adopts what the module holds, under longer names."""
 
     def longer(inner: str) -> str:
         base, dot, index = inner.partition(".")
         return identifier(f"{name}_{base}") + dot + index
 
-    inside = [step for step in steps if step.scope[depth : depth + 1] == (name,)]
-    for member in {m for step in inside if len(step.scope) == depth + 1 for m in step.members}:
+    inside = [group for group in groups if group.scope[depth : depth + 1] == (name,)]
+    for member in {m for group in inside if len(group.scope) == depth + 1 for m in group.members}:
         member.name = longer(member.name)
-    for step in inside:
-        rest = step.scope[depth + 1 :]
-        step.scope = step.scope[:depth] + tuple(map(longer, rest[:1])) + rest[1:]
+    for group in inside:
+        rest = group.scope[depth + 1 :]
+        group.scope = group.scope[:depth] + tuple(map(longer, rest[:1])) + rest[1:]
 
 
 def _attributes(members: Sequence[Member]) -> list[Member]:

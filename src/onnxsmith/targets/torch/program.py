@@ -1,4 +1,4 @@
-"""A graph as a flat list of steps, with its branches, loops and checks."""
+"""A graph as a flat list of statements in groups, with its branches, loops and checks."""
 
 from __future__ import annotations
 
@@ -37,10 +37,13 @@ from onnxsmith.targets.torch.syntax import (
 )
 from onnxsmith.targets.torch.translator import Shared, Translator
 
+#: Python compiles no function with more loops inside one another.
+_MAX_LOOP_DEPTH = 20
+
 
 @dataclass(eq=False)
-class Step:
-    """Statements that stay together."""
+class StatementGroup:
+    """The statements of one node, which stay together."""
 
     statements: list[Statement]
     origin: Origin | None = None
@@ -63,7 +66,7 @@ class Step:
 @dataclass
 class Program:
     inputs: list[Variable]
-    steps: list[Step]
+    groups: list[StatementGroup]
     result: Statement
     shared: Shared
 
@@ -73,10 +76,11 @@ def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin
     for node in graph.walk():
         if not node.static:
             _check_types(node)
+    _check_nesting(graph, 0)
     t = Translator(graph, Shared(main_dtype(graph), bookkeeping(graph)))
     results = [Variable() if node.static else t.variable(node) for node in graph.outputs]
     copies = [_copy(t, node, result) for node, result in zip(graph.outputs, results) if node.static]
-    steps = _steps(t) + copies
+    groups = _groups(t) + copies
     written: set[Origin] = set()
     for node in reversed(graph.nodes):
         if node.origins and node.origins[0] not in written and node.op != "broadcast":
@@ -88,38 +92,47 @@ def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin
     inputs = [t.variable(node) for node in graph.inputs]
     for variable, node in zip(inputs, graph.inputs):
         variable.label, variable.is_input = node.params["name"], True
-    checks = [Step([check]) for node in graph.inputs if (check := _check_input(t, node))]
+    checks = [StatementGroup(_check_input(t, node)) for node in graph.inputs]
     returned = keyword("return", bare_tuple(results) if results else ())
-    return Program(inputs, checks + steps, returned, t.shared)
+    return Program(inputs, checks + groups, returned, t.shared)
 
 
-def _copy(t: Translator, node: Node, result: Variable) -> Step:
+def _copy(t: Translator, node: Node, result: Variable) -> StatementGroup:
     """The caller may change a constant result, so it must not be the module's own tensor."""
     _check_types(node)
-    return Step([assign(result, method(t.tensor(node), "clone"))])
+    return StatementGroup([assign(result, method(t.tensor(node), "clone"))])
 
 
-def _check_input(t: Translator, node: Node) -> Statement | None:
-    """The code holds only for the declared shape: test what reading the sizes does not."""
-    if len(node.binds) == len(node.shape) > 0:
-        return None
-    return assign(
-        [], call("check_shape", t.tensor(node), node.params["name"], *t.sizes(node.shape))
-    )
+def _check_input(t: Translator, node: Node) -> list[Statement]:
+    """The code holds only for the declared type and shape: test what reading the sizes does not."""
+    x, name, dtype = t.tensor(node), node.params["name"], t.dtype(node)
+    checks = [call("check_float" if dtype is t.shared.dtype else "check_dtype", x, name, dtype)]
+    if not len(node.binds) == len(node.shape) > 0:
+        checks.append(call("check_shape", x, name, *t.sizes(node.shape)))
+    return [assign([], check) for check in checks]
 
 
-def _steps(t: Translator) -> list[Step]:
+def _check_nesting(graph: Graph, loops: int) -> None:
+    for node in graph.nodes:
+        if node.op == "loop" and loops == _MAX_LOOP_DEPTH:
+            place = node.origins[0] if node.origins else "a loop"
+            raise UnsupportedError(f"{place}: Python cannot nest more than {loops} loops")
+        for inner in node.subgraphs:
+            _check_nesting(inner, loops + (node.op == "loop"))
+
+
+def _groups(t: Translator) -> list[StatementGroup]:
     """Everything that the expressions so far need. The graph's inputs are left to the caller."""
-    graph, steps = t.graph, []
+    graph, groups = t.graph, []
     for node in reversed(graph.nodes[len(graph.inputs) :]):
         origin = next(iter(node.origins), None)
         guards = _guards(t, graph.guards.get(node, ()))
         if _is_needed(t, node):
             _check_types(node)  # A constant is refused only here, as a cast may have absorbed it.
-            steps.append(Step(_statements(t, node) + guards, origin))
+            groups.append(StatementGroup(_statements(t, node) + guards, origin))
     if guards := _guards(t, graph.guards.get(None, ())):
-        steps.append(Step(guards))
-    return steps[::-1]
+        groups.append(StatementGroup(guards))
+    return groups[::-1]
 
 
 def _is_needed(t: Translator, node: Node) -> bool:
@@ -201,7 +214,7 @@ def _recurrent(t: Translator, node: Node, results: list[Variable]) -> list[State
 
 
 def _block(inner: Translator, ending: list[Statement]) -> list[Statement]:
-    body = [statement for step in _steps(inner) for statement in step.statements]
+    body = [statement for group in _groups(inner) for statement in group.statements]
     sizes = [
         s for node in inner.graph.inputs for s in _bindings(inner, node, [inner.variable(node)])
     ]
