@@ -54,6 +54,7 @@ These forms of supported operators are refused:
 | MatMulNBits, QMoE | weights that are prepacked for CUDA |
 | MoE, QMoE | `use_sparse_mixer`, `swiglu_limit_after_activation`; weights of 3 bits, FP4 or FP8 |
 
+Some inputs and attributes that serve GPU kernels are refused too.
 MatMulBnb4's weights are expanded to float32 when the model is compiled.
 
 ## Where onnxruntime gives another answer
@@ -66,6 +67,7 @@ onnxsmith follows the standard in these cases, and onnxruntime 1.32 does not.
 | A pool's window is larger than its padded input | an empty result, or an error | may give one |
 | Slice with a negative step and the greatest int64 as its end | empty | runs to the front |
 | TreeEnsemble with `post_transform` 1 | softmax | logistic |
+| StringNormalizer changes the case of a non-ASCII letter | as Python does | by the locale |
 | NonZero of a scalar | shape `[0, n]` | shape `[1, n]` |
 
 Where the standard's text, its function bodies and the engines disagree:
@@ -148,4 +150,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(), encoding="utf-8")

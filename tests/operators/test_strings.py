@@ -60,6 +60,11 @@ def test_a_bad_pattern_is_refused(pattern):
         onnxsmith.compile(matcher(pattern), target="reference")
 
 
+def test_half_a_surrogate_pair_is_refused():
+    with pytest.raises(onnxsmith.OnnxsmithError, match=r"match.*not valid Unicode"):
+        onnxsmith.compile(matcher("a"), target="reference").run({"x": strings("\udc80")})
+
+
 def test_split_then_concat():
     proto = model("""(string[n] x, string end) => (string[n, ?] y, int64[n] count) {
         parts, count = StringSplit <delimiter = ",", maxsplit = 2> (x)

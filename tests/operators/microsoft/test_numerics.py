@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import onnxsmith
 from tests.support.layers import Input, integers, uniform
 from tests.support.models import normal
 
@@ -15,7 +16,9 @@ def test_murmur_hash_of_numbers(layer, dtype):
 def test_murmur_hash_of_strings(layer):
     texts = ["", "a", "ab", "abc", "abcd", "née", "dcba", "the quick brown fox"]
     x = Input("2,4", object, lambda *_: texts)
-    layer("MurmurHash3", x, seed=42, positive=0).check()
+    hashing = layer("MurmurHash3", x, seed=42, positive=0).check()
+    (kept,) = onnxsmith.convert(hashing.model, opset=13).graph.node
+    assert kept.op_type == "MurmurHash3"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -36,6 +36,13 @@ def test_twin(layer, name):
     layer(name.split()[0], *inputs, **attributes).check(**SIZES)
 
 
+def test_gemm_fused_with_an_experimental_activation(layer):
+    parameters = {"activation_alpha": 2.0, "activation_beta": 0.5}
+    layer("FusedGemm", "n,4", normal(4, 3), activation="ParametricSoftplus", **parameters).check(
+        **SIZES
+    )
+
+
 @pytest.mark.parametrize("op", ["MemcpyFromHost", "MemcpyToHost"])
 def test_copies_between_devices(op):
     Layer(op, "n,h").check(**SIZES, judge=lambda x: [x])

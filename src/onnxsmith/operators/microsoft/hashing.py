@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import INT32, STRING, UINT32, UINT64, Array
+from onnxsmith.core.dtypes import INT32, INT64, STRING, UINT32, Array
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.standard.strings import utf8
 
 
 @operator("MurmurHash3", domain=DOMAIN)
@@ -25,7 +26,7 @@ def murmur_hash3(x: Tensor, *, positive: int = 1, seed: int = 0) -> Tensor:
     elif x.dtype.itemsize == 4:
         hashes = _hash(seed, [ops.bitcast(x, UINT32)], 4)
     elif x.dtype.itemsize == 8:
-        bits = ops.bitcast(x, UINT64)
+        bits = ops.bitcast(x, INT64)
         hashes = _hash(seed, [bits.cast(UINT32), (bits >> 32).cast(UINT32)], 8)
     else:
         raise ShapeError(f"only strings and numbers of 32 or 64 bits are hashed, not {x.node.type}")
@@ -34,7 +35,7 @@ def murmur_hash3(x: Tensor, *, positive: int = 1, seed: int = 0) -> Tensor:
 
 def _hash_strings(seed: int, texts: Array) -> list[Array]:
     """Those of one length are hashed together."""
-    keys = [text.encode() for text in texts.flat]
+    keys = [utf8(text) for text in texts.flat]
     by_length = defaultdict(list)
     for place, key in enumerate(keys):
         by_length[len(key)].append(place)

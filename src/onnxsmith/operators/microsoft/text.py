@@ -13,7 +13,7 @@ from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.regexes import compile_regex
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.strings import pad_rows
+from onnxsmith.operators.standard.strings import pad_rows, utf8
 
 _START, _END = "\x02", "\x03"
 
@@ -59,7 +59,7 @@ def _cutter(separators: Sequence[str], tokenexp: str, shortest: int) -> Callable
 
 def _find(regex: Any, shortest: int, text: str) -> list[str]:
     """A match that is too short gives up only its first character."""
-    data, position, words = text.encode(), 0, []
+    data, position, words = utf8(text), 0, []
     while position < len(data) and (match := regex.search(data, position)):
         start, position = match.span()
         if len(word := data[start:position].decode()) >= shortest:
@@ -72,7 +72,7 @@ def _find(regex: Any, shortest: int, text: str) -> list[str]:
 def _split(separators: Sequence[Any], shortest: int, text: str) -> list[str]:
     words = [text]
     for separator in separators:
-        pieces = (piece.decode() for word in words for piece in _between(separator, word.encode()))
+        pieces = (piece.decode() for word in words for piece in _between(separator, utf8(word)))
         words = [piece for piece in pieces if len(piece) >= shortest]
     return words
 

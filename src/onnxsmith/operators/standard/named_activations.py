@@ -8,20 +8,21 @@ from functools import partial
 from onnxsmith.core import ops
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
-from onnxsmith.operators.standard import nonlinearities
+from onnxsmith.operators.standard import experimental, nonlinearities
 
 Activation = Callable[[Tensor], Tensor]
 
 #: Name -> the function, and its first and second parameter with their defaults.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
-    "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
+    "affine": (experimental.affine, {"alpha": 1.0, "beta": 0.0}),
     "clip": (ops.clamp, {"low": -float("inf"), "high": float("inf")}),
     "elu": (nonlinearities.elu, {"alpha": 1.0}),
     "hardsigmoid": (nonlinearities.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "hardswish": (nonlinearities.hard_swish, {}),
     "leakyrelu": (nonlinearities.leaky_relu, {"alpha": 0.01}),
+    "parametricsoftplus": (experimental.parametric_softplus, {"alpha": 1.0, "beta": 1.0}),
     "relu": (nonlinearities.relu, {}),
-    "scaledtanh": (lambda x, alpha, beta: alpha * ops.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
+    "scaledtanh": (experimental.scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
     "selu": (nonlinearities.selu, {"alpha": 1.6732632, "gamma": 1.050701}),
     "sigmoid": (ops.sigmoid, {}),
     "softplus": (nonlinearities.softplus, {}),

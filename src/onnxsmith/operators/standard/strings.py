@@ -10,7 +10,7 @@ from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import BOOL, INT64, STRING, Array
 from onnxsmith.core.tensor import Tensor, broadcast_shape
-from onnxsmith.errors import ShapeError
+from onnxsmith.errors import InputError, ShapeError
 from onnxsmith.operators.arguments import choice
 from onnxsmith.operators.regexes import compile_regex
 from onnxsmith.operators.registry import operator
@@ -24,6 +24,13 @@ def pad_rows(rows: Sequence[Sequence[str]], shape: tuple[int, ...], fill: str = 
     for slots, row in zip(result, rows):
         slots[: len(row)] = row
     return result.reshape(*shape, result.shape[1])
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"a string is not valid Unicode: {error}") from None
 
 
 @operator("StringConcat")
@@ -50,7 +57,7 @@ def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
     regex = compile_regex(pattern)
 
     def match(texts: Array) -> list[Array]:
-        flags = [regex.fullmatch(text) is not None for text in texts.flat]
+        flags = [regex.fullmatch(utf8(text)) is not None for text in texts.flat]
         return [np.array(flags, BOOL).reshape(texts.shape)]
 
     return ops.host(match, [x], [(BOOL, x.shape)])[0]

@@ -11,6 +11,7 @@ from functools import cache, partial
 import onnx_ir as ir
 
 from onnxsmith import opsets
+from onnxsmith.core.dtypes import STRING
 from onnxsmith.errors import ModelError, UnsupportedError
 from onnxsmith.files import subgraphs, to_array
 from onnxsmith.operators.registry import DEFINITIONS
@@ -192,9 +193,8 @@ class _Planner:
             return writer.replace(node, site, f"{op_type} is to be left out")
         standard = opsets.find_schema(domain, op_type, opset) is not None
         if domain or not standard:
-            fused = domain in ("", "com.microsoft") and (domain, op_type) in DEFINITIONS
             # Engines run the experimental operators only up to opset 9.
-            if fused and (self._lowering or (not domain and opset < 10)):
+            if _is_fused(node, site) and (self._lowering or (not domain and opset < 10)):
                 return writer.replace(node, site, f"{op_type} is not part of the standard")
             if not standard:
                 plan.stepped_over[operator_name(node)] += 1
@@ -240,6 +240,14 @@ class _Planner:
         plan.stepped_over += inner.stepped_over
         if inner.edits or inner.calls or folded:
             plan.calls.append(Call(node, function, body, replace(inner, folded=folded)))
+
+
+def _is_fused(node: ir.Node, site: Site) -> bool:
+    """Whether standard operators can do what this one does. None of them hashes or cuts text."""
+    if node.domain not in ("", "com.microsoft", "com.ms.internal.nhwc"):
+        return False
+    is_defined = (node.domain, node.op_type) in DEFINITIONS
+    return is_defined and not any(x and x.dtype == STRING for x in map(site.value, node.inputs))
 
 
 def _is_intact(node: ir.Node, results: Sequence[Value]) -> bool:
