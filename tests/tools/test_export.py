@@ -63,6 +63,17 @@ def test_an_input_stays_even_if_an_export_wrote_it(tmp_path):
         onnxsmith.export(tmp_path / "m.onnx", tmp_path, to="c")
 
 
+def test_weights_from_another_export_are_replaced_unless_they_were_edited(tmp_path):
+    onnxsmith.export(LAYER, tmp_path / "other", to="c", dims={"n": 1})
+    onnxsmith.export(LAYER, tmp_path, to="c")
+    theirs = (tmp_path / "other" / "model.weights").read_bytes()
+    (tmp_path / "model.weights").write_bytes(b"edit" + theirs[4:])
+    with pytest.raises(InputError, match="edited"):
+        onnxsmith.export(LAYER, tmp_path, to="c")
+    (tmp_path / "model.weights").write_bytes(theirs)
+    onnxsmith.export(LAYER, tmp_path, to="c")
+
+
 def test_outdated_sources_go_and_the_users_own_stay(tmp_path):
     onnxsmith.export(LAYER, tmp_path, to="c")
     (mine := tmp_path / "model_src" / "mine.c").write_text("mine")

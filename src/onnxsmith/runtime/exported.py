@@ -10,13 +10,14 @@ import json
 import platform
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from onnxsmith.errors import BuildError
-from onnxsmith.runtime import machine
+from onnxsmith.runtime import digests, machine
 from onnxsmith.runtime.code import Code
 from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.weights import WEIGHTS, PackedWeights
@@ -26,6 +27,8 @@ FORMAT = 1
 SYSTEMS = ("linux", "macos", "windows")
 #: The weights are followed by this, and then by the fingerprint of the export.
 TRAILER_MAGIC = "onnxsmith weights 1\n"
+#: A fingerprint has this many digits for the weights, and as many for the code that reads them.
+_HALF_FINGERPRINT = 16
 #: A change to any of these would have the library called wrongly, so a checksum covers them.
 _SEALED = "inputs", "outputs", "labels", "has_state", "weights_bytes", "weights_crc32"
 
@@ -134,6 +137,22 @@ def this_architecture() -> str:
 
 def trailer(fingerprint: str) -> bytes:
     return (TRAILER_MAGIC + fingerprint).encode()
+
+
+def fingerprint_of(weights: Path, sources: Iterable[str]) -> str:
+    """For a weights file that has no trailer yet."""
+    halves = digests.file_digest(weights), digests.digest("\0".join(sources).encode())
+    return "".join(half[:_HALF_FINGERPRINT] for half in halves)
+
+
+def is_weights_of_an_export(path: Path) -> bool:
+    """Whether the file is just as an export wrote it, whichever folder that was in."""
+    length = len(TRAILER_MAGIC) + 2 * _HALF_FINGERPRINT
+    with suppress(BuildError):
+        data = PackedWeights.open(path).data
+        half = digests.digest(data[:-length].data)[:_HALF_FINGERPRINT]
+        return data[-length:].tobytes().startswith(trailer(half))
+    return False
 
 
 def checksum(code: Code) -> str:

@@ -25,7 +25,7 @@ def describe(folder: str | Path) -> tuple[str, list[int]]:
     """The label and the sizes of the files; nothing for a folder without a sound manifest."""
     try:
         manifest = _read(folder)
-        return manifest["label"], [int(size) for size, _ in manifest["files"].values()]
+        return manifest["label"], [int(record[0]) for record in manifest["files"].values()]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return "", []
 

@@ -15,7 +15,9 @@ from pathlib import Path
 
 from onnxsmith.errors import InputError
 from onnxsmith.runtime.digests import file_digest
+from onnxsmith.runtime.exported import is_weights_of_an_export
 from onnxsmith.runtime.replacing import replace_all, write_failure
+from onnxsmith.runtime.weights import WEIGHTS
 
 RECORD = ".onnxsmith-written.json"
 
@@ -60,6 +62,8 @@ def _move_in(new: Path, folder: Path, inputs: Sequence[Path], force: bool) -> No
             return None
         if any(path.exists() and place.samefile(path) for path in inputs):
             return "the model is read from it"
+        if name == WEIGHTS and place.is_file() and is_weights_of_an_export(place):
+            return None
         if name not in record or not place.is_file():
             return "onnxsmith has no record of writing it"
         return None if file_digest(place) == record[name] else "it has been edited"

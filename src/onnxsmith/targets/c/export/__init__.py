@@ -6,7 +6,6 @@ over a table of the inputs and outputs.
 
 from __future__ import annotations
 
-import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -167,13 +166,11 @@ def _check_ports(traced: TracedModel, graph: Graph) -> None:
 
 def _write_weights(program: Program, folder: Path) -> str:
     """Returns a fingerprint of the weights and the code that reads them, and ends the file so."""
-    with open(folder / WEIGHTS, "w+b") as file:
+    with open(folder / WEIGHTS, "wb") as file:
         program.weights.write(file)
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256")
-        for name in sorted(program.files):
-            digest.update(program.files[name].encode())
-        fingerprint = digest.hexdigest()[:32]
+        file.flush()
+        sources = (program.files[name] for name in sorted(program.files))
+        fingerprint = exported.fingerprint_of(folder / WEIGHTS, sources)
         file.write(exported.trailer(fingerprint))
     return fingerprint
 
