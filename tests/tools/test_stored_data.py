@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import pickletools
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -41,11 +42,10 @@ WRITE = """if True:
 def stored(tmp_path_factory):
     """A folder of what that commit's own code wrote."""
     folder, root = tmp_path_factory.mktemp("a6cef19"), Path(__file__).parents[2]
-    if not (root / ".git").exists():
-        pytest.skip("the old code comes from the repository's history")
-    archive = subprocess.check_output(
-        ["git", "archive", "--format=zip", "a6cef19", "src"], cwd=root
-    )
+    git = ["git", "-C", root]
+    if not shutil.which("git") or subprocess.call([*git, "cat-file", "-e", "a6cef19"]):
+        pytest.skip("the old code comes from the repository's history, which is not here")
+    archive = subprocess.check_output([*git, "archive", "--format=zip", "a6cef19", "src"])
     zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
     onnx.save(model(GRAPH, w=W), folder / "whole.onnx")
     onnx.save(model(GRAPH, w=W), folder / "model.onnx", save_as_external_data=True, location="w")

@@ -10,7 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from onnxsmith.runtime import digests, machine, toolchain
+import xxhash
+
+from onnxsmith.runtime import machine, toolchain
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -35,11 +37,11 @@ def host() -> str:
 @functools.cache
 def own_source() -> str:
     """Of every file of onnxsmith, so that no upgrade and no edit meets a stale build."""
-    parts: list[bytes] = []
+    hasher = xxhash.xxh3_128()
     for folder, folders, names in os.walk(_PACKAGE):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for name in sorted(names):
             path = os.path.join(folder, name)
             with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-                parts += os.fsencode(name), file.read()
-    return digests.digest(b"\0".join(parts))
+                hasher.update(os.fsencode(name) + b"\0" + file.read())
+    return hasher.hexdigest()
