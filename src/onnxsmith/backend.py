@@ -11,6 +11,7 @@ import onnx
 from onnx.backend import base
 
 from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.files.versions import USABLE_OPSETS
 from onnxsmith.tools.compile import compile
 from onnxsmith.tools.compiled import CompiledModel
 
@@ -70,8 +71,7 @@ def run_node(
     feeds = {name: x if isinstance(x, list) else np.asarray(x) for name, x in inputs.items()}
     declared = [_declare(name, value) for name, value in feeds.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    opsets = {node.domain: 1, "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
-    opsets[""] = onnx.defs.onnx_opset_version()
+    opsets = {node.domain: 1} | USABLE_OPSETS
     opsets[node.domain] = keywords.get("opset_version", opsets[node.domain])
     model = onnx.helper.make_model(
         onnx.helper.make_graph([node], node.op_type, declared, outputs),

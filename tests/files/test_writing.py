@@ -91,9 +91,8 @@ def test_a_command_writes_into_a_pipe(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*experimental")
 def test_a_suffix_is_honoured(tmp_path, proto, suffix):
     files.save(files.load(proto), path := tmp_path / f"m{suffix}")
-    assert (
-        onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]) == normal(64, 64)
-    ).all()
+    written, given = (each.graph.initializer[0] for each in (onnx.load(path), proto))
+    assert (onnx.numpy_helper.to_array(written) == onnx.numpy_helper.to_array(given)).all()
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_an_infinite_scale_is_not_folded():
 
 def test_a_scale_that_would_make_half_precision_weights_vanish_is_not_folded():
     graph = "(float16[1,4] x) => (float16[1,4] y) {p = MatMul(x, w) y = Mul(p, k)}"
-    proto = model(graph, w=normal(4, 4, dtype=np.float16) / 1000, k=np.float16(1e-4))
+    proto = model(graph, w=normal(4, 4, dtype=np.float16) / np.float16(1000), k=np.float16(1e-4))
     assert operators(simplified(proto)) == ["MatMul", "Mul"]
 
 

@@ -15,6 +15,7 @@ from onnxsmith.files import maps
 from onnxsmith.files.limits import MAX_NESTING, MAX_NODES
 from onnxsmith.files.tensors import check_tensor, densify
 from onnxsmith.files.text import repair_text
+from onnxsmith.files.versions import DEFINED_OPSETS, USABLE_OPSETS
 from onnxsmith.files.wire import Payloads
 
 _Attribute = onnx.AttributeProto
@@ -30,7 +31,6 @@ _ATTRIBUTE_FIELDS = {
     "strings": _Attribute.STRINGS,
 }
 _NUMBERS = _Attribute.INT, _Attribute.INTS, _Attribute.FLOAT
-_NEWEST = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
 
 
 def repair(model: onnx.ModelProto, payloads: Payloads) -> None:
@@ -57,10 +57,11 @@ def _repair_imports(imports: Any) -> None:
     for entry in imports:
         if entry.domain == "ai.onnx":
             entry.domain = ""
-        newest = _NEWEST.get(entry.domain)
+        newest = USABLE_OPSETS.get(entry.domain)
         if newest is not None and not 1 <= entry.version <= newest:
             which = f"opset {entry.version} of {entry.domain or 'ai.onnx'}"
-            raise UnsupportedError(f"the model uses {which}; opsets 1 to {newest} are known")
+            hint = ": upgrade onnx" * (newest < entry.version <= DEFINED_OPSETS[entry.domain])
+            raise UnsupportedError(f"the model uses {which}; opsets 1 to {newest} are known{hint}")
 
 
 def _repair_graph(graph: onnx.GraphProto, depth: int, payloads: Payloads) -> dict[str, str]:

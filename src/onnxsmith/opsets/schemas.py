@@ -8,11 +8,12 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
+from onnxsmith.files.versions import DEFINED_OPSETS
+
 
 def newest_opset(domain: str = "") -> int:
-    if domain == "ai.onnx.ml":
-        return onnx.defs.onnx_ml_opset_version()
-    return 1 if domain else onnx.defs.onnx_opset_version()
+    """That of the definitions and the rows, whichever `onnx` is installed."""
+    return DEFINED_OPSETS.get(domain, 1)
 
 
 @cache

@@ -83,7 +83,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     """The element type that a port or a part names."""
     if name == "string":
         return np.dtype(object)
-    if hasattr(np, name):
+    if name in np.sctypeDict:
         return np.dtype(name)
     import ml_dtypes
 

@@ -136,7 +136,7 @@ def causal_conv(
     past: Tensor | None = None,
     *,
     activation: str,
-    dilation: int,
+    dilation: int = 1,
 ) -> list[Tensor]:
     expect_word("activation", activation, "none", "silu", "swish")
     if x.rank != 3:

@@ -18,7 +18,7 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 
 
 @operator("Range")
-def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int) -> Tensor:
+def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     dtype = dtype_from_onnx(stash_type) if is_narrow_float(start.dtype) else start.dtype
     first, last, step = (x.reshape([]).cast(dtype) for x in (start, limit, delta))
     ops.require_all(step != 0, "delta must not be 0")

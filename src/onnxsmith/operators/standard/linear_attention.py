@@ -28,7 +28,7 @@ def linear_attention(
     q_num_heads: int,
     scale: float,
     update_rule: str,
-    v_num_heads: int,
+    v_num_heads: int = 0,
     outputs: int,
 ) -> list[Tensor]:
     expect_word("update_rule", update_rule, "linear", "gated", "delta", "gated_delta")

@@ -164,6 +164,8 @@ def lrn(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tens
 
 @operator("MeanVarianceNormalization")
 @widened
-def mean_variance_normalization(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
+def mean_variance_normalization(
+    x: Tensor, *, axes: tuple[int, ...], epsilon: float = 1e-9
+) -> Tensor:
     mean, variance = moments(x, axes or None)
     return (x - mean) / (ops.sqrt(variance) + epsilon)

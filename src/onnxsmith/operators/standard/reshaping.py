@@ -127,7 +127,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str) -> Tensor:
 
 
 @operator("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str) -> Tensor:
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     batch, channels, height, width = _image_shape(x, blocksize)
     rows, columns = height // blocksize, width // blocksize
     order = choice("mode", mode, {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]})

@@ -142,7 +142,12 @@ def hann_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
 
 @operator("HammingWindow")
 def hamming_window(
-    size: Tensor, *, alpha: float, beta: float, periodic: int, output_datatype: int
+    size: Tensor,
+    *,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+    periodic: int,
+    output_datatype: int,
 ) -> Tensor:
     return _cosine_window(size, periodic, output_datatype, alpha, -beta)
 

@@ -19,8 +19,8 @@ import onnx_ir as ir
 
 from onnxsmith.errors import InputError, OnnxsmithWarning, UnsupportedError
 from onnxsmith.files import all_graphs
+from onnxsmith.files.versions import USABLE_OPSETS
 from onnxsmith.operators.registry import DEFINITIONS
-from onnxsmith.opsets import newest_opset
 from onnxsmith.rewrites.conversion import applying, versions
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.planning import Obstacle, Plan, make_plan
@@ -111,8 +111,9 @@ def _plan(editor: Editor, opset: int, without: Collection[str]) -> tuple[Plan, R
 
 def _check_opset(opset: Any) -> int:
     is_number = isinstance(opset, Integral) and not isinstance(opset, bool)
-    if not is_number or opset not in range(1, newest_opset() + 1):
-        raise InputError(f"the opset must be a number from 1 to {newest_opset()}, not {opset!r}")
+    newest = USABLE_OPSETS[""]
+    if not is_number or opset not in range(1, newest + 1):
+        raise InputError(f"the opset must be a number from 1 to {newest}, not {opset!r}")
     return int(opset)
 
 

@@ -201,7 +201,8 @@ static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_se
             SMITH_UNROLL for (int k = 0; k < RUN; k++)
                 add_words(1, (const int32_t *)(words + row) + k, right + k, 1, totals);
         } else {
-            one_run nibbles[] = {words[row] & 0x0f0f0f0f, words[row] >> 4 & 0x0f0f0f0f};
+            one_run nibbles[2]; /* gcc 9 takes no vectors that may alias in an initialiser. */
+            nibbles[0] = words[row] & 0x0f0f0f0f, nibbles[1] = words[row] >> 4 & 0x0f0f0f0f;
             __asm__("" : "+m"(nibbles)); /* A word spreads from memory for free. */
             add_words(RUN, &nibbles[0], right, 1, totals);
             add_words(RUN, &nibbles[1], right, 16, totals);
