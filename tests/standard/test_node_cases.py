@@ -1,27 +1,22 @@
-"""The standard's own node tests, through `onnxsmith.backend`.
-
-All of them run on cpu with `ONNXSMITH_TEST_SAMPLE=all pytest tests/standard`.
-"""
+"""Every one of the standard's own node tests on both targets, through `onnxsmith.backend`."""
 
 import pytest
 
 import onnxsmith
-from tests.support.standard import node_cases, sample, stays_in_python
-
-
-def check(case, target):
-    prepared = onnxsmith.backend.prepare(case.model, target=target)
-    for feeds, outputs in case.runs:
-        case.assert_outputs(prepared.run(feeds), outputs)
-    return prepared.compiled
+from tests.support.batches import batches
+from tests.support.standard import node_cases, stays_in_python
 
 
 @pytest.mark.parametrize("name", node_cases())
 def test_reference(name):
-    check(node_cases()[name], "reference")
-
-
-@pytest.mark.parametrize("name", sample(node_cases(), one_in=50))
-def test_cpu(name):
     case = node_cases()[name]
-    assert not check(case, "cpu").interpreted or stays_in_python(case)
+    prepared = onnxsmith.backend.prepare(case.model, target="reference")
+    for feeds, outputs in case.runs:
+        case.assert_outputs(prepared.run(feeds), outputs)
+
+
+@pytest.mark.parametrize("batch", batches(node_cases().values()), ids=str)
+def test_cpu(batch):
+    prepared = onnxsmith.backend.prepare(batch.model(), target="cpu")
+    batch.check(prepared.run)
+    assert not prepared.compiled.interpreted or stays_in_python(batch.cases[0])

@@ -4,19 +4,17 @@ import onnx
 import pytest
 
 from onnxsmith.tools.compile import prepare
-from tests.support.standard import sample
+from tests.support.batches import batches
 from tests.support.symbolic import operators, symbolic_cases
 from tests.support.symbolic_seeds import SIZELESS
 
 OPERATORS = [operator for operator in operators() if operator not in SIZELESS]
+SHARES = [OPERATORS[start : start + 30] for start in range(0, len(OPERATORS), 30)]
 
 
-def check(case, target):
-    variants = prepare(case.model, target)
-    for feeds, outputs in case.runs:
-        case.assert_outputs(variants.run(feeds), outputs)
-    # Each stage that can run is one trace, and on cpu one run of the C compiler.
-    assert sum(stage.run is not None for stage in variants.stages()) == 1
+def count_builds(variants):
+    """Each stage that can run is one trace, and on cpu one run of the C compiler."""
+    return sum(stage.run is not None for stage in variants.stages())
 
 
 def test_no_operator_is_left_out():
@@ -28,10 +26,15 @@ def test_no_operator_is_left_out():
 def test_reference(operator):
     assert symbolic_cases(operator)
     for case in symbolic_cases(operator):
-        check(case, "reference")
+        variants = prepare(case.model, "reference")
+        for feeds, outputs in case.runs:
+            case.assert_outputs(variants.run(feeds), outputs)
+        assert count_builds(variants) == 1
 
 
-@pytest.mark.parametrize("operator", sample(OPERATORS, one_in=14))
-def test_cpu(operator):
-    for case in symbolic_cases(operator):
-        check(case, "cpu")
+@pytest.mark.parametrize("share", SHARES, ids=lambda share: f"{share[0]}-{share[-1]}")
+def test_cpu(share):
+    for batch in batches(case for operator in share for case in symbolic_cases(operator)):
+        variants = prepare(batch.model(), "cpu")
+        batch.check(variants.run)
+        assert count_builds(variants) == 1

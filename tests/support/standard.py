@@ -1,16 +1,13 @@
-"""The ONNX standard's node tests as plain data, and samples of long lists that rotate by day."""
+"""The ONNX standard's node tests as plain data."""
 
-import datetime
-import os
 import re
 import warnings
-import zlib
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from tests.support.models import assert_same
 
@@ -45,7 +42,7 @@ def node_cases():
     """By name. `onnx` computes them on the spot, which takes some seconds."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tests = load_model_tests(kind="node")
+        tests = collect_testcases(None)
     cases = {}
     for test in tests:
         if not _UNANSWERABLE.search(test.name):
@@ -68,14 +65,3 @@ def stays_in_python(case):
     feeds, outputs = case.runs[0]
     kinds = {x.dtype.kind for x in (*feeds.values(), *outputs) if isinstance(x, np.ndarray)}
     return not kinds.isdisjoint("OSU") or "image_decoder" in case.name
-
-
-def sample(names, one_in):
-    """Today's share of the names: `one_in` days cover them all.
-
-    ONNXSMITH_TEST_SAMPLE=all takes every name, and a number repeats the sample of that day.
-    """
-    day = os.environ.get("ONNXSMITH_TEST_SAMPLE") or datetime.date.today().toordinal()
-    if day == "all":
-        return list(names)
-    return [name for name in names if zlib.crc32(name.encode()) % one_in == int(day) % one_in]
