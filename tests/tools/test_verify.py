@@ -197,3 +197,15 @@ def test_a_map_holds_the_vocabulary():
     first, second = (model(text % words, domains=ML) for words in ('"u", "v"', '"v", "u"'))
     assert between(first, first)
     assert between(first, second).divergence
+
+
+def test_a_tree_is_tried_on_both_sides_of_its_splits():
+    text = """(float[n,2] x) => (y) {y = ai.onnx.ml.TreeEnsembleRegressor<
+        n_targets=1, nodes_treeids=[0,0,0,0,0], nodes_nodeids=[0,1,2,3,4],
+        nodes_featureids=[0,0,1,0,0], nodes_values=[0.0,0.0,50000.0,0.0,0.0],
+        nodes_modes=["BRANCH_LEQ","LEAF","BRANCH_LEQ","LEAF","LEAF"],
+        nodes_truenodeids=[1,0,3,0,0], nodes_falsenodeids=[2,0,4,0,0], target_ids=[0,0,0],
+        target_treeids=[0,0,0], target_nodeids=[1,3,4], target_weights=[1.0,2.0,%f]>(x)}"""
+    first, second = (model(text % leaf, domains=ML) for leaf in (3, 4))
+    assert between(first, "onnxruntime")
+    assert between(first, second).divergence

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
@@ -22,6 +24,7 @@ _KEYS = {
 _PASS_KEYS = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 _PASS_KEYS |= {"Slice", "Split", "Gather", "ArrayFeatureExtractor", "Imputer"}
 _PASS_KEYS |= {"StringNormalizer", "StringSplit", "Tokenizer"}
+_LISTS = ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS
 
 
 class Column(NamedTuple):
@@ -36,12 +39,27 @@ class Lookup:
     #: What is looked up.
     operand: ir.Value
     keys: list[Any]
-    columns: list[Column]
+
+
+Keys: TypeAlias = dict[Column, list[Any]]
+
+
+def keys_by_column(nodes: Iterable[ir.Node]) -> Keys:
+    """What is worth feeding to each: its categories, and both sides of each split of a tree."""
+    found: Keys = defaultdict(list)
+    for node in nodes:
+        for lookup in find_lookups([node]):
+            for column in _columns(lookup.operand):
+                found[column] += lookup.keys
+        for column, threshold in _splits(node):
+            margin = max(abs(threshold), 1) / 1000
+            found[column] += threshold - margin, threshold, threshold + margin
+    return {column: list(dict.fromkeys(keys)) for column, keys in found.items()}
 
 
 def find_lookups(nodes: Iterable[ir.Node]) -> list[Lookup]:
     return [
-        Lookup(node, operand, keys, _columns(operand))
+        Lookup(node, operand, keys)
         for node in nodes
         for operand, keys in _operands_with_keys(node)
         if keys and _constant(operand) is None
@@ -55,12 +73,29 @@ def _operands_with_keys(node: ir.Node) -> Iterator[tuple[ir.Value, list[Any]]]:
             if (tensor := _constant(other)) is not None and tensor.dtype == ir.DataType.STRING:
                 yield operand, _elements(tensor)
     elif node.op_type in _KEYS and operands:
-        keys: list[Any] = []
-        for name in _KEYS[node.op_type]:
-            if (attribute := node.attributes.get(name)) is not None:
-                is_tensor = attribute.type == ir.AttributeType.TENSOR
-                keys += _elements(attribute.value) if is_tensor else attribute.value
-        yield operands[0], keys
+        yield operands[0], _listed(node, *_KEYS[node.op_type])
+
+
+def _splits(node: ir.Node) -> Iterator[tuple[Column, float]]:
+    table = node.inputs[0] if node.op_type.startswith("TreeEnsemble") and node.inputs else None
+    while table is not None and (source := table.producer()):
+        table = source.inputs[0] if source.op_type in ("Identity", "Cast") else None
+    if table is not None:
+        thresholds = _listed(node, "nodes_values", "nodes_values_as_tensor", "nodes_splits")
+        for feature, threshold in zip(_listed(node, "nodes_featureids"), thresholds):
+            if math.isfinite(threshold):
+                yield Column(table.name or "", feature), threshold
+
+
+def _listed(node: ir.Node, *names: str) -> list[Any]:
+    """The elements of those of these attributes that the node has."""
+    items: list[Any] = []
+    for attribute in filter(None, map(node.attributes.get, names)):
+        if attribute.type == ir.AttributeType.TENSOR:
+            items += _elements(attribute.value)
+        elif attribute.type in _LISTS:
+            items += attribute.value
+    return items
 
 
 def _columns(operand: ir.Value) -> list[Column]:

@@ -15,12 +15,14 @@ from onnxsmith.errors import InputError, ResourceError
 from onnxsmith.operators import trace_model
 from onnxsmith.runtime.ports import Port, numpy_dtype
 from onnxsmith.tools import feeds as checks
-from onnxsmith.tools.comparing.categories import Lookup, find_lookups
+from onnxsmith.tools.comparing.categories import Keys, keys_by_column
 from onnxsmith.tools.comparing.sample_bounds import choose_sizes, index_limits, size_deciders
 from onnxsmith.tools.variants import Variants
 
 _WORDS = np.array(["", "a", "b", "cat", "The dog", "1", "2.5", "naïve"], object)
 _SEQUENCE_LENGTH = 3
+#: For an integer that may be a size, a count of steps or the end of a slice.
+_MOST_OF_A_SIZE = 64
 
 
 class Scale(NamedTuple):
@@ -45,16 +47,14 @@ def run_on_samples(
     variants: Variants, given: Mapping[str, Any] | None = None, seed: int = 0
 ) -> tuple[dict[str, Any], list[Any]]:
     """Complete the given inputs with random ones that the model accepts, and run it on them."""
-    lookups = find_lookups(variants.source.load().graph)
-    return Sampler(variants, given or {}, seed, lookups).run(Recipe())
+    keys = keys_by_column(variants.source.load().graph)
+    return Sampler(variants, given or {}, seed, keys).run(Recipe())
 
 
 class Sampler:
     """Draws the inputs that are not given."""
 
-    def __init__(
-        self, variants: Variants, given: Mapping[str, Any], seed: int, lookups: Sequence[Lookup]
-    ) -> None:
+    def __init__(self, variants: Variants, given: Mapping[str, Any], seed: int, keys: Keys) -> None:
         self._variants, self._given, stage = variants, dict(given), variants.first
         names = [port.name for port in stage.inputs]
         if given.keys() - names:  # Do not hide a misspelt name behind a random input.
@@ -72,10 +72,9 @@ class Sampler:
         self._fixed, _ = checks.read_sizes((part for port in known for part in port.parts), arrays)
         self._deciders = size_deciders(self.graph)
         self._amounts = size_deciders(self.graph, through_tests=False)
-        self._keys: dict[str, dict[int | None, list[Any]]] = defaultdict(lambda: defaultdict(list))
-        for lookup in lookups:
-            for column in lookup.columns:
-                self._keys[column.input][column.position] += lookup.keys
+        self._keys: dict[str, dict[int | None, list[Any]]] = defaultdict(dict)
+        for column, values in keys.items():
+            self._keys[column.input][column.position] = values
 
     def run(self, recipe: Recipe) -> tuple[dict[str, Any], list[Any]]:
         """Inputs that the model accepts, and its outputs for them."""
@@ -162,8 +161,10 @@ class Sampler:
             return generator.integers(low, high + 1, shape)
         if re.search("len", name, re.IGNORECASE):
             return np.full(shape, max(self._sizes.values(), default=1))
-        if span is None or name in self._amounts:
+        if span is None or (name in self._amounts and np.prod(shape) > 2):
             return generator.integers(1, 5, shape)
+        if name in self._amounts:
+            low, high = max(low, -_MOST_OF_A_SIZE), _MOST_OF_A_SIZE
         return np.clip(generator.uniform(*span, shape).round(), float(low), float(high))
 
 

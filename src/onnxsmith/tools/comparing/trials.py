@@ -17,7 +17,7 @@ from onnxsmith.errors import InputError, ResourceError
 from onnxsmith.operators.survey import origin_of
 from onnxsmith.operators.tracing import needed_nodes, values_by_name
 from onnxsmith.rewrites.scopes import outer_values
-from onnxsmith.tools.comparing.categories import Lookup, find_lookups
+from onnxsmith.tools.comparing.categories import Lookup, find_lookups, keys_by_column
 from onnxsmith.tools.comparing.differences import has_floats, tensors_in
 from onnxsmith.tools.comparing.samples import Recipe, Sampler, Scale
 from onnxsmith.tools.compile import prepare
@@ -46,13 +46,13 @@ class TrialSearch:
         graph, ports = variants.source.load().graph, variants.first.outputs
         values = values_by_name(graph)
         nodes = needed_nodes(graph, [values[port.name] for port in ports])
-        fed = {values[port.name] for port in variants.first.inputs}
+        fed = {values[port.name] for port in variants.first.inputs if 0 not in (port.shape or ())}
         for node in nodes:
             if not fed.isdisjoint([*node.inputs, *outer_values(node)]):
                 fed.update(node.outputs)
         self._lookups = [lookup for lookup in find_lookups(nodes) if lookup.operand in fed]
-        self._rival_lookups = find_lookups(rival.graph) if rival else []
-        self._sampler = Sampler(variants, given, seed, self._lookups + self._rival_lookups)
+        self._keys = keys_by_column([*nodes, *(rival.graph if rival else ())])
+        self._sampler = Sampler(variants, given, seed, self._keys)
         self._reached: dict[Lookup, set[str]] = {lookup: set() for lookup in self._lookups}
         #: The outputs that have held no number so far, but for those that no input could change.
         self._blank = {x.name for x in ports if values[x.name] in fed and 0 not in (x.shape or ())}
@@ -92,12 +92,12 @@ class TrialSearch:
         return f"{gap}; pass inputs that do"
 
     def _through_categories(self, scale: Scale) -> Iterator[Trial]:
-        if not (lookups := self._lookups + self._rival_lookups):
+        if not self._keys:
             return
         with suppress(InputError):  # What is no category has a result too, if it is accepted.
             self._is_news(trial := self._sampler.run(Recipe(scale, categories=False)))
             yield trial
-        rows = min(4 * max(len(lookup.keys) for lookup in lookups), _MOST_ROWS)
+        rows = min(4 * max(map(len, self._keys.values())), _MOST_ROWS)
         ranks = (len(port.shape or ()) for port in self._sampler.missing)
         many = Recipe(Scale(rows, rows if max(ranks) == 1 else scale.other))
         idle = 0

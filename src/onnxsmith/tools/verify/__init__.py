@@ -42,7 +42,9 @@ class Trial:
         inputs = ", ".join([*shapes[:3], "..."] if len(shapes) > 3 else shapes) or "no inputs"
         if problems := [f"output {item}" for item in self.differences if item.problem]:
             return f"{inputs}: {'; '.join(problems[:3])}"
-        error = max((item.error for item in self.differences), default=0)
+        if not self.differences:
+            return f"{inputs}: nothing to compare"
+        error = max(item.error for item in self.differences)
         return f"{inputs}: the outputs agree to {error:.1e}"
 
 
@@ -146,5 +148,7 @@ def verify(
                     divergence.save(sides, culprit, saved, force)
                 where = str(culprit) if culprit else None
                 return Verification(trials, list(random), where, first_nan, saved)
-    unchecked = "every output is random" if random.keys() >= set(names) else search.shortfall
+    unchecked = search.shortfall
+    if not any(trial.differences for trial in trials):
+        unchecked = "every output is random; name values from before the draws with --outputs"
     return Verification(trials, list(random), None, first_nan, None, unchecked)
