@@ -72,6 +72,8 @@ class Sampler:
         self._fixed, _ = checks.read_sizes((part for port in known for part in port.parts), arrays)
         self._deciders = size_deciders(self.graph)
         self._amounts = size_deciders(self.graph, through_tests=False)
+        #: Whether a random integer may be a size, or the end of a range.
+        self.draws_bounds = any(x.name in self._amounts and "int" in x.dtype for x in self.missing)
         self._keys: dict[str, dict[int | None, list[Any]]] = defaultdict(dict)
         for column, values in keys.items():
             self._keys[column.input][column.position] = values

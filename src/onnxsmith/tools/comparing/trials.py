@@ -28,6 +28,7 @@ from onnxsmith.tools.variants import Variants
 _SPANS = (0, 1), (0, 255), (-1, 0), (-255, 255), (-0.01, 0.01), (-1e4, 1e4), (-1e8, 1e8)
 #: A loop may count up to an input.
 _MOST_FOR_LOOPS = 255
+_BOUND_DRAWS = 16
 _MOST_ROWS = 512
 _MOST_CATEGORY_DRAWS = 64
 #: Of draws in a row that reach no new category.
@@ -78,6 +79,7 @@ class TrialSearch:
         if self._sampler.missing:
             yield from self._through_categories(accepted)
             yield from self._through_spans(accepted)
+            yield from self._through_bounds(accepted)
 
     @property
     def shortfall(self) -> str | None:
@@ -116,9 +118,18 @@ class TrialSearch:
             if not self._flat and all(self._reached.values()):
                 return
             if not has_loop or span[1] <= _MOST_FOR_LOOPS:
-                with suppress(InputError, ResourceError):
-                    if self._is_news(trial := self._sampler.run(Recipe(scale, span))):
-                        yield trial
+                yield from self._attempt(Recipe(scale, span))
+
+    def _through_bounds(self, scale: Scale) -> Iterator[Trial]:
+        """The ends of a range or a slice may have been drawn in the wrong order."""
+        for _ in range(_BOUND_DRAWS if self._sampler.draws_bounds else 0):
+            if self._blank:
+                yield from self._attempt(Recipe(scale, (0, 8)))
+
+    def _attempt(self, recipe: Recipe) -> Iterator[Trial]:
+        with suppress(InputError, ResourceError):
+            if self._is_news(trial := self._sampler.run(recipe)):
+                yield trial
 
     def _is_news(self, trial: Trial) -> bool:
         """Take note of what a trial shows, and say whether no earlier one did."""
