@@ -326,3 +326,37 @@ def test_a_sequence_map_over_elements_of_several_sizes():
         m = SequenceMap(s) <body = b (float[?,2] e) => (float[?,2] u) {u = Neg(e)}>
         y = ConcatFromSequence<axis=0>(m)}"""
     check_conversion(model(graph, sizes=[1, 3]), 13, {"x": normal(4, 2)})
+
+
+@pytest.mark.parametrize("opset", [7, 9, 11, 12])
+@pytest.mark.parametrize(
+    ("node", "dtype"),
+    [
+        *(("Clip(x, low, high)", dtype) for dtype in ("int8", "int32", "int64", "float64")),
+        ("Max(x, low)", "float64"),
+        ("MaxPool<kernel_shape=[2,2]>(x)", "float64"),
+        ("DepthToSpace<blocksize=2>(x)", "uint8"),
+        ("LeakyRelu(x)", "float64"),
+        ("PRelu(x, high)", "int32"),
+    ],
+)
+def test_what_onnxruntime_loads_it_loads_afterwards(node, dtype, opset):
+    name = "double" if dtype == "float64" else dtype
+    graph = f"({name}[n,4,2,2] x) => ({name}[?,?,?,?] y) {{y = {node}}}"
+    proto = model(graph, 18, low=np.array(3, dtype), high=np.array(9, dtype))
+    check_conversion(proto, opset, {"x": (np.arange(16) - 4).reshape(1, 4, 2, 2).astype(dtype)})
+
+
+def test_a_type_that_onnxruntime_never_had_is_left_alone():
+    graph = "(double[1,1,n] x, double[1,1,3] w) => (double[1,1,?] y) {y = Conv(x, w)}"
+    assert op_types(converted(model(graph, 22), 11)) == ["Conv"]
+
+
+@pytest.mark.parametrize("opset", [9, 10, 11])
+def test_an_affine_grid_of_a_size_that_is_an_input(opset):
+    graph = (
+        "(float[n,2,3] theta, int64[4] size) => (float[n,?,?,2] y) {y = AffineGrid(theta, size)}"
+    )
+    check_conversion(
+        model(graph), opset, {"theta": normal(2, 2, 3), "size": np.array([2, 1, 3, 4])}
+    )

@@ -129,3 +129,16 @@ def test_names_and_notes_survive():
     assert (result.doc_string, result.metadata_props) == ("kept", proto.metadata_props)
     assert result.graph.output == proto.graph.output
     assert (result.graph.node[0].name, result.graph.node[0].doc_string) == ("flip", "kept")
+
+
+def test_a_default_is_no_constant():
+    graph = "(float[12] x, int64[2] to) => (int64[2] y) {r = Reshape(x, to)  y = Shape(r)}"
+    result = onnxsmith.infer_shapes(model(graph, to=ints(3, 4)))
+    assert not any(isinstance(size, int) for size in shapes_of(result.graph)["r"])
+    assert run_onnxruntime(result, {"x": normal(12), "to": ints(2, 6)})[0].tolist() == [2, 6]
+
+
+def test_weights_that_are_all_listed_as_inputs_are_constants():
+    graph = "(float[12] x, int64[2] to, float[4] b) => (y) {r = Reshape(x, to) y = Add(r, b)}"
+    result = onnxsmith.infer_shapes(model(graph, to=ints(3, 4), b=normal(4)))
+    assert shapes_of(result.graph)["y"] == [3, 4]

@@ -113,8 +113,7 @@ class NodeWriter:
         expected = [site.facts.describe(value) for value in node.outputs[: operation.outputs]]
         operation.shapes = [value.shape for value in expected]
         results = self.write.convert(operation, opset)
-        for result, wanted in zip(results, expected):
-            self.write.declare(result, wanted)
+        self.write.declare(results, expected)
         return results
 
     def expand(self, node: ir.Node, site: Site) -> Sequence[Value]:

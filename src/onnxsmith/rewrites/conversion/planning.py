@@ -29,7 +29,7 @@ from onnxsmith.rewrites.conversion.nodes import (
 from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.sequences import fold_splits
-from onnxsmith.targets.onnx import Value, Writer, needed_steps
+from onnxsmith.targets.onnx import Value, Writer, needed_steps, types_lost
 
 #: Before it, a Constant held only floats, and a function has no other place for numbers.
 _FUNCTIONS_SINCE = 9
@@ -199,7 +199,9 @@ class _Planner:
             if not standard:
                 plan.stepped_over[operator_name(node)] += 1
             return None
-        if _is_same("", op_type, opset, self._opset):
+        if _is_same("", op_type, opset, self._opset) and not types_lost(
+            op_type, opset, self._opset
+        ):
             return None
         tensor = node.attributes.get("value") if op_type == "Constant" else None
         if tensor is not None and tensor.type == ir.AttributeType.TENSOR and not tensor.is_ref():

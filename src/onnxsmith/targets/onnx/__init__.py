@@ -6,8 +6,18 @@ some values need into onnx-ir nodes.
 """
 
 from onnxsmith.targets.onnx.assembly import Assembler, Names, to_tensor
+from onnxsmith.targets.onnx.kernels import types_lost
 from onnxsmith.targets.onnx.lowering import lower
 from onnxsmith.targets.onnx.steps import Value, needed_steps
 from onnxsmith.targets.onnx.writer import Writer
 
-__all__ = ["Assembler", "Names", "Value", "Writer", "lower", "needed_steps", "to_tensor"]
+__all__ = [
+    "Assembler",
+    "Names",
+    "Value",
+    "Writer",
+    "lower",
+    "needed_steps",
+    "to_tensor",
+    "types_lost",
+]

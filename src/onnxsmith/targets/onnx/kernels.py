@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import sys
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from onnxsmith.core.dtypes import DType
+from onnxsmith.opsets import find_schema
 
 _STILL = sys.maxsize
 
@@ -45,3 +47,19 @@ _GAPS = [
 def types_without_kernel(op_type: str, opset: int) -> frozenset[DType]:
     rows = (types for names, types, until in _GAPS if op_type in names.split() and opset < until)
     return frozenset(np.dtype(name) for types in rows for name in types.split())
+
+
+@cache
+def types_lost(op_type: str, source: int, target: int) -> frozenset[DType]:
+    """The types with which a node loads at the one opset, and not at the other."""
+    return _unloadable(op_type, target) - _unloadable(op_type, source)
+
+
+def _unloadable(op_type: str, opset: int) -> frozenset[DType]:
+    """Without a kernel onnxruntime turns to the operator's body, if the opset gives it one."""
+    schema: Any = find_schema("", op_type, opset)
+    if schema is not None:
+        bodies = *schema.function_opset_versions, *schema.context_dependent_function_opset_versions
+        if any(version <= opset for version in bodies):
+            return frozenset()
+    return types_without_kernel(op_type, opset)

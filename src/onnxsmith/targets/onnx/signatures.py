@@ -125,17 +125,18 @@ def result_dtypes(schema: OpSchema, operation: Operation) -> list[DType | None]:
 
 
 def widenings(
-    schema: OpSchema, operation: Operation, opset: int, tolerated: Collection[DType], strict: bool
+    schema: OpSchema, operation: Operation, opset: int, avoided: Collection[DType], strict: bool
 ) -> tuple[dict[int, DType], dict[int, DType]]:
     """The inputs to cast so that the schema takes them, and the outputs to cast back.
 
-    Types without a kernel in onnxruntime are avoided too, unless they are `tolerated`. Where no
-    other type is exact they stay, or if `strict` are refused.
+    Data of the `avoided` types is cast too. Where no other type is exact it stays as it is, or if
+    `strict` is refused.
     """
     groups: dict[object, list[tuple[int, Value, frozenset[str]]]] = {}
     for index, value, variable, types, uniform in _paired(schema, "inputs", operation.inputs):
         key = variable if uniform and "(" not in variable else index
         groups.setdefault(key, []).append((index, value, types))
+    lacking = types_without_kernel(schema.name, opset)
     data = next((p.type_str for p in schema.inputs if len(p.types) > 1), None)
     outputs = list(_paired(schema, "outputs", range(operation.outputs)))
     casts: dict[int, DType] = {}
@@ -146,14 +147,13 @@ def widenings(
         if len(dtypes) > 1:
             raise UnsupportedError(f"{schema.name} cannot mix types in opset {opset}")
         misfits = [value for value in values if not _fits(value, types)]
-        avoided = types_without_kernel(schema.name, opset) if variable == data else frozenset()
-        if not misfits and avoided.isdisjoint(dtypes.difference(tolerated)):
+        if not misfits and (variable != data or dtypes.isdisjoint(avoided)):
             continue
         dtype = next(iter(dtypes), None)
         candidates = _carriers(schema.name, dtype, values) if dtype is not None else []
         if any(name != variable and len(options) > 1 for _, _, name, options, _ in outputs):
             candidates = []  # The type of an output may follow this one in ways of its own.
-        if fitting := [c for c in candidates if spelling(c) in types and c not in avoided]:
+        if fitting := [c for c in candidates if spelling(c) in types and c not in lacking]:
             assert dtype is not None
             casts |= {index: fitting[0] for index, _, _ in group}
             casts_back |= {index: dtype for index, _, name, _, _ in outputs if name == variable}

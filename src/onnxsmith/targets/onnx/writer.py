@@ -18,7 +18,7 @@ from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Shape
 from onnxsmith.targets.onnx import signatures
 from onnxsmith.targets.onnx.inference import infer_shapes
-from onnxsmith.targets.onnx.kernels import types_without_kernel
+from onnxsmith.targets.onnx.kernels import types_lost, types_without_kernel
 from onnxsmith.targets.onnx.steps import Body, Step, Value
 
 _T = TypeVar("_T")
@@ -37,8 +37,8 @@ class Writer:
         self._known: dict[object, Sequence[Value]] = {}
         self._helping = 0
         self._strict = False
-        #: The types that the node being converted had no kernel for as it was.
-        self._tolerated: Collection[DType] = ()
+        #: The types with which the node being converted would no longer load.
+        self._lost: frozenset[DType] = frozenset()
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:
         """One result of an operator, given in its newest version.
@@ -93,20 +93,21 @@ class Writer:
             if value.array is not None and value.existing is not None:
                 self._known.setdefault(Literal(value.array), [value])
 
-    def declare(self, result: Value, expected: Value) -> None:
-        """Give a result the type that it is known to have, if its step allows that."""
-        if result.dtype is None:
-            result.dtype, result.container = expected.dtype, expected.container
-        if expected.dtype is not None and result.dtype != expected.dtype:
-            raise UnsupportedError(f"its result would be {result.dtype} at opset {self.opset}")
-        if result.step is not None:
-            schema = signatures.schema_at(result.step.operation, self.opset)
-            signatures.check_results(schema, result.step.results, self.opset)
+    def declare(self, results: Sequence[Value], expected: Sequence[Value]) -> None:
+        """Give results the types that they are known to have, if their steps allow that."""
+        for result, wanted in zip(results, expected):
+            if result.dtype is None:
+                result.dtype, result.container = wanted.dtype, wanted.container
+            if wanted.dtype is not None and result.dtype != wanted.dtype:
+                raise UnsupportedError(f"its result would be {result.dtype} at opset {self.opset}")
+        for step in dict.fromkeys(result.step for result in results if result.step is not None):
+            schema = signatures.schema_at(step.operation, self.opset)
+            signatures.check_results(schema, step.results, self.opset)
 
     def convert(self, operation: Operation, opset: int) -> Sequence[Value]:
         """An operation of any opset."""
         if not self._helping:
-            self._tolerated = types_without_kernel(operation.op_type, opset)
+            self._lost = types_lost(operation.op_type, opset, self.opset)
         return opsets.translate(operation, opset, self, self.opset, self.write)
 
     def check_branches(self, *branches: Sequence[Value]) -> None:
@@ -169,8 +170,8 @@ class Writer:
             raise UnsupportedError(f"{operation.op_type} is to be left out")
         opset = self.opset
         schema = signatures.schema_at(operation, opset)
-        tolerated = () if self._helping else self._tolerated
-        casts, casts_back = signatures.widenings(schema, operation, opset, tolerated, self._strict)
+        avoided = types_without_kernel(schema.name, opset) if self._helping else self._lost
+        casts, casts_back = signatures.widenings(schema, operation, opset, avoided, self._strict)
         inputs = [
             self.cast(x, casts[i]) if i in casts else x for i, x in enumerate(operation.inputs)
         ]

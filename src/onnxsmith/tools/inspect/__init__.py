@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import onnx_ir as ir
@@ -22,7 +23,13 @@ from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import MAX_SIZE, Dim, bounds, format_shape, substitute
-from onnxsmith.tools.inspect.costs import Work, activation_bytes, work_of_graph, work_of_node
+from onnxsmith.tools.inspect.costs import (
+    Work,
+    activation_bytes,
+    total_work,
+    work_of_graph,
+    work_of_node,
+)
 from onnxsmith.tools.inspect.obstacles import target_report
 from onnxsmith.tools.keywords import as_names, check_tables
 
@@ -92,10 +99,14 @@ def _parameters(model: ir.Model) -> dict[str, int]:
 def _requirements(traced: TracedModel) -> list[dict[str, str]]:
     """Those on the inputs' sizes: the range of each, and whatever that does not imply."""
     listed = []
-    sized = [r for r in traced.graph.requirements if r.condition.symbols <= traced.symbols.keys()]
+    symbols = set(traced.symbols)
+    sized = [item for item in traced.graph.requirements if item.condition.symbols <= symbols]
+    by_symbols = defaultdict(list)
+    for item in sized:
+        by_symbols[item.condition.symbols].append(item)
     for name, narrowed in traced.ranges.items():
         low, high = bounds(narrowed)
-        about = [item for item in sized if item.condition.symbols == {name}]
+        about = by_symbols[frozenset([name])]
         for relation, end, beyond in (">=", low, low - 1), ("<=", high, high + 1):
             if 0 <= beyond <= MAX_SIZE:
                 cause = next(r for r in about if not r.condition.evaluate({name: beyond}))
@@ -115,13 +126,15 @@ def _nodes(model: ir.Model, traced: TracedModel) -> list[dict[str, Any]]:
     """The main graph's nodes. Work that two of them share is put down to the first."""
     origins = {node: origin_of(node) for node in model.graph}
     known = set(origins.values())
-    works: dict[Origin | None, Work] = defaultdict(Work)
+    works: dict[Origin | None, list[Work]] = defaultdict(list)
     for step in traced.graph.nodes:
         origin = next((origin for origin in step.origins if origin in known), None)
-        works[origin] = works[origin].plus(work_of_node(step))
+        works[origin].append(work_of_node(step))
+
+    type_of = cache(lambda value: _type(value, traced))
 
     def side(values: Sequence[ir.Value | None]) -> list[dict[str, str]]:
-        return [{"name": v.name, "type": _type(v, traced)} for v in values if v and v.name]
+        return [{"name": v.name, "type": type_of(v)} for v in values if v and v.name]
 
     return [
         {
@@ -129,7 +142,7 @@ def _nodes(model: ir.Model, traced: TracedModel) -> list[dict[str, Any]]:
             "operator": operator_name(node),
             "inputs": side(node.inputs),
             "outputs": side(node.outputs),
-            "flops": _formula(works[origin].operations, traced),
+            "flops": _formula(total_work(works[origin]).operations, traced),
         }
         for node, origin in origins.items()
         if any(value in traced.values for value in node.outputs)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from onnxsmith import shapes
@@ -11,6 +12,7 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.shapes import Dim
+from onnxsmith.shapes.dims import Monomial, from_terms, terms_of
 
 #: The sizes at which the moments of a call are compared, to find those that need most memory.
 _TYPICAL_SIZES = (1, 32, 1024)
@@ -21,15 +23,14 @@ class Work(NamedTuple):
     #: False where data decides how much there is to do. It is then at least `operations`.
     complete: bool = True
 
-    def plus(self, other: Work) -> Work:
-        return Work(self.operations + other.operations, self.complete and other.complete)
+
+def total_work(works: Iterable[Work]) -> Work:
+    operations, complete = zip(Work(), *works)
+    return Work(_total(operations), all(complete))
 
 
 def work_of_graph(graph: Graph) -> Work:
-    total = Work()
-    for node in graph.nodes:
-        total = total.plus(work_of_node(node))
-    return total
+    return total_work(map(work_of_node, graph.nodes))
 
 
 def work_of_node(node: Node) -> Work:
@@ -64,11 +65,10 @@ def work_of_node(node: Node) -> Work:
 def _from_outside(graph: Graph) -> Work:
     """A subgraph's work, less that whose size has no name outside."""
     local = {name for node in graph.nodes for name in node.binds}
-    total = Work()
-    for work in map(work_of_node, graph.nodes):
-        named = local.isdisjoint(shapes.symbols_of([work.operations]))
-        total = total.plus(work if named else Work(0, complete=False))
-    return total
+    return total_work(
+        work if local.isdisjoint(shapes.symbols_of([work.operations])) else Work(0, complete=False)
+        for work in map(work_of_node, graph.nodes)
+    )
 
 
 def activation_bytes(graph: Graph, ranges: Mapping[str, Dim]) -> Dim:
@@ -81,19 +81,39 @@ def activation_bytes(graph: Graph, ranges: Mapping[str, Dim]) -> Dim:
         last_read |= {owners[source]: time for source in (node, *node.inputs)}
     last_read |= {owners[node]: len(graph.nodes) for node in graph.outputs}
 
-    live: Dim = 0
-    freed: dict[int, list[Dim]] = defaultdict(list)
-    moments: dict[Dim, None] = {0: None}
-    for time, node in enumerate(graph.nodes):
-        if owners[node] is node and node.inputs and not node.static:
-            size = sum(type.size * type.dtype.itemsize for type in node.result_types)
-            freed[last_read[node]].append(size)
-            moments[live := live + size] = None
-        live -= sum(freed.pop(time, ()))
-    names = shapes.symbols_of(moments)
-    peaks = (_greatest(list(moments), dict.fromkeys(names, size)) for size in _TYPICAL_SIZES)
+    spans = [
+        _Span(time, last_read[node], _total(t.size * t.dtype.itemsize for t in node.result_types))
+        for time, node in enumerate(graph.nodes)
+        if owners[node] is node and node.inputs and not node.static
+    ]
+    moments = dict.fromkeys(_fullest_moment(spans, size) for size in _TYPICAL_SIZES)
+    peaks = (_total(s.bytes for s in spans if s.first <= time <= s.last) for time in moments)
     return shapes.maximum(*(shapes.substitute(peak, ranges) for peak in peaks))
 
 
-def _greatest(dims: list[Dim], sizes: Mapping[str, int]) -> Dim:
-    return max(dims, key=lambda dim: shapes.evaluate(dim, sizes))
+class _Span(NamedTuple):
+    """When a tensor is written and last read."""
+
+    first: int
+    last: int
+    bytes: Dim
+
+
+def _fullest_moment(spans: list[_Span], size: int) -> int:
+    """When most bytes are live, if every symbol has this size."""
+    sizes = dict.fromkeys(shapes.symbols_of(span.bytes for span in spans), size)
+    changes = Counter({-1: 0})
+    for span in spans:
+        count = shapes.evaluate(span.bytes, sizes)
+        changes.update({span.first: count, span.last + 1: -count})
+    times = sorted(changes)
+    live = dict(zip(times, itertools.accumulate(map(changes.__getitem__, times))))
+    return max(times, key=live.__getitem__)
+
+
+def _total(dims: Iterable[Dim]) -> Dim:
+    """A running sum would copy all its terms for each new one."""
+    terms = Counter[Monomial]()
+    for dim in dims:
+        terms.update(terms_of(dim))
+    return from_terms(terms)
