@@ -195,6 +195,14 @@ def test_branches_of_different_shapes_need_opset_11():
         onnxsmith.convert(model(graph), 10)
 
 
+def test_a_branch_that_cannot_run_may_have_another_shape():
+    graph = """(float[2] x) => (float[?] y) {
+        count = Size(x)  c = Equal(count, two)
+        y = If(c) <then_branch = p () => (float[?] u) {u = Neg(x)},
+                   else_branch = q () => (float[?] w) {w = Concat<axis=0>(x, x)}>}"""
+    check_conversion(model(graph, two=2), 10, {"x": normal(2)})
+
+
 def test_a_batched_scan_becomes_a_loop():
     graph = """(float[2,3] s, float[2,t,3] x) => (float[2,3] z, float[2,t,3] y) {
         z, y = Scan<num_scan_inputs=1, body = b (float[3] a, float[3] e) => (float[3] c, float[3] d)

@@ -29,7 +29,7 @@ from onnxsmith.rewrites.conversion.nodes import (
 from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.sequences import fold_splits
-from onnxsmith.targets.onnx import Value, Writer, needed_steps, types_lost
+from onnxsmith.targets.onnx import UNEQUAL_BRANCHES_SINCE, Value, Writer, needed_steps, types_lost
 
 #: Before it, a Constant held only floats, and a function has no other place for numbers.
 _FUNCTIONS_SINCE = 9
@@ -167,6 +167,11 @@ class _Planner:
             with writer.write.helping():
                 results = attempt(partial(writer.expand, node, site))
                 return self._edit(node, results, EXPANDED, writer, plan)
+        if node.op_type == "If" and self._opset < UNEQUAL_BRANCHES_SINCE <= site.opset(node):
+            # The trace knows no shapes in a branch that cannot run, but a checker compares them.
+            with suppress(UnsupportedError), writer.write.helping():
+                results = attempt(partial(writer.inline_branch, node, site))
+                return self._edit(node, results, DECOMPOSED, writer, plan)
         inner = Plan(self._opset)
         for graph in subgraphs(node):
             inner.absorb(self.plan(graph, site, (*around, node)))

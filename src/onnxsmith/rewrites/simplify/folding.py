@@ -157,7 +157,7 @@ def _missing_steps(x: Tensor, done: Container[Node]) -> list[Node]:
 def _is_rounded(node: Node) -> bool:
     while node.op in VIEWS:
         node = node.inputs[0]
-    return node.op in ("weight", "cast")
+    return node.op == "weight" or (node.op == "cast" and not node.params.get("carries"))
 
 
 def _is_read_rounded(editor: Editor, value: ir.Value) -> bool:

@@ -9,9 +9,10 @@ from onnxsmith.targets.onnx.assembly import Assembler, Names, to_tensor
 from onnxsmith.targets.onnx.kernels import types_lost
 from onnxsmith.targets.onnx.lowering import lower
 from onnxsmith.targets.onnx.steps import Value, needed_steps
-from onnxsmith.targets.onnx.writer import Writer
+from onnxsmith.targets.onnx.writer import UNEQUAL_BRANCHES_SINCE, Writer
 
 __all__ = [
+    "UNEQUAL_BRANCHES_SINCE",
     "Assembler",
     "Names",
     "Value",

@@ -23,6 +23,8 @@ from onnxsmith.targets.onnx.steps import Body, Step, Value
 
 _T = TypeVar("_T")
 
+#: Before it, both branches of an If had to give one shape.
+UNEQUAL_BRANCHES_SINCE = 11
 #: Larger constants are not compared with others.
 _SMALL = 4096
 _UNSHARED = ("Bernoulli", "Dropout", "Identity", "Multinomial")
@@ -111,8 +113,8 @@ class Writer:
         return opsets.translate(operation, opset, self, self.opset, self.write)
 
     def check_branches(self, *branches: Sequence[Value]) -> None:
-        """Engines let symbolic sizes pass, but at first both branches had to give one shape."""
-        for values in zip(*branches) if self.opset < 11 else ():
+        """Engines let symbolic sizes pass, but no numbers or ranks that differ."""
+        for values in zip(*branches) if self.opset < UNEQUAL_BRANCHES_SINCE else ():
             shapes = [value.shape for value in values if value.shape is not None]
             sizes = ({n for n in column if isinstance(n, int)} for column in zip(*shapes))
             if len(set(map(len, shapes))) > 1 or any(len(column) > 1 for column in sizes):
