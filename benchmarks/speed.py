@@ -36,7 +36,7 @@ def bench(model, arrays, threads, seconds, scratch):
 
 def stored_inputs(folder):
     if not (folder / "set_0.npz").exists():
-        return sized_inputs(1, 128 if folder.name == "minilm" else None) * (folder.name in SIZES)
+        return []
     with np.load(folder / "set_0.npz") as data:
         return [data[f"in{i}"] for i in range(sum(name.startswith("in") for name in data))]
 
