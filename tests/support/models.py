@@ -6,8 +6,10 @@ from itertools import count
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 import onnxsmith
+from onnxsmith.opsets import newest_opset
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -17,6 +19,8 @@ _seeds = defaultdict(count)
 
 def model(graph, opset=21, domains=None, **weights):
     """`model("(float[n] x) => (float[n] y) {y = Add(x, w)}", w=array)`."""
+    if onnx.defs.onnx_opset_version() < opset <= newest_opset():
+        pytest.skip(f"this onnx has no opset {opset}", allow_module_level=True)
     imports = ", ".join(f'"{name}": {v}' for name, v in {"": opset, **(domains or {})}.items())
     version = 10 if opset <= 22 else 13
     proto = onnx.parser.parse_model(f"<ir_version: {version}, opset_import: [{imports}]> m {graph}")
