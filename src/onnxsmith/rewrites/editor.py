@@ -57,8 +57,8 @@ class Editor:
 
         A call may override a default, and exporters give one name to axes that differ.
         """
-        options = {"overridden": overridable(self.model), "apart": True} | options
-        traced = trace_model(self.model, lenient=True, **options)
+        options.setdefault("overridden", overridable(self.model))
+        traced = trace_model(self.model, apart=True, lenient=True, **options)
         self.facts = {value: x for value, x in traced.values.items() if isinstance(x, Tensor)}
         return traced
 

@@ -22,9 +22,9 @@ from onnxsmith.operators.interface import declared_shape
 from onnxsmith.passes.compression import compress_weights
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Kind, Port
-from onnxsmith.tools.pairs import find_pairs
 from onnxsmith.tools.source import Source
 from onnxsmith.tools.stages import Choices, Needs, Runner, Stage, spell
+from onnxsmith.tools.state_pairs import find_pairs
 
 _SOURCES = frozenset(["input", "constant", "weight"])
 

@@ -9,7 +9,7 @@ from onnxsmith.runtime.toolchain import zig_compiler
 from onnxsmith.shapes import evaluate, product
 from onnxsmith.targets import c
 from onnxsmith.targets.c import steps
-from onnxsmith.tools.pairs import find_pairs
+from onnxsmith.tools.state_pairs import find_pairs
 from tests.support import decoders, native
 from tests.support.models import assert_same, check, model, normal
 

@@ -17,7 +17,7 @@ from onnxsmith.files import subgraphs, to_array
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.operators.survey import Survey, local_function, operator_name, origin_of
 from onnxsmith.rewrites.conversion.facts import Facts
-from onnxsmith.rewrites.conversion.nodes import (
+from onnxsmith.rewrites.conversion.node_writer import (
     ADAPTED,
     DECOMPOSED,
     EXPANDED,
@@ -29,7 +29,7 @@ from onnxsmith.rewrites.conversion.nodes import (
 from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.sequences import fold_splits
-from onnxsmith.targets.onnx import UNEQUAL_BRANCHES_SINCE, Value, Writer, needed_steps, types_lost
+from onnxsmith.targets.onnx import UNEQUAL_BRANCHES_SINCE, Value, Writer, nodes_behind, types_lost
 
 #: Before it, a Constant held only floats, and a function has no other place for numbers.
 _FUNCTIONS_SINCE = 9
@@ -118,7 +118,7 @@ def _lower_ml(plan: Plan, model: ir.Model, site: Site) -> None:
             changed = [n for n in nodes if not _is_same(ML, n.op_type, site.opset(n), opset)]
             writer = NodeWriter(Writer(opset))
             edits = [Edit(node, writer.adapt(node, site), ADAPTED, opset) for node in changed]
-            if all(len(needed_steps(edit.results)) == 1 for edit in edits):
+            if all(len(nodes_behind(edit.results)) == 1 for edit in edits):
                 order = {node: index for index, node in enumerate(model.graph.all_nodes())}
                 plan.edits = sorted([*plan.edits, *edits], key=lambda edit: order[edit.node])
                 plan.ml_opset = opset
@@ -220,11 +220,11 @@ class _Planner:
     def _edit(
         self, node: ir.Node, results: Sequence[Value], way: str, writer: NodeWriter, plan: Plan
     ) -> None:
-        """Each output with a name needs a step of its own to carry that name."""
+        """Each output with a name needs a node of its own to carry that name."""
         owned: list[Value] = []
         taken: set[Value] = set()
         for output, result in zip(node.outputs, results):
-            shared = result.step is None or result.root in taken
+            shared = result.producer is None or result.root in taken
             owned.append(writer.write.copy(result) if output.name and shared else result)
             taken.add(result.root)
         plan.edits.append(Edit(node, owned, way, self._opset))
@@ -259,10 +259,10 @@ def _is_fused(node: ir.Node, site: Site) -> bool:
 
 def _is_intact(node: ir.Node, results: Sequence[Value]) -> bool:
     """Whether these are the results of the very same node."""
-    steps = needed_steps(results)
-    if len(steps) != 1 or not steps[0].principal or len(results) != len(steps[0].results):
+    nodes = nodes_behind(results)
+    if len(nodes) != 1 or not nodes[0].principal or len(results) != len(nodes[0].results):
         return False
-    operation = steps[0].operation
+    operation = nodes[0].operation
     inputs = [value and (value.existing or value) for value in operation.inputs]
     return (
         operation.op_type == node.op_type

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import cache
 
 import ml_dtypes
@@ -26,7 +26,7 @@ from onnxsmith.rewrites.matching import (
     writer,
 )
 from onnxsmith.rewrites.scopes import editable_graphs
-from onnxsmith.rewrites.simplify.zeros import sign_sensitive_values
+from onnxsmith.rewrites.simplify.signed_zeros import sign_sensitive_values
 
 #: Operator -> the operand that changes nothing, and the positions where it may stand.
 NEUTRAL = {
@@ -52,7 +52,7 @@ def drop_neutral_operands(editor: Editor) -> None:
 
 
 def _drop_neutral_operand(
-    editor: Editor, node: ir.Node, sign_sensitive: Callable[[], Container[ir.Value]]
+    editor: Editor, node: ir.Node, sign_sensitive: Callable[[], set[ir.Value | None]]
 ) -> None:
     neutral, positions = NEUTRAL[node.op_type]
     result = node.outputs[0]

@@ -25,7 +25,7 @@ from onnxsmith.rewrites.simplify.branches import inline_branch
 from onnxsmith.rewrites.simplify.constants import lift_constants, merge_initializers
 from onnxsmith.rewrites.simplify.duplicates import merge_duplicates
 from onnxsmith.rewrites.simplify.folding import Folder
-from onnxsmith.rewrites.simplify.sizes import shorten_sizes
+from onnxsmith.rewrites.simplify.shape_arithmetic import shorten_sizes
 
 Rule = Callable[[Editor, ir.Node], None]
 

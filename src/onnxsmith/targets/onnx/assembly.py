@@ -1,4 +1,4 @@
-"""Turn steps into onnx-ir nodes."""
+"""Turn pending nodes into onnx-ir nodes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from onnx.defs import OpSchema
 from onnxsmith.core.dtypes import Array
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.opsets import find_schema
-from onnxsmith.targets.onnx.steps import Body, Step, Value, needed_steps
+from onnxsmith.targets.onnx.pending import Body, PendingNode, Value, nodes_behind
 
 
 class Names:
@@ -39,15 +39,15 @@ class Assembler:
     ) -> None:
         self._opset, self._names, self._stem, self._constant = opset, names, stem, constant
         self._values: dict[Value, ir.Value] = {}
-        self._steps: dict[Body | None, list[Step]] = {}
+        self._by_scope: dict[Body | None, list[PendingNode]] = {}
         #: The node that stands for the one that was converted, if there is one.
         self.principal: ir.Node | None = None
 
     def assemble(self, results: Sequence[Value]) -> tuple[list[ir.Node], list[ir.Value]]:
         """The nodes in running order, and the results among their outputs and inputs."""
-        for step in needed_steps(results):
-            self._steps.setdefault(step.scope, []).append(step)
-        nodes = [self._node(step) for step in self._steps.get(None, ())]
+        for pending in nodes_behind(results):
+            self._by_scope.setdefault(pending.scope, []).append(pending)
+        nodes = [self._node(pending) for pending in self._by_scope.get(None, ())]
         return nodes, [self._value(value) for value in results]
 
     def _value(self, value: Value) -> ir.Value:
@@ -63,8 +63,8 @@ class Assembler:
         made = self._values[value] = ir.Value(name=self._names.fresh(stem))
         return made
 
-    def _node(self, step: Step) -> ir.Node:
-        operation = step.operation
+    def _node(self, pending: PendingNode) -> ir.Node:
+        operation = pending.operation
         schema = find_schema(operation.domain, operation.op_type, self._opset)
         assert schema is not None
         name = self._names.fresh(f"{self._stem}/{operation.op_type}")
@@ -75,20 +75,20 @@ class Assembler:
             for key, value in operation.attributes.items()
         ]
         inputs = [None if x is None else self._value(x) for x in operation.inputs]
-        outputs = [self._new_value(y, f"{name}_{i}") for i, y in enumerate(step.results)]
+        outputs = [self._new_value(y, f"{name}_{i}") for i, y in enumerate(pending.results)]
         node = ir.Node(operation.domain, operation.op_type, inputs, attributes, outputs=outputs)
         node.name = name
-        if step.principal:
+        if pending.principal:
             self.principal = node
         return node
 
     def _graph(self, body: Body, name: str) -> ir.Graph:
         inputs = [self._new_value(value, f"{name}/input") for value in body.inputs]
-        nodes = [self._node(step) for step in self._steps.get(body, ())]
+        nodes = [self._node(pending) for pending in self._by_scope.get(body, ())]
         outputs: list[ir.Value] = []
         for value in body.outputs:
             output = self._value(value)
-            if value.step is None or value.step.scope is not body or output in outputs:
+            if value.producer is None or value.producer.scope is not body or output in outputs:
                 copy = ir.Value(name=self._names.fresh(f"{name}/output"))
                 nodes.append(ir.Node("", "Identity", [output], outputs=[copy], name=copy.name))
                 output = copy

@@ -14,7 +14,7 @@ from onnxsmith.errors import UnsupportedError
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import symbols_of
 from onnxsmith.targets.onnx.frame import Form, Frame, shape_of
-from onnxsmith.targets.onnx.steps import Value
+from onnxsmith.targets.onnx.pending import Value
 
 
 def _operands(frame: Frame, node: Node) -> list[Value]:

@@ -11,7 +11,7 @@ from onnxsmith.core.graph import Node
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Dim, symbols_of
 from onnxsmith.targets.onnx.frame import Form, Frame
-from onnxsmith.targets.onnx.steps import Value
+from onnxsmith.targets.onnx.pending import Value
 
 
 def _if(frame: Frame, node: Node) -> Sequence[Value]:

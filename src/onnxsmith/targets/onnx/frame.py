@@ -14,8 +14,8 @@ from onnxsmith.errors import UnsupportedError
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Dim, Shape, bounds, maximum
 from onnxsmith.shapes.axes import added_axes
+from onnxsmith.targets.onnx.pending import Value
 from onnxsmith.targets.onnx.sizes import Sizes
-from onnxsmith.targets.onnx.steps import Value
 from onnxsmith.targets.onnx.writer import Writer
 
 Result: TypeAlias = Value | Sequence[Value]

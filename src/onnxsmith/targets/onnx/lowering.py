@@ -17,8 +17,8 @@ from onnxsmith.files import to_array
 from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.onnx import composites, control, primitives
 from onnxsmith.targets.onnx.frame import Frame, Result, is_sub_byte
+from onnxsmith.targets.onnx.pending import Value
 from onnxsmith.targets.onnx.sizes import Sizes
-from onnxsmith.targets.onnx.steps import Value
 from onnxsmith.targets.onnx.substitutes import SUBSTITUTES
 from onnxsmith.targets.onnx.writer import Writer
 

@@ -13,7 +13,7 @@ from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Dim, Shape, broadcast_shapes, symbols_of
 from onnxsmith.targets.onnx.frame import Form, Frame, is_sub_byte, shape_of
-from onnxsmith.targets.onnx.steps import Value
+from onnxsmith.targets.onnx.pending import Value
 
 _SAME_NAME = (
     "neg abs sign floor ceil round sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh "

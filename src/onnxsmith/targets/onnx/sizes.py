@@ -12,7 +12,7 @@ from onnxsmith.core.dtypes import INT64
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.shapes import Dim, bounds
 from onnxsmith.shapes.dims import Atom
-from onnxsmith.targets.onnx.steps import Value
+from onnxsmith.targets.onnx.pending import Value
 from onnxsmith.targets.onnx.writer import Writer
 
 

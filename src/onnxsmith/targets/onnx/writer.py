@@ -16,10 +16,10 @@ from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Shape
-from onnxsmith.targets.onnx import signatures
+from onnxsmith.targets.onnx import element_types
 from onnxsmith.targets.onnx.inference import infer_shapes
-from onnxsmith.targets.onnx.kernels import types_lost, types_without_kernel
-from onnxsmith.targets.onnx.steps import Body, Step, Value
+from onnxsmith.targets.onnx.onnxruntime_kernels import types_lost, types_without_kernel
+from onnxsmith.targets.onnx.pending import Body, PendingNode, Value
 
 _T = TypeVar("_T")
 
@@ -31,7 +31,7 @@ _UNSHARED = ("Bernoulli", "Dropout", "Identity", "Multinomial")
 
 
 class Writer:
-    """The `opsets.Context` whose operations become steps. What it cannot write, it refuses."""
+    """The `opsets.Context` whose operations become nodes. What it cannot write, it refuses."""
 
     def __init__(self, opset: int, without: Collection[str] = ()) -> None:
         self.opset, self.without = opset, without
@@ -67,7 +67,7 @@ class Writer:
 
     @contextmanager
     def helping(self) -> Iterator[None]:
-        """Steps made inside are helpers: equal ones are shared, and engines' habits are heeded."""
+        """Nodes made inside are helpers: equal ones are shared, and engines' habits are heeded."""
         self._helping += 1
         try:
             yield
@@ -96,15 +96,17 @@ class Writer:
                 self._known.setdefault(Literal(value.array), [value])
 
     def declare(self, results: Sequence[Value], expected: Sequence[Value]) -> None:
-        """Give results the types that they are known to have, if their steps allow that."""
+        """Give results the types that they are known to have, if their nodes allow that."""
         for result, wanted in zip(results, expected):
             if result.dtype is None:
                 result.dtype, result.container = wanted.dtype, wanted.container
             if wanted.dtype is not None and result.dtype != wanted.dtype:
                 raise UnsupportedError(f"its result would be {result.dtype} at opset {self.opset}")
-        for step in dict.fromkeys(result.step for result in results if result.step is not None):
-            schema = signatures.schema_at(step.operation, self.opset)
-            signatures.check_results(schema, step.results, self.opset)
+        for node in dict.fromkeys(
+            result.producer for result in results if result.producer is not None
+        ):
+            schema = element_types.schema_at(node.operation, self.opset)
+            element_types.check_results(schema, node.results, self.opset)
 
     def convert(self, operation: Operation, opset: int) -> Sequence[Value]:
         """An operation of any opset."""
@@ -125,7 +127,7 @@ class Writer:
 
     def has_type(self, dtype: DType) -> bool:
         schema = opsets.find_schema("", "Cast", self.opset)
-        return schema is not None and signatures.spelling(dtype) in schema.inputs[0].types
+        return schema is not None and element_types.spelling(dtype) in schema.inputs[0].types
 
     def cast(self, value: Value, dtype: DType) -> Value:
         if value.dtype == dtype:
@@ -138,7 +140,7 @@ class Writer:
 
     @contextmanager
     def body(self, inputs: Sequence[Value] = ()) -> Iterator[Body]:
-        """Steps made inside run in a subgraph. The caller sets its outputs."""
+        """Nodes made inside run in a subgraph. The caller sets its outputs."""
         known = dict(self._known)
         self._scopes.append(body := Body(inputs))
         try:
@@ -153,8 +155,8 @@ class Writer:
         return value.dtype
 
     def shape(self, value: Value) -> Shape | None:
-        if value.shape is None and value.step is not None:
-            infer_shapes(value.step, self.opset)
+        if value.shape is None and value.producer is not None:
+            infer_shapes(value.producer, self.opset)
             value.shape = value.root.shape
         return value.shape
 
@@ -171,9 +173,9 @@ class Writer:
         if operation.op_type in self.without:
             raise UnsupportedError(f"{operation.op_type} is to be left out")
         opset = self.opset
-        schema = signatures.schema_at(operation, opset)
+        schema = element_types.schema_at(operation, opset)
         avoided = types_without_kernel(schema.name, opset) if self._helping else self._lost
-        casts, casts_back = signatures.widenings(schema, operation, opset, avoided, self._strict)
+        casts, casts_back = element_types.widenings(schema, operation, opset, avoided, self._strict)
         inputs = [
             self.cast(x, casts[i]) if i in casts else x for i, x in enumerate(operation.inputs)
         ]
@@ -181,10 +183,10 @@ class Writer:
         key = _identity(operation) if self._helping else None
         results = self._known.get(key)
         if results is None:
-            step = Step(operation, self._scopes[-1], principal=not self._helping)
-            dtypes = signatures.result_dtypes(schema, operation)
-            results = step.results = [Value(dtype, step=step) for dtype in dtypes]
-            signatures.check_results(schema, results, opset)
+            node = PendingNode(operation, self._scopes[-1], principal=not self._helping)
+            dtypes = element_types.result_dtypes(schema, operation)
+            results = node.results = [Value(dtype, producer=node) for dtype in dtypes]
+            element_types.check_results(schema, results, opset)
             if key is not None:
                 self._known[key] = results
         else:
@@ -198,7 +200,7 @@ class Writer:
 
 
 def _identity(operation: Operation) -> object:
-    """What two steps share if one can stand for the other; None if none can."""
+    """What two nodes share if one can stand for the other; None if none can."""
     if operation.op_type.startswith("Random") or operation.op_type in _UNSHARED:
         return None
     inputs = [value and value.root for value in operation.inputs]

@@ -20,7 +20,7 @@ from onnxsmith.targets.c import export as c
 from onnxsmith.targets.torch import write_torch
 from onnxsmith.tools.export.folders import file_names, filling
 from onnxsmith.tools.keywords import as_names, check_state, check_tables, check_weights
-from onnxsmith.tools.pairs import find_pairs
+from onnxsmith.tools.state_pairs import find_pairs
 
 _FORMATS = "c", "library", "torch"
 #: Writes files into an empty folder, from the model and a function that traces it with the

@@ -26,8 +26,8 @@ from onnxsmith.core.dtypes import (
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_from_onnx, dtype_to_onnx
 from onnxsmith.opsets import Operation, find_schema, newest_opset
-from onnxsmith.targets.onnx.kernels import types_without_kernel
-from onnxsmith.targets.onnx.steps import Value
+from onnxsmith.targets.onnx.onnxruntime_kernels import types_without_kernel
+from onnxsmith.targets.onnx.pending import Value
 
 
 def _names(text: str) -> frozenset[str]:

@@ -23,7 +23,7 @@ from onnxsmith.operators.survey import Functions, is_supported, local_function, 
 from onnxsmith.opsets import Operation, Reference, find_schema
 from onnxsmith.rewrites.conversion.facts import Facts, isolated
 from onnxsmith.rewrites.scopes import outer_values
-from onnxsmith.targets.onnx import Value, Writer, lower, needed_steps
+from onnxsmith.targets.onnx import Value, Writer, lower, nodes_behind
 
 ADAPTED, EXPANDED, DECOMPOSED, FOLDED = "adapted", "expanded", "decomposed", "folded"
 
@@ -95,7 +95,7 @@ class NodeWriter:
                     found.append((self.expand(node, site), EXPANDED))
         if not found:
             raise UnsupportedError(reason)
-        best = min(found, key=lambda option: len(needed_steps(option[0])))
+        best = min(found, key=lambda option: len(nodes_behind(option[0])))
         if best[1] == DECOMPOSED:
             self.long_bodies.add(node.op_type)
         return best

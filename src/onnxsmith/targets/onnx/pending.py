@@ -17,14 +17,14 @@ _serials = itertools.count()
 
 @dataclass(eq=False)
 class Value:
-    """The result of a step, a constant, the input of a body, or a value of an existing graph."""
+    """The result of a node, a constant, the input of a body, or a value of an existing graph."""
 
     #: None if it is unknown, or no tensor.
     dtype: DType | None = None
     shape: Shape | None = None
     #: Its numbers, if they are known.
     array: Array | None = None
-    step: Step | None = None
+    producer: PendingNode | None = None
     existing: ir.Value | None = None
     #: For what is no tensor, the type as schemas spell it, or its start: "seq(", "optional(".
     container: str | None = None
@@ -54,7 +54,7 @@ class Body:
 
 
 @dataclass(eq=False)
-class Step:
+class PendingNode:
     operation: Operation
     #: The body that it runs in; None for the outermost graph.
     scope: Body | None
@@ -70,13 +70,13 @@ class Step:
                 yield from attribute.outputs
 
 
-def needed_steps(values: Iterable[Value]) -> list[Step]:
-    """The steps that compute these values, those inside bodies too, in running order."""
-    found: set[Step] = set()
+def nodes_behind(values: Iterable[Value]) -> list[PendingNode]:
+    """The nodes that compute these values, those inside bodies too, in running order."""
+    found: set[PendingNode] = set()
     pending = list(values)
     while pending:
-        step = pending.pop().step
-        if step is not None and step not in found:
-            found.add(step)
-            pending += step.reads()
-    return sorted(found, key=lambda step: step.serial)
+        node = pending.pop().producer
+        if node is not None and node not in found:
+            found.add(node)
+            pending += node.reads()
+    return sorted(found, key=lambda node: node.serial)
