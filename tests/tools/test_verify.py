@@ -47,6 +47,13 @@ def test_a_fault_that_needs_its_neighbour_is_saved_with_it(monkeypatch, tmp_path
     assert [n.name for n in onnx.load(tmp_path / "model.onnx").graph.node] == ["second", "third"]
 
 
+def test_a_report_does_not_replace_the_model(tmp_path):
+    onnx.save(first := model(CHAIN % "Mul", w=W), path := tmp_path / "model.onnx")
+    with pytest.raises(onnxsmith.OnnxsmithError, match="the model is read from it"):
+        onnxsmith.verify(path, model(CHAIN % "Sub", w=W), target="reference", output=tmp_path)
+    assert onnx.load(path) == first
+
+
 def test_two_models_part_at_the_node_that_differs():
     first, second = model(CHAIN % "Mul", w=W), model(CHAIN % "Sub", w=W)
     assert "'third'" in onnxsmith.verify(first, second, target="reference").divergence
