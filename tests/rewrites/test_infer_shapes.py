@@ -142,3 +142,10 @@ def test_weights_that_are_all_listed_as_inputs_are_constants():
     graph = "(float[12] x, int64[2] to, float[4] b) => (y) {r = Reshape(x, to) y = Add(r, b)}"
     result = onnxsmith.infer_shapes(model(graph, to=ints(3, 4), b=normal(4)))
     assert shapes_of(result.graph)["y"] == [3, 4]
+
+
+def test_a_loop_keeps_a_size_that_two_inputs_name_alike():
+    graph = """(float[n,d] x, float[d] first, int64 count) => (y) {
+        y = Loop(count, "", first) <body = b (int64 i, bool on, float[] v) => (go, u) {
+            go = Identity(on) row = Gather(x, i) u = Add(v, row) }>}"""
+    assert shapes_of(onnxsmith.infer_shapes(model(graph)).graph)["y"] == ["d"]

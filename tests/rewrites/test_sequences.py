@@ -22,7 +22,7 @@ def reading(split, places, length, opset=17):
 @pytest.mark.parametrize(
     ("split", "places", "length", "left"),
     [
-        ("<axis=1>(x, sizes)", ["zero", "one", "last"], "m", "Split"),
+        ("<axis=1>(x, sizes)", ["zero", "one", "last"], 5, "Split"),
         ("<axis=-1>(x, two)", ["last", "zero", "two"], 5, "Split Identity"),
         ("<axis=1>(x, two)", ["last"], 5, "Slice"),
         ("<axis=1>(x, two)", ["zero", "two"], "m", "Slice Slice"),

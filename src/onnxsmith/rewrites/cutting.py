@@ -18,7 +18,7 @@ def cut(model: ir.Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
     starts = pick_values(named, dict.fromkeys(inputs), "value")
     ends = pick_values(named, dict.fromkeys(outputs), "value") or list(graph.outputs)
     with Editor(model) as editor:
-        annotate(editor, editor.trace(outputs=[value.name or "" for value in (*starts, *ends)]))
+        annotate(editor, outputs=[value.name or "" for value in (*starts, *ends)])
         for value in (*starts, *ends):
             if value.type is None:
                 message = f"the graph cannot be cut at {value.name!r}, whose type is not known"

@@ -24,7 +24,7 @@ def specialise(
     if not (dims or shapes or values):
         return
     with Editor(model) as editor:
-        annotate(editor, editor.trace(dims=dims, shapes=shapes, values=values))
+        annotate(editor, dims=dims, shapes=shapes, values=values)
     graph, values = model.graph, values or {}
     fixed = [value for value in graph.inputs if value.name in values]
     graph.inputs[:] = [value for value in graph.inputs if value.name not in values]

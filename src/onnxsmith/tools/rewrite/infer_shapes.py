@@ -56,7 +56,7 @@ def infer_shapes(
         loaded = files.load(model)
         defaults = [] if lists_all_weights(loaded) else overridable(loaded)
         with Editor(loaded) as editor:
-            annotate(editor, editor.trace(dims=dims, shapes=shapes, overridden=defaults))
+            annotate(editor, dims=dims, shapes=shapes, overridden=defaults)
         if output is None:
             return files.to_proto(loaded)
     files.save(loaded, output)
