@@ -17,6 +17,10 @@ class UnsupportedError(OnnxsmithError):
     """The model is valid, but the job that was asked for cannot be done with it."""
 
 
+class DefinitionError(OnnxsmithError):
+    """The Python function that defines an operator failed. That says nothing about the model."""
+
+
 class InputError(OnnxsmithError):
     """An input or an option is missing or ill-typed, or breaks a requirement of the model."""
 

@@ -1,5 +1,4 @@
 import sys
-from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -7,6 +6,7 @@ import pytest
 
 import onnxsmith
 from onnxsmith import OnnxsmithError
+from onnxsmith.errors import DefinitionError
 from tests.support import models, native
 from tests.support.fuzzing import fuzz, rationed
 from tests.support.fuzzing.models import are_moderate, fit_their_names, is_erratic, mutant
@@ -27,8 +27,12 @@ def run_reference(model, feeds):
 
 def attempt(job, *arguments, **options):
     """Its result, or None if it refuses."""
-    with rationed(), suppress(OnnxsmithError):
-        return job(*arguments, **options)
+    try:
+        with rationed():
+            return job(*arguments, **options)
+    except OnnxsmithError as error:
+        if isinstance(error, DefinitionError):
+            raise
 
 
 def is_comparable(model, feeds):

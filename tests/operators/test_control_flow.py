@@ -7,6 +7,7 @@ import onnxsmith
 from onnxsmith import files
 from onnxsmith.errors import InputError, ModelError, UnsupportedError
 from onnxsmith.operators import trace_model
+from onnxsmith.operators.walk import Walk
 from tests.support.models import assert_same, check, model, normal
 
 YES, NO = np.array(True), np.array(False)
@@ -188,3 +189,89 @@ def test_scan_8_stops_each_item_at_its_length(direction):
     }}"""
     feeds = {"lengths": np.array([4, 1, 3]), "start": normal(3, 2), "x": normal(3, 4, 2)}
     check(model(graph, opset=8), feeds)
+
+
+def counting(body, inputs="float[n,3] x"):
+    """A loop over the rows of `x`. The body reads the vectors `at` and `after`, and writes `r`."""
+    graph = f"""({inputs}) => (y) {{
+        n = Shape<end = 1>(x)
+        y = Loop(n, "") <body = b (int64 i, bool on) => (go, r) {{
+            go = Identity(on) at = Unsqueeze(i, zero) after = Add(at, one) {body}}}>}}"""
+    return model(graph, zero=[0], one=[1], three=[3])
+
+
+def test_a_slice_at_the_counter_has_length_1():
+    proto = counting("s = Slice(x, at, after) r = Squeeze(s)")
+    assert traced(proto).outputs[0].shape == ("n", 3)
+    check(proto, {"x": normal(1, 3)}, {"x": normal(4, 3)})
+
+
+def test_a_slice_at_the_counter_of_another_tensor_is_still_clamped():
+    proto = counting("s = Slice(z, at, after) r = ReduceSum(s)", "float[n,3] x, float[m] z")
+    check(proto, {"x": normal(4, 3), "z": normal(2)})
+
+
+def test_a_slice_of_another_tensor_may_serve_as_a_size():
+    body = """k = Slice(z, at, after) shape = Concat<axis = 0>(k, three)
+        e = Expand(one, shape) r = ReduceSum<keepdims = 0>(e)"""
+    proto = counting(body, "float[n,3] x, int64[m] z")
+    assert "loop" in primitives(proto)
+    check(proto, {"x": normal(3, 3), "z": np.array([4, 2])})
+
+
+def test_the_pieces_of_an_even_split_have_its_size():
+    body = """ones = ConstantOfShape<value = int64[1] {1}>(n) rows = SplitToSequence(x, ones)
+        r = SequenceAt(rows, i)"""
+    proto = counting(body)
+    assert traced(proto).outputs[0].shape == ("n", 1, 3)
+    check(proto, {"x": normal(4, 3)})
+
+
+def test_a_state_that_the_first_step_broadcasts_has_a_formula():
+    graph = """(int64 m, float[a] x, float[b] h) => (y, all) {
+        y, all = Loop(m, "", h) <body = b (int64 i, bool on, v) => (go, w, each) {
+            go = Identity(on) w = Add(v, x) each = Neg(w)}>}"""
+    proto = model(graph)
+    assert traced(proto).outputs[1].shape[1] == "max(a, b)*min(a, b, 1)"
+    check(proto, *({"m": np.array(m), "x": normal(3), "h": normal(1)} for m in (1, 3)))
+    feeds = {"m": np.array(0), "x": normal(3), "h": normal(1)}
+    assert_same(onnxsmith.compile(proto, "reference").run(feeds)[0], feeds["h"])
+
+
+def nodes_traced(proto, monkeypatch):
+    calls, trace = [], Walk.trace
+    with monkeypatch.context() as patch:
+        patch.setattr(Walk, "trace", lambda *arguments: calls.append(0) or trace(*arguments))
+        traced(proto)
+    return len(calls)
+
+
+def nested(level, depth, innermost):
+    """`level` writes `w{outer}` from the nodes in `{inside}`, which write `w{k}`."""
+    text = innermost.format(k=depth)
+    for k in range(depth, 0, -1):
+        text = level.format(k=k, outer=k - 1, inside=text)
+    return model(f"(int64 m, bool c, float[2,3] x, float[n,3] v0) => (w0) {{{text}}}")
+
+
+GROWING = """w{outer} = Loop(m, "", v{outer}) <body = b{k} (int64 i{k}, bool on{k}, v{k})
+    => (go{k}, w{k}) {{go{k} = Identity(on{k}) {inside}}}>"""
+ONE_SIDED = """w{outer} = If(c) <then_branch = a{k} () => (w{k}) {{{inside}}},
+    else_branch = b{k} () => (z{k}) {{z{k} = MatMul(x, x)}}>"""
+
+
+@pytest.mark.parametrize(
+    ("level", "innermost"),
+    [(GROWING, "w{k} = Concat<axis = 0>(v{k}, x)"), (ONE_SIDED, "w{k} = Neg(x)")],
+)
+def test_nesting_does_not_multiply_the_traces(level, innermost, monkeypatch):
+    depth = 12
+    assert nodes_traced(nested(level, depth, innermost), monkeypatch) < 2 * depth**2
+
+
+@pytest.mark.parametrize("level", [GROWING, ONE_SIDED])
+def test_a_rank_from_data_inside_a_subgraph_names_the_inner_node(level):
+    innermost = """r = RandomUniform<shape = [1]>() axis = Cast<to = 7>(r)
+        [culprit] w{k} = Unsqueeze(x, axis)"""
+    with pytest.raises(UnsupportedError, match="'culprit'"):
+        traced(nested(level, 2, innermost))

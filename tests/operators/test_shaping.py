@@ -1,11 +1,15 @@
 """Reshaping, slicing, padding and ranges, with symbolic sizes and sizes read from data."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 
 import onnxsmith
+from onnxsmith import files
+from onnxsmith.operators import trace_model
+from onnxsmith.tools.state_pairs import trace_with_state
 from tests.support.models import assert_same, check, model, normal
 
 FAR = 2**63 - 1
@@ -124,3 +128,35 @@ def test_a_shape_keeps_its_known_sizes_beside_one_from_data():
     nodes = "s = Concat <axis=0> (head, k) y = ConstantOfShape(s)"
     proto = model(f"(int64[1] k) => (float[?,?] y) {{{nodes}}}", head=[3])
     assert output_shape(check(proto, {"k": np.array([2])}))[0] == "3"
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_concat_skips_a_part_of_length_0(target):
+    proto = model("(float[a,b,c] x, float[d,e,f] z) => (y) {y = Concat<axis = 1>(x, z)}")
+    some, none = (2, 3, 4), [(0, 0, 0), (3, 0, 7)]
+    pairs = [(some, some), *((some, n) for n in none), *((n, some) for n in none), none[::-1]]
+    compiled = check(proto, *({"x": normal(*x), "z": normal(*z)} for x, z in pairs), target=target)
+    with pytest.raises(onnxsmith.OnnxsmithError, match="cannot join"):
+        compiled.run({"x": normal(2, 3, 4), "z": normal(1, 3, 4)})
+
+
+def test_concat_skips_a_constant_placeholder():
+    proto = model("(float[n,s,4] x) => (y) {y = Concat<axis = 1>(none, x)}", none=normal(1, 0, 9))
+    x = normal(2, 3, 4)
+    assert_same(onnxsmith.compile(proto, "reference").run({"x": x}), [x])
+
+
+@pytest.mark.parametrize(
+    "node", ["Reshape(x, s)", "Expand(x, s)", "Tile(x, s)", "ConstantOfShape(s)"]
+)
+def test_a_rank_past_the_limit_is_refused_before_its_sizes_are_read(node):
+    proto = model(f"(float[n] x, int64[60000] s) => (y) {{y = {node}}}")
+    with pytest.raises(onnxsmith.OnnxsmithError, match="rank 60000; the limit is 32"):
+        onnxsmith.compile(proto, "reference")
+
+
+def test_a_cache_whose_batch_has_no_name_starts_with_that_of_the_call():
+    graph = "(float[?,?,4] past, float[b,s,4] x) => (present) {present = Concat<axis = 1>(past, x)}"
+    trace = partial(trace_model, files.load(model(graph)))
+    _, (pair,) = trace_with_state(trace, {"present": "past"})
+    assert pair.start == ["b", 0, 4]

@@ -12,12 +12,20 @@ from onnxsmith.core.builder import Builder
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import TensorType
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import InputError, ModelError, OnnxsmithWarning, ShapeError, UnsupportedError
+from onnxsmith.errors import (
+    DefinitionError,
+    InputError,
+    ModelError,
+    OnnxsmithWarning,
+    ShapeError,
+    UnsupportedError,
+)
 from onnxsmith.files.limits import MAX_NESTING, MAX_RANK
 from onnxsmith.operators import NeedsShapeError, registry, trace_model, trace_node
 from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import symbol
-from tests.support.models import check, model, normal
+from onnxsmith.tools.compile import prepare
+from tests.support.models import assert_same, check, model, normal
 
 UNARY = "(float[n,4] x) => (float[] y)"
 LOCAL = {"local": 1}
@@ -208,3 +216,43 @@ def test_a_long_chain_needs_no_recursion():
     proto = model(f"(float[n] t0) => (float[n] t3000) {{{nodes}}}")
     proto.graph.node.reverse()
     assert len(traced(proto).graph.nodes) == 3001
+
+
+def test_a_clash_parts_only_the_axes_that_clash():
+    graph = """(float[b,n] x, float[b,n] p, float[b,n] q) => (y, z) {y = Neg(x) z = Add(p, q)}"""
+    variants = prepare(model(graph), "reference")
+    for lengths in (3, 0, 0), (3, 2, 2), (3, 1, 2), (4, 4, 1), (3, 0, 0):
+        feeds = {name: normal(2, n) for name, n in zip("xpq", lengths)}
+        assert_same(variants.run(feeds), [-feeds["x"], feeds["p"] + feeds["q"]])
+    shapes = [[port.shape for port in stage.inputs] for stage in variants.stages()]
+    assert [[len(set(column)) for column in zip(*ports)] for ports in shapes] == [
+        [1, 1],
+        [1, 2],
+        [1, 3],
+    ]
+
+
+def test_a_bug_in_a_definition_is_not_blamed_on_the_model(monkeypatch):
+    """Nor does it pass for a branch that suits other shapes."""
+    broken = registry.Definition("", "Neg", lambda x: x.shape[7])
+    monkeypatch.setitem(registry.DEFINITIONS, ("", "Neg"), broken)
+    graph = """(bool c, float[n] x) => (y) {
+        y = If(c) <then_branch = a () => (p) {[inner] p = Neg(x)},
+                   else_branch = b () => (q) {q = Abs(x)}>}"""
+    with pytest.raises(DefinitionError, match=r"'inner'.*definition.*IndexError"):
+        traced(model(graph))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ('FusedMatMul("", x)', "required input a is missing"),
+        ("BiasGelu(s, x)", "cannot be sequence of float32"),
+        ("Attention(x, x)", "'num_heads' is missing"),
+        ('Attention<num_heads = "2">(x, x)', "'num_heads' must be of type INT"),
+    ],
+)
+def test_an_operator_without_a_schema_is_checked_too(node, message):
+    graph = f"(float[3,3] x) => (y) {{s = SequenceConstruct(x) y = com.microsoft.{node}}}"
+    with pytest.raises(ModelError, match=message):
+        traced(model(graph, domains={"com.microsoft": 1}))

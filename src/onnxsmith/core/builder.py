@@ -111,7 +111,7 @@ class Builder:
         """Add an input. It binds those of its symbols that nothing has bound yet."""
         symbols = symbols_of(type.shape)
         self.trace.names |= symbols
-        node = self._input(type, name, tuple(sorted(s for s in symbols if not self._sees(s))))
+        node = self._input(type, name, tuple(sorted(s for s in symbols if not self.sees(s))))
         self.inputs.append(node)
         return node
 
@@ -178,8 +178,9 @@ class Builder:
         names = frozenset(() if self.parent else self.trace.names)
         return Graph(inputs, results, (*inputs, *nodes), tuple(self.requirements), names)
 
-    def _sees(self, name: str) -> bool:
-        return name in self.binders or (self.parent is not None and self.parent._sees(name))
+    def sees(self, name: str) -> bool:
+        """Whether the symbol has a value in this graph."""
+        return name in self.binders or (self.parent is not None and self.parent.sees(name))
 
     def _input(self, type: TensorType, name: str, binds: tuple[str, ...]) -> Node:
         params = {"type": type, "name": name, "binds": binds}

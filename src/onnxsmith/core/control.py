@@ -16,13 +16,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnxsmith import shapes
-from onnxsmith.core import ops
+from onnxsmith.core import facts, ops
 from onnxsmith.core.builder import Builder, current
 from onnxsmith.core.dtypes import BOOL, INT64
 from onnxsmith.core.graph import TensorType, TupleType
 from onnxsmith.core.tensor import SIZE_LIMIT, Tensor, as_tensor, emit, needs_value
 from onnxsmith.errors import ShapeError
-from onnxsmith.shapes import Dim
+from onnxsmith.shapes import Dim, Shape
 
 
 @dataclass(frozen=True)
@@ -102,13 +102,15 @@ def loop(
     carried: Sequence[Tensor],
     trips: Dim | None = None,
     proceed: Tensor | bool = True,
+    changing: set[tuple[int, int]] | None = None,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Call `body(step, carried)` repeatedly. Returns the last carried and the stacked values.
 
-    The body is traced again, with wider sizes, until what it carries keeps its type.
+    The body is traced again, with wider sizes, until what it carries keeps its type. `changing`
+    collects the carried values and axes that had to be widened; pass it again to save those traces.
     """
     outer, start = current(), as_tensor(proceed).reshape([])
-    changing: set[tuple[int, int]] = set()
+    changing = set() if changing is None else changing
 
     def widened() -> list[TensorType]:
         def size(index: int, axis: int, dim: Dim) -> Dim:
@@ -159,7 +161,70 @@ def loop(
         binds=tuple(sorted(shapes.symbols_of([*fresh, *renamed.values()]))),
     )
     results = ops.items(node)
-    return results[: len(carried)], results[len(carried) :]
+    final, stacked = results[: len(carried)], results[len(carried) :]
+    if count is None or not changing:
+        return final, stacked
+    steady, ran = _steady_sizes(carried, state, step.carried), shapes.ge(count, 1)
+
+    def known(x: Tensor, inside: Shape, unrun: Shape | None) -> Tensor:
+        """The result with a formula for each size that is the same after every step."""
+        shape = list(x.shape)
+        for axis, size in enumerate(map(steady, inside), x.rank - len(inside)):
+            if size is not None:
+                shape[axis] = size if unrun is None else shapes.choose(ran, size, unrun[axis])
+        return x if tuple(shape) == x.shape else emit("reshape", x, shape=tuple(shape))
+
+    return (
+        [known(x, last.shape, first.shape) for x, last, first in zip(final, step.carried, carried)],
+        [known(x, row.shape, None) for x, row in zip(stacked, step.stacked)],
+    )
+
+
+def _steady_sizes(
+    initial: Sequence[Tensor], before: Sequence[Tensor], after: Sequence[Tensor]
+) -> Callable[[Dim], Dim | None]:
+    """From a size in the body to its value in every step, or to None if that may change.
+
+    A carried size may settle in the first step, as when it is broadcast.
+    """
+    first, following = {}, {}
+    for tensors in zip(initial, before, after):
+        for start, own, end in zip(*(x.shape for x in tensors)):
+            if own != start and (name := shapes.symbol_name(own)):
+                first[name], following[name] = start, end
+    second = {name: shapes.substitute(end, first) for name, end in following.items()}
+    settled = {
+        name
+        for name, end in following.items()
+        if shapes.symbols_of([end]) & first.keys() <= {name}
+        and shapes.substitute(end, second) == second[name]
+        and _is_known_here(second[name])
+    }
+
+    def steady(size: Dim) -> Dim | None:
+        if not shapes.symbols_of([size]) & first.keys() <= settled:
+            return None
+        early, late = (shapes.substitute(size, sizes) for sizes in (first, second))
+        return early if early == late and _is_known_here(early) else None
+
+    return steady
+
+
+def _is_known_here(size: Dim) -> bool:
+    return all(map(current().sees, shapes.symbols_of([size])))
+
+
+def bounded_counter(step: Tensor, trips: Dim | None) -> Tensor:
+    """In a loop's body: the step as a size, which is known to be from 0 to `trips - 1`."""
+    if step.is_constant:
+        return step
+    high = SIZE_LIMIT if trips is None else min(max(shapes.bounds(trips)[1] - 1, 0), SIZE_LIMIT)
+    counter = current().fresh_symbol(0, high)
+    (name,) = counter.symbols
+    emit("size", step, binds=(name,), low=0, high=high)
+    if trips is not None:
+        facts.assume_below(name, trips)
+    return as_tensor(counter)
 
 
 def _changes(before: Sequence[Tensor], after: Sequence[Tensor]) -> set[tuple[int, int]]:

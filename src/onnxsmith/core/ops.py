@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -135,14 +136,18 @@ def with_shape(x: Tensor, shape: Sequence[Dim], what: str = "a tensor") -> Tenso
 
 def limit_complexity(x: Tensor) -> Tensor:
     """Give each size whose formula has grown too long a symbol of its own."""
-    builder, shape = current(), list(x.shape)
-    for axis, dim in enumerate(shape):
-        if shapes.complexity(dim) > MAX_COMPLEXITY:
-            if ("short", dim) not in builder.memo:
-                builder.memo["short", dim] = short = builder.fresh_symbol(0, SIZE_LIMIT)
-                emit("size", as_tensor(dim), binds=tuple(short.symbols), low=0, high=SIZE_LIMIT)
-            shape[axis] = builder.memo["short", dim]
-    return x if tuple(shape) == x.shape else emit("reshape", x, shape=tuple(shape))
+    shape = tuple(map(_shortened, x.shape))
+    return x if shape == x.shape else emit("reshape", x, shape=shape)
+
+
+def _shortened(size: Dim) -> Dim:
+    if shapes.complexity(size) <= MAX_COMPLEXITY:
+        return size
+    builder, key = current(), ("short", size)
+    if key not in builder.memo:
+        builder.memo[key] = short = builder.fresh_symbol(0, SIZE_LIMIT)
+        emit("size", as_tensor(size), binds=tuple(short.symbols), low=0, high=SIZE_LIMIT)
+    return builder.memo[key]  # type: ignore[no-any-return]
 
 
 # Copies.
@@ -169,8 +174,9 @@ def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def split(x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:
     message = f"cannot split {format_shape(x.shape)} into {format_shape(sizes)} along axis {axis}"
-    require(shapes.eq(builtins.sum(sizes), x.shape[x.axis(axis)]), message)
-    return [x.narrow(axis, builtins.sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+    require(shapes.eq(shapes.total(sizes), x.shape[x.axis(axis)]), message)
+    starts = accumulate([0, *sizes[:-1]], lambda start, size: _shortened(start + size))
+    return [x.narrow(axis, start, size) for start, size in zip(starts, sizes)]
 
 
 def flip(x: Tensor, *axes: int) -> Tensor:

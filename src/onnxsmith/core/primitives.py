@@ -14,7 +14,7 @@ from onnxsmith.core.dtypes import FLOAT32, INT64, Array, DType, extremes
 from onnxsmith.core.elementwise import ELEMENTWISE
 from onnxsmith.core.graph import Primitive, TensorType, TupleType, Type
 from onnxsmith.errors import InputError
-from onnxsmith.shapes import Dim, Shape
+from onnxsmith.shapes import Dim, Shape, total
 
 PRIMITIVES = dict(ELEMENTWISE)
 
@@ -81,7 +81,7 @@ def _slice(x: Array, *, starts: Shape, steps: tuple[int, ...], shape: tuple[int,
 
 def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
     shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
+    shape[axis] = total(part.shape[axis] for part in parts)
     return TensorType(parts[0].dtype, tuple(shape))
 
 

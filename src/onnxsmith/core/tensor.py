@@ -12,6 +12,7 @@ from onnxsmith.core.builder import current
 from onnxsmith.core.contents import dims_of, is_small
 from onnxsmith.core.dtypes import BOOL, FLOAT32, INT64, Array, DType, convert, is_float, limits
 from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.facts import is_one
 from onnxsmith.core.graph import Node, Primitive, ancestors
 from onnxsmith.errors import ShapeError, UnsupportedError
 from onnxsmith.shapes import Dim, Expr, Shape, format_shape
@@ -22,6 +23,8 @@ Operand: TypeAlias = "Tensor | float | Expr"
 #: A size read from data is clamped to this, so that arithmetic on it cannot overflow.
 SIZE_LIMIT = 2**40
 _LONGEST_LIST = 2**16
+#: A list that has no more possible lengths than this is traced for each.
+_FEW_LENGTHS = 4
 
 
 class NeedsValueError(UnsupportedError):
@@ -432,6 +435,9 @@ def fixed(dim: Dim) -> int:
 
 def list_length(dim: Dim) -> int:
     """As `fixed`, for the size of a tensor whose elements are then traced one by one."""
+    low, high = shapes.bounds(dim)
+    if 0 < high - low < _FEW_LENGTHS:
+        dim = next((length for length in range(low, high) if is_one(dim - length + 1)), high)
     if (length := fixed(dim)) > _LONGEST_LIST:
         raise UnsupportedError(f"it lists {length} sizes or axes; the limit is {_LONGEST_LIST}")
     return length

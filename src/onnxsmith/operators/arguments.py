@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from onnxsmith.core import ops
-from onnxsmith.core.tensor import Tensor, normalise_axes
-from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.core.tensor import Tensor, list_length, normalise_axes
+from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
+from onnxsmith.files.limits import MAX_RANK
 
 Meaning = TypeVar("Meaning")
 
@@ -32,6 +33,18 @@ def expect_rank(x: Tensor, rank: int, what: str) -> None:
 def expect_count(items: Sequence[object], count: int, what: str) -> None:
     if len(items) != count:
         raise ShapeError(f"{what} must have {count} elements, not {len(items)}")
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise UnsupportedError(f"its result has rank {rank}; the limit is {MAX_RANK}")
+
+
+def per_axis(entries: Tensor, each: int = 1) -> Tensor:
+    """A list with this many entries for each axis, as a vector, unless it is too long for that."""
+    count = list_length(entries.size)
+    check_rank(count // each)
+    return entries.reshape([count])
 
 
 def distinct_axes(x: Tensor, axes: Sequence[int]) -> list[int]:

@@ -26,6 +26,8 @@ from onnxsmith.shapes import MAX_SIZE, Dim, symbol
 
 #: A number, a name, or None for a size of its own.
 DeclaredShape: TypeAlias = Sequence[int | str | None]
+#: Sets of axes, each by its input's name and its number, that have a size of their own.
+Parting: TypeAlias = Sequence[Sequence[tuple[str, int]]]
 
 
 class NeedsShapeError(NeedsValueError):
@@ -56,10 +58,15 @@ class Inputs:
         self,
         declared: Mapping[ir.Value, DeclaredShape | None],
         dims: Mapping[str, int],
-        apart: bool,
+        apart: bool | Parting,
         lenient: bool,
     ) -> None:
-        self._declared, self._dims, self._apart, self._lenient = declared, dims, apart, lenient
+        self._declared, self._dims, self._lenient = declared, dims, lenient
+        self._all_apart = apart is True
+        groups = () if isinstance(apart, bool) else apart
+        #: An axis that was parted from its name -> the first of those that went with it.
+        self._leaders = {site: group[0] for group in groups for site in group}
+        self._parted: dict[tuple[str, int], Dim] = {}
         self._uses = Counter(n for s in declared.values() for n in s or () if isinstance(n, str))
         self._taken = set(self._uses)
         #: Each symbol, with the name that the model has for it, if any.
@@ -126,8 +133,12 @@ class Inputs:
             return self._dims[size]
         if size is None or not is_symbol(size):
             return self._own(name, axis, size)
-        if self._uses[size] > 1 and (self._apart or not shared):
+        if self._uses[size] > 1 and (self._all_apart or not shared):
             return self._own(name, axis, size)
+        if leader := self._leaders.get((name, axis)):
+            if leader not in self._parted:
+                self._parted[leader] = self._own(*leader, size)
+            return self._parted[leader]
         self.symbols[size] = size
         return symbol(size)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import INT64
-from onnxsmith.core.tensor import Tensor, fixed
+from onnxsmith.core.tensor import Tensor, list_length
 from onnxsmith.operators.values import Listed, Packed, TensorSequence, common_pattern
 from onnxsmith.shapes import Dim, Shape
 
@@ -27,7 +27,7 @@ def flat(x: Tensor) -> Tensor:
 def element_shape(sequence: Packed, position: Dim) -> Shape:
     row, pattern = sequence.table.narrow(0, position, 1), sequence.pattern
     if pattern is None:
-        pattern = (None,) * fixed(sequence.table.shape[1])
+        pattern = (None,) * list_length(sequence.table.shape[1])
         ops.require_all(row >= 0, "an element that is read has a lower rank than others")
     return tuple(row[0, axis].dim(0) if n is None else n for axis, n in enumerate(pattern))
 

@@ -11,16 +11,24 @@ from onnxsmith.core.dtypes import FLOAT32, STRING, dtype_name
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.files.maps import map_type
+from onnxsmith.operators import cases
 from onnxsmith.operators.packing import pack
 from onnxsmith.operators.signatures import element_name, type_string
-from onnxsmith.operators.values import Maybe, Opaque, Value
+from onnxsmith.operators.values import Either, Maybe, Opaque, Value
 from onnxsmith.runtime.ports import Kind, Part, Port
 from onnxsmith.shapes import Dim
 
 
-def port_of(declared: ir.Value, value: Value) -> tuple[Port, list[Tensor]]:
+def port_of(declared: ir.Value, value: Value, rank: int | None = None) -> tuple[Port, list[Tensor]]:
     """The port for a value of the graph, and the tensors that stand for it."""
     name = declared.name or ""
+    if isinstance(value, Either) and rank is not None:
+        value = cases.with_rank(value, rank)
+    if isinstance(value := cases.merged(value), Either):
+        data, true_rank = cases.padded(value)
+        port, _ = port_of(declared, data)
+        parts = (*port.parts, Part(f"{name}.rank", "int64", ()))
+        return replace(port, shape=None, parts=parts), [data, true_rank]
     if isinstance(value, Opaque):
         dtype = "" if value.dtype is None else dtype_name(value.dtype)
         return Port(name, "opaque", dtype, None, ()), []

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from inspect import Parameter
+from typing import Any, TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -13,11 +15,13 @@ from onnx.defs import OpSchema
 
 from onnxsmith.core.dtypes import DType
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import ModelError, ShapeError
+from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
 from onnxsmith.files import to_array
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.values import Maybe, Value, describe
 from onnxsmith.opsets import Operation, find_schema, newest_opset
+
+Result = TypeVar("Result")
 
 _Kind = ir.AttributeType
 _Option = OpSchema.FormalParameterOption
@@ -28,6 +32,8 @@ _ANNOTATED_KINDS = {
     "float": "FLOAT",
     "str": "STRING",
     "Ints": "INTS",
+    "Sequence[int]": "INTS",
+    "tuple[int, ...]": "INTS",
     "Sequence[float]": "FLOATS",
     "Sequence[str]": "STRINGS",
 }
@@ -145,14 +151,52 @@ def defaults_of(operation: Operation) -> Mapping[str, Any]:
     return schema.defaults if schema else {}
 
 
-def check_by_annotations(function: Callable[..., Any], operation: Operation) -> None:
+def check_by_annotations(function: Callable[..., Any], attributes: Mapping[str, Any]) -> None:
     """For a built-in operator that has no schema: its attributes have the types that it names."""
     if not function.__module__.startswith("onnxsmith."):
         return
-    for name, value in operation.attributes.items():
+    for name, value in attributes.items():
         kind = _ANNOTATED_KINDS.get(function.__annotations__.get(name, "").removesuffix(" | None"))
         if kind and not _is_of_kind(value, kind):
             raise ModelError(f"attribute {name!r} must be of type {kind}")
+
+
+def check_inputs_by_annotations(
+    function: Callable[..., Any], inputs: Sequence[Value | None]
+) -> None:
+    """Where the definition of an operator without a schema asks for a tensor, it gets one."""
+    values = iter(inputs)
+    for place in _parameters(function):
+        if place.kind > Parameter.VAR_POSITIONAL:
+            break
+        is_many, wanted = place.kind == Parameter.VAR_POSITIONAL, place.annotation
+        for value in values if is_many else [next(values, None)]:
+            if value is None and wanted in (Tensor, "Tensor") and place.default is Parameter.empty:
+                raise ModelError(f"the required input {place.name} is missing")
+            takes_tensor = wanted in (Tensor, Tensor | None, "Tensor", "Tensor | None")
+            if takes_tensor and value is not None and not isinstance(value, Tensor):
+                raise ShapeError(f"input {place.name} cannot be {describe(value)}")
+
+
+def forward(function: Callable[..., Result], /, *inputs: Any, **attributes: Any) -> Result:
+    """Pass a node's attributes on to another function, once they are known to suit it."""
+    parameters = _parameters(function)
+    keywords = {item.name: item for item in parameters if item.kind == Parameter.KEYWORD_ONLY}
+    if all(item.kind != Parameter.VAR_KEYWORD for item in parameters) and (
+        unknown := attributes.keys() - keywords.keys()
+    ):
+        raise UnsupportedError(f"attribute {min(unknown)!r} is not supported")
+    for name, item in keywords.items():
+        if item.default is Parameter.empty and name not in attributes:
+            raise ModelError(f"the required attribute {name!r} is missing")
+    if inspect.isfunction(function):
+        check_by_annotations(function, attributes)
+    return function(*inputs, **attributes)
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+    return list(inspect.signature(function).parameters.values())
 
 
 @cache
@@ -169,6 +213,8 @@ def _is_of_kind(value: Any, kind: str) -> bool:
         return isinstance(value, tuple) and all(_is_of_kind(x, kind[:-1]) for x in value[:1])
     if kind in _PYTHON_TYPES:
         return isinstance(value, _PYTHON_TYPES[kind])
+    if kind == "GRAPH":
+        return isinstance(getattr(value, "graph", value), ir.Graph)
     return not isinstance(value, int | float | str | bytes | tuple)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxsmith.core import facts
 from onnxsmith.core.builder import Builder
 from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import Tensor
@@ -21,6 +22,7 @@ from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.interface import (
     DeclaredShape,
     Inputs,
+    Parting,
     check_size,
     declared_shape,
     given_value,
@@ -65,17 +67,22 @@ def trace_model(
     values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     overridden: Collection[str] = (),
-    apart: bool = False,
+    apart: bool | Parting = False,
     lenient: bool = False,
     keep_named: Collection[str] = (),
+    ranks: Mapping[str, int] | None = None,
+    parts_fit: bool = False,
 ) -> TracedModel:
     """The model in the core language.
 
     `dims` fixes sizes, by the model's name for them or by their symbol. `shapes` replaces the
     shapes of inputs, `values` turns inputs into constants, and `outputs` cuts the graph. An input
     that has an initializer is a constant unless it is `overridden`. With `apart`, axes that share
-    a name get a symbol each. A `lenient` trace steps over what it cannot follow, and may not run.
-    The initializers in `keep_named` are weights, however small.
+    a name get a symbol each; or if it lists groups of axes, only those get one for each group.
+    A `lenient` trace steps over what it cannot follow, and may not run.
+    The initializers in `keep_named` are weights, however small. An output whose rank would vary
+    is required to have the one that `ranks` gives it, if any. With `parts_fit`, Concat requires
+    an empty part to have the sizes of the others, which keeps the sizes of its result plain.
     """
     graph, shapes, values = model.graph, shapes or {}, values or {}
     dims = {name: check_size(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
@@ -102,12 +109,14 @@ def trace_model(
     walk = Walk(model.functions, lenient=lenient, named=keep_named)
     frame = Frame(model.opset_imports)
     with Builder() as builder:
+        if parts_fit:
+            facts.assume_parts_fit()
         inputs = Inputs(declared, {k: n for k, n in dims.items() if k not in spent}, apart, lenient)
         frame.values |= inputs.values
         frame.values |= {named[name]: given_value(named[name], x) for name, x in values.items()}
         walk.run(nodes, frame)
         taken = [port_of(*item)[0] for item in inputs.values.items()]
-        given = [port_of(value, walk.read(value, frame)) for value in results]
+        given = [port_of(x, walk.read(x, frame), (ranks or {}).get(x.name or "")) for x in results]
     if not shapes:
         _warn_of_stale_hints(nodes, frame.values)
     return TracedModel(

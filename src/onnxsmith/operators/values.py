@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from onnxsmith.core.dtypes import FLOAT32, DType, dtype_name
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.shapes import Dim
+from onnxsmith.shapes import Dim, Shape
 
 #: The shape of each element of a sequence, with None where they may differ.
 Pattern: TypeAlias = "tuple[Dim | None, ...]"
@@ -74,6 +75,32 @@ class Opaque:
     dtype: DType | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Reshaped:
+    """The elements of `data` in a shape that fits them only where its case holds."""
+
+    data: Tensor
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Either(Opaque):
+    """A tensor whose rank depends on whether a size is 1. Only `cases` looks into it."""
+
+    size: Dim
+    if_one: Case
+    otherwise: Case
+
+    def leaves(self) -> Iterator[Reshaped]:
+        for case in self.if_one, self.otherwise:
+            yield from case.leaves() if isinstance(case, Either) else [case]
+
+    @property
+    def ranks(self) -> set[int]:
+        return {len(leaf.shape) for leaf in self.leaves()}
+
+
+Case: TypeAlias = Reshaped | Either
 TensorSequence: TypeAlias = Listed | Packed
 Value: TypeAlias = Tensor | Listed | Packed | Maybe | Opaque
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,30 +14,44 @@ from onnxsmith.core import ops
 from onnxsmith.core.builder import current
 from onnxsmith.core.contents import SMALL
 from onnxsmith.core.dtypes import Array, DType, is_float
+from onnxsmith.core.facts import Undecided
 from onnxsmith.core.graph import Origin
-from onnxsmith.core.tensor import NeedsValueError, Tensor
-from onnxsmith.errors import ModelError, OnnxsmithError, ResourceError, ShapeError, UnsupportedError
+from onnxsmith.core.tensor import NeedsValueError, Tensor, as_tensor, needs_value
+from onnxsmith.errors import (
+    DefinitionError,
+    ModelError,
+    OnnxsmithError,
+    ResourceError,
+    ShapeError,
+    UnsupportedError,
+)
 from onnxsmith.files import subgraphs, to_array
 from onnxsmith.files.elements import dtype_from_onnx
-from onnxsmith.files.limits import MAX_NODES, MAX_RANK
+from onnxsmith.files.limits import MAX_NODES
+from onnxsmith.operators import cases
+from onnxsmith.operators.arguments import check_rank
 from onnxsmith.operators.bodies import has_body, standard_body
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.operators.signatures import (
+    Signature,
     attribute_value,
     check_by_annotations,
+    check_inputs_by_annotations,
     defaults_of,
     signature,
     usable_opset,
 )
 from onnxsmith.operators.stand_ins import stand_ins
 from onnxsmith.operators.survey import Functions, local_function, opset_of, origin_of
-from onnxsmith.operators.values import Opaque, Value, describe
+from onnxsmith.operators.values import Either, Opaque, Value, describe
 from onnxsmith.opsets import Operation, translate
-from onnxsmith.shapes import Shape
+from onnxsmith.shapes import Shape, symbols_of
 
-#: What Python raises when a definition meets operands that the standard rules out.
-_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+#: What Python raises for a mistake in a definition.
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _LISTED_INPUTS = 8
+#: How many sizes one node may ask about. Each doubles its cases.
+_MOST_QUESTIONS = 5
 
 
 @dataclass
@@ -72,7 +86,7 @@ class Subgraph:
             raise ModelError(f"the subgraph {self.graph.name!r} {counts}")
         self.frame.values.update(zip(inputs, arguments))
         self.walk.run(self.graph, self.frame)
-        return [self.walk.read(value, self.frame) for value in self.graph.outputs]
+        return [cases.merged(self.walk.read(value, self.frame)) for value in self.graph.outputs]
 
     def forget(self) -> None:
         """Drop the traced values, which do not hold for every time that the graph runs."""
@@ -94,6 +108,9 @@ class Walk:
         self._weight_names: set[str] = set()
         #: The error that lists its node's inputs already; enclosing nodes do not add theirs.
         self._explained: OnnxsmithError | None = None
+        #: What definitions learnt when they last traced a subgraph. Without these hints, each level
+        #: of nesting would multiply the traces of the levels inside it.
+        self.hints: dict[object, Any] = {}
         # Loops are traced again until their sizes settle, so nested ones can multiply.
         self._budget = 4 * MAX_NODES
 
@@ -121,8 +138,8 @@ class Walk:
             failure = error
         except MemoryError:
             failure = ResourceError("not enough memory to trace it")
-        except _MISFITS as error:
-            failure = ShapeError(f"its inputs or attributes do not fit ({error!r})")
+        except _BUGS as error:
+            failure = DefinitionError(f"a bug in the operator's definition raised {error!r}")
             failure.__cause__ = error
         if not frame.hidden:
             listed = "" if failure is self._explained else _list_inputs(node, inputs)
@@ -171,13 +188,11 @@ class Walk:
         if schema := signature(node.domain, node.op_type, opset):
             schema.check_form(operation)
         elif definition := DEFINITIONS.get((node.domain, node.op_type)):
-            check_by_annotations(definition.function, operation)
+            check_by_annotations(definition.function, operation.attributes)
         try:
             if self.lenient and Opaque in map(type, inputs):
                 raise NeedsValueError("the rank of an input is not known")
-            if schema:
-                schema.check_types(operation.inputs)
-            results = translate(operation, opset, self)
+            return self._in_each_case(node, operation, opset, schema, _MOST_QUESTIONS)
         except UnsupportedError as error:
             if not self.lenient:
                 raise
@@ -185,6 +200,25 @@ class Walk:
             for graph in subgraphs(node):
                 Subgraph(graph, self, frame).forget()
             return stand_ins(node, operation, schema.schema if schema else None)
+
+    def _in_each_case(
+        self, node: ir.Node, given: Operation, opset: int, schema: Signature | None, questions: int
+    ) -> list[Value]:
+        try:
+            operation = given
+            if Either in map(type, given.inputs):
+                inputs = [x if x is None else cases.chosen(x) for x in given.inputs]
+                operation = replace(given, inputs=inputs)
+            if schema:
+                schema.check_types(operation.inputs)
+            elif definition := DEFINITIONS.get((node.domain, node.op_type)):
+                check_inputs_by_annotations(definition.function, operation.inputs)
+            results = translate(operation, opset, self)
+        except Undecided as question:
+            if not questions or not all(map(current().sees, symbols_of([question.size]))):
+                raise needs_value(as_tensor(question.size).node) from None
+            again = partial(self._in_each_case, node, given, opset, schema, questions - 1)
+            return cases.fork(question.size, again, self.lenient)
         for index, output in enumerate(node.outputs):
             if output.name and (index >= len(results) or results[index] is None):
                 count = operation.outputs
@@ -265,8 +299,7 @@ class Walk:
 def _settled(value: Value) -> Value:
     if not isinstance(value, Tensor):
         return value
-    if value.rank > MAX_RANK:
-        raise UnsupportedError(f"its result has rank {value.rank}; the limit is {MAX_RANK}")
+    check_rank(value.rank)
     for size in value.shape:
         if isinstance(size, int) and size < 0:
             raise ShapeError(f"its result would be a {value.node.type}")

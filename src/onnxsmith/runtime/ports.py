@@ -1,6 +1,7 @@
 """A model's inputs and outputs, and the flat arrays that stand for them in compiled code.
 
-tensor     the array itself
+tensor     the array itself. An output whose rank varies has leading axes of size 1 up to its
+           greatest rank, and is followed by its true rank as an int64 scalar
 sequence   all elements in one vector, then an int64 table with a row of sizes for each element;
            the rows of elements of lower rank end in -1
 optional   a boolean scalar, then the arrays of its content (zeros where it is empty)
@@ -54,6 +55,15 @@ class Port:
     def count(self) -> int:
         """How many flat arrays stand for it."""
         return len(self.parts)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its flat array is the value itself."""
+        return self.kind == "tensor" and self.count == 1
+
+    @property
+    def has_rank_part(self) -> bool:
+        return self.kind == "tensor" and self.count == 2
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -110,6 +120,8 @@ def unpack(ports: Sequence[Port], arrays: Iterable[NDArray[Any]]) -> list[Any]:
     for port in ports:
         present = bool(next(remaining)) if port.kind == "optional" else True
         value = _unpack(port.content or port.kind, remaining)
+        if port.has_rank_part:
+            value = value.reshape(value.shape[value.ndim - int(next(remaining)) :])
         values.append(value if present else None)
     return values
 

@@ -14,6 +14,7 @@ from onnxsmith.shapes.dims import (
     symbol,
     symbol_name,
     symbols_of,
+    total,
 )
 from onnxsmith.shapes.division import ceil_div, exact_div, trunc_div
 from onnxsmith.shapes.layout import Layout, merge_axes
@@ -54,5 +55,6 @@ __all__ = [
     "symbol",
     "symbol_name",
     "symbols_of",
+    "total",
     "trunc_div",
 ]

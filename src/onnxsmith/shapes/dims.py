@@ -7,6 +7,7 @@ Equal polynomials are `==` and hash alike. Unequal ones may still take the same 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, TypeAlias
@@ -190,6 +191,14 @@ def complexity(dim: Dim) -> int:
 
 def sort_key(dim: Dim) -> str:
     return dim.key if isinstance(dim, Expr) else f"~~{dim}"
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum, in time linear in the terms."""
+    terms: Counter[Monomial] = Counter()
+    for dim in dims:
+        terms.update(terms_of(dim))
+    return from_terms(terms)
 
 
 def product(dims: Iterable[Dim]) -> Dim:

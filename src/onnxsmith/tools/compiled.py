@@ -44,7 +44,7 @@ class CompiledModel:
         self._inputs, self._outputs = left_in_call(first.inputs, first.outputs, first.pairs)
         self._names = [port.name for port in first.inputs]
         self._direct = None
-        plain = all(port.kind == "tensor" for port in first.inputs + first.outputs)
+        plain = all(port.is_plain for port in first.inputs + first.outputs)
         if first.library and plain and not runnable.has_state:
             self._direct = first.library.run
 

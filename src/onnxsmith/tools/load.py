@@ -83,7 +83,7 @@ class ExportedLibrary:
 
     def _read_outputs(self, arrays: list[NDArray[Any]]) -> list[Any]:
         ports = self.first.outputs
-        tables = (self._manifest.labels.get(port.name) for port in ports for _ in port.parts)
+        tables = (self._manifest.labels.get(part.name) for port in ports for part in port.parts)
         return unpack(ports, map(_labelled, arrays, tables))
 
 

@@ -30,7 +30,8 @@ class Choices(NamedTuple):
     values: Mapping[str, Any]
     outputs: Sequence[str] | None
     overridden: tuple[str, ...] = ()
-    apart: bool = False
+    #: The groups of axes, each an input's name and a number, that were parted from their name.
+    apart: bool | tuple[tuple[tuple[str, int], ...], ...] = False
     state: Mapping[str, str] = {}
     #: What large float weights are compressed to.
     weights: str | None = None

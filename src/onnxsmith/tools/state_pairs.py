@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from onnxsmith import shapes
 from onnxsmith.core.graph import Graph
 from onnxsmith.errors import InputError
+from onnxsmith.operators import TracedModel
 from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.streams import Pair, placed
 from onnxsmith.shapes import symbol_name
 from onnxsmith.tools.feeds import listed, unknown_name
+
+
+def trace_with_state(
+    trace: Callable[..., TracedModel], state: Mapping[str, str]
+) -> tuple[TracedModel, tuple[Pair, ...]]:
+    """The trace and its pairs. An output that is state always has the rank of its input."""
+    # A stream starts its caches with the right sizes, and can then append to them in place.
+    trace = partial(trace, parts_fit=bool(state))
+    traced = trace()
+    taken, given = placed(traced.inputs), placed(traced.outputs)
+    if ranks := {
+        given[output].name: len(taken[input].shape or ())
+        for output, input in _matches(state, given, taken)
+        if given[output].has_rank_part
+    }:
+        traced = trace(ranks=ranks)
+    return traced, find_pairs(state, traced.inputs, traced.outputs, traced.graph)
 
 
 def find_pairs(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Kind, Port
 from onnxsmith.tools.source import Source
 from onnxsmith.tools.stages import Choices, Needs, Runner, Stage, spell
-from onnxsmith.tools.state_pairs import find_pairs
+from onnxsmith.tools.state_pairs import find_pairs, trace_with_state
 
 _SOURCES = frozenset(["input", "constant", "weight"])
 
@@ -33,8 +34,8 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
     """The stage, not yet able to run, and its graph; no graph if it needs more choices."""
     model = source.load()
     try:
-        traced = trace_model(model, **choices.for_trace())
-        pairs = find_pairs(choices.state, traced.inputs, traced.outputs, traced.graph)
+        chosen = partial(trace_model, model, **choices.for_trace())
+        traced, pairs = trace_with_state(chosen, choices.state)
         graph = compress_weights(traced.graph, choices.weights)
         return Stage(choices, traced.inputs, traced.outputs, pairs=pairs), graph
     except NeedsValueError as error:

@@ -7,7 +7,7 @@ that decides a rank or an axis; where dimensions of one name differ; and for ove
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -61,8 +61,9 @@ class Variants:
             sizes, conflict = checks.read_sizes((p for x in stage.inputs for p in x.parts), arrays)
             clash = clash or conflict
             if conflict:
+                # One edge for all clashes: each further one parts more, so the builds stay few.
                 edge: Hashable = "apart"
-                change: dict[str, Any] = {"apart": True, "dims": given}
+                change: dict[str, Any] = {"apart": _parted(stage, arrays), "dims": given}
             elif stage.needs is None:
                 return stage, arrays, clash
             else:
@@ -109,6 +110,18 @@ class Variants:
         for old in list(stage.successors)[: -_MAX_SUCCESSORS + 1]:
             stage.successors.pop(old, None)
         return stage.successors.setdefault(edge, found)
+
+
+def _parted(stage: Stage, arrays: Sequence[Any]) -> tuple[tuple[tuple[str, int], ...], ...]:
+    """The axes that go their own way: those that did, and those that clash here, by size."""
+    groups: dict[str, dict[int, list[tuple[str, int]]]] = {}
+    for part, array in zip((part for port in stage.inputs for part in port.parts), arrays):
+        for axis, (symbol, size) in enumerate(zip(part.shape, array.shape)):
+            if isinstance(symbol, str):
+                groups.setdefault(symbol, {}).setdefault(size, []).append((part.name, axis))
+    new = [tuple(group) for by_size in groups.values() for group in [*by_size.values()][1:]]
+    earlier = stage.choices.apart
+    return (*(() if isinstance(earlier, bool) else earlier), *new)
 
 
 def _supply(

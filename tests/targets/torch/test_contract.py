@@ -84,3 +84,9 @@ def test_loops_nest_as_deeply_as_python_allows(tmp_path):
     exported(nested_loops(20), {"x0": normal(2), "k": np.array(1)}, root=tmp_path)
     with pytest.raises(UnsupportedError, match=r"'loop21'.*20 loops"):
         exported(nested_loops(21), root=tmp_path)
+
+
+@pytest.mark.parametrize("last", ["Softmax(s)", "Reshape(s, flat)", "NonZero(s)"])
+def test_a_squeeze_without_axes_leaves_its_size_free(export, last):
+    graph = f"(float[3,n] x) => (y, z) {{s = Squeeze(x) y = {last} z = Neg(x)}}"
+    export(model(graph, flat=[-1]), *({"x": normal(3, n)} for n in (1, 2)))

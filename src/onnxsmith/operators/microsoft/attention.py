@@ -15,6 +15,7 @@ from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.microsoft.quantised import scaled_product
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.heads import Attention, appended, merge_heads, split_heads
 from onnxsmith.shapes import Dim
 
@@ -33,7 +34,7 @@ def attention(
     past_length: Tensor | None = None,
     **attributes: Any,
 ) -> list[Tensor]:
-    return _self_attention(biased(x @ weights, bias), mask, past, score_bias, **attributes)
+    return forward(_self_attention, biased(x @ weights, bias), mask, past, score_bias, **attributes)
 
 
 @operator("QAttention", domain=DOMAIN)
@@ -50,7 +51,7 @@ def quantised_attention(
     **attributes: Any,
 ) -> list[Tensor]:
     projected = scaled_product(x, weights, x_scale, weights_scale, x_zero, weights_zero, bias)
-    return _self_attention(projected, mask, past, None, **attributes)
+    return forward(_self_attention, projected, mask, past, None, **attributes)
 
 
 def _self_attention(
@@ -150,9 +151,8 @@ def decoder_masked_multi_head_attention(
     if key is None:
         query, key, value = ops.split(query, [query.shape[query.axis(2)] // 3] * 3, 2)
     caches = past_key, past_value, past_length, cache_indirection
-    return multi_head_attention(
-        query, key, value, projection_bias, mask, score_bias, *caches, outputs=outputs, **attributes
-    )
+    inputs = query, key, value, projection_bias, mask, score_bias, *caches
+    return forward(multi_head_attention, *inputs, outputs=outputs, **attributes)
 
 
 def _written(buffer: Tensor, fresh: Tensor, start: Dim) -> Tensor:

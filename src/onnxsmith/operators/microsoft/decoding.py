@@ -13,6 +13,7 @@ from onnxsmith.errors import ModelError, UnsupportedError
 from onnxsmith.operators.arguments import choice, expect_count
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.heads import Attention, masked, merge_heads, split_heads
 from onnxsmith.operators.standard.rotary import rotary_embedding, rotate
 from onnxsmith.operators.standard.windows import Ints
@@ -34,6 +35,7 @@ def rotary(
 ) -> Tensor:
     """`scale` has no effect in onnxruntime either."""
     width = rotary_embedding_dim or 2 * cos.shape[cos.axis(1)]
+    ops.require(shapes.ge(width, 1), "the caches of cosines and sines are empty")
     # A cache may be sized for a whole head of which only a part turns. onnxruntime then reads its
     # rows as if they were packed, with no gaps between them.
     rows, pairs = cos.shape[0], width // 2
@@ -219,7 +221,7 @@ def sparse_attention(
     visible = ops.gather(seen, ops.iota(total_length.dim(0)) / sparse_block_size, axis=3)
     caches, bias = (past_key, past_value), masked(None, visible, query.dtype)
     inputs = query, key, value, *caches, lengths - 1, total_length, cos, sin, None, bias
-    return group_query_attention(*inputs, num_heads=num_heads, **attributes)
+    return forward(group_query_attention, *inputs, num_heads=num_heads, **attributes)
 
 
 def _cached(past: Tensor | None, fresh: Tensor, starts: Tensor, total: Dim) -> Tensor:

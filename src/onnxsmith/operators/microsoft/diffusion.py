@@ -10,6 +10,7 @@ from onnxsmith.operators.arguments import choice, expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.nonlinearities import swish
 from onnxsmith.operators.standard.normalisation import group_norm
 
@@ -47,7 +48,7 @@ def skip_group_norm(
     channels = -1 if channels_last else 1
     skip = skip.unsqueeze(1, 2) if skip.rank == 2 else skip.move_axis(channels, -1)
     total = biased(biased(x.move_axis(channels, -1), bias), skip).move_axis(-1, channels)
-    y = group_norm_operator(total, gamma, beta, channels_last=channels_last, **attributes)
+    y = forward(group_norm_operator, total, gamma, beta, channels_last=channels_last, **attributes)
     return [y, total]
 
 

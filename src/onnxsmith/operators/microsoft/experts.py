@@ -18,6 +18,7 @@ from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.blocks import check_bits, matmul_nbits, unpacked
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.nonlinearities import relu, swish
 from onnxsmith.shapes import product
 
@@ -63,7 +64,7 @@ def moe(
         return apply
 
     third = None if linear is None else layer(linear, linear_bias)
-    expert = _perceptron(layer(up, up_bias), layer(down, down_bias), third, **attributes)
+    expert = forward(_perceptron, layer(up, up_bias), layer(down, down_bias), third, **attributes)
     return _mix(x, chosen, shares, expert, list_length(count))
 
 
@@ -136,7 +137,7 @@ def quantised_moe(
         if linear_scales is None:
             raise ModelError("fc3_experts_weights needs fc3_scales")
         third = layer(linear, linear_scales, linear_zeros, linear_bias, fc3_expert_weight_bits)
-    expert = _perceptron(first, second, third, **attributes)
+    expert = forward(_perceptron, first, second, third, **attributes)
     return _mix(x, chosen, shares, expert, list_length(count))
 
 

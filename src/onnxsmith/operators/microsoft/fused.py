@@ -9,6 +9,7 @@ from onnxsmith.core import composites, ops
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.convolution import conv
 from onnxsmith.operators.standard.linear_algebra import gemm
 from onnxsmith.operators.standard.named_activations import named_activation
@@ -86,7 +87,7 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **attributes: Any,
 ) -> Tensor:
-    y = conv(x, w, bias, **attributes)
+    y = forward(conv, x, w, bias, **attributes)
     y = y if residual is None else y + ops.with_shape(residual, y.shape, "input Z")
     parameters = iter(activation_params)
     return named_activation(activation, parameters, parameters)(y) if activation else y

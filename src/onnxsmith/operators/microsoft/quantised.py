@@ -13,6 +13,7 @@ from onnxsmith.errors import ModelError
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard import quantisation
 from onnxsmith.operators.standard.nonlinearities import leaky_relu
 from onnxsmith.operators.standard.pooling import average_pool_operator, global_average_pool
@@ -110,7 +111,7 @@ def dynamic_quantize_lstm(
 
     w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
     rest = bias, lengths, hidden, memory, peepholes
-    return lstm(x, w, r, *rest, input_forget=input_forget, **attributes)
+    return forward(lstm, x, w, r, *rest, input_forget=input_forget, **attributes)
 
 
 def real(codes: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -135,7 +136,9 @@ def _unary(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]
             zero: Tensor | None = None,
             **attributes: Any,
         ) -> Tensor:
-            return _codes(function(real(x, x_scale, x_zero), **attributes), scale, zero, x.dtype)
+            return _codes(
+                forward(function, real(x, x_scale, x_zero), **attributes), scale, zero, x.dtype
+            )
 
         return function
 
@@ -178,7 +181,9 @@ def _softmax(x: Tensor, *, axis: int = -1, opset: int) -> Tensor:
 @_unary("QLinearAveragePool")
 def _average_pool(x: Tensor, *, channels_last: int = 0, **attributes: Any) -> Tensor:
     channels = -1 if channels_last else 1
-    return average_pool_operator(x.move_axis(channels, 1), **attributes).move_axis(1, channels)
+    return forward(average_pool_operator, x.move_axis(channels, 1), **attributes).move_axis(
+        1, channels
+    )
 
 
 @_unary("QLinearGlobalAveragePool")

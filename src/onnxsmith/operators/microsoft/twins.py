@@ -12,6 +12,7 @@ from onnxsmith.errors import ModelError
 from onnxsmith.operators.arguments import choice, expect_count, expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard import generators, indexing, selection, slicing
 from onnxsmith.operators.standard.convolution import conv_transpose
 from onnxsmith.operators.standard.sampling import grid_sample_operator
@@ -89,7 +90,7 @@ def conv_transpose_with_dynamic_pads(
     group: int = 1,
     **attributes: Any,
 ) -> Tensor:
-    y = conv_transpose(x, w, bias, auto_pad=auto_pad, group=group, **attributes)
+    y = forward(conv_transpose, x, w, bias, auto_pad=auto_pad, group=group, **attributes)
     if pads is None or auto_pad != "NOTSET":
         return y
     cuts, rank = [-count for count in pads.dims(low=0)], x.rank - 2

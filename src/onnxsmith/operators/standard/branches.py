@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from onnxsmith.core import control, ops
+from onnxsmith.core import facts, ops
 from onnxsmith.core.builder import Builder, current
+from onnxsmith.core.contents import dims_of
 from onnxsmith.core.tensor import NeedsValueError, Tensor, needs_value
 from onnxsmith.errors import ModelError, ShapeError
-from onnxsmith.operators.forms import common_form
+from onnxsmith.operators import cases
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.values import Value
 from onnxsmith.operators.walk import Subgraph
@@ -17,34 +18,37 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> l
     condition = condition.reshape([])
     if len(then_branch.graph.outputs) != len(else_branch.graph.outputs):
         raise ModelError("the branches have different numbers of outputs")
+    branches = {True: then_branch, False: else_branch}
+    flag = None if (known := dims_of(condition.node)) is None else known.item()
+    answer = None if flag is None else facts.known_to_be_one(flag)
     if condition.is_constant:
-        live, dead = (then_branch, else_branch) if condition.value() else (else_branch, then_branch)
-        dead.forget()
-        return live()
+        answer = bool(condition.value())
+    if answer is not None:
+        branches[not answer].forget()
+        return branches[answer]()
 
-    builders, results = [Builder(current()), Builder(current())], []
-    sides = [(then_branch, else_branch, ~condition), (else_branch, then_branch, condition)]
-    for builder, (branch, other, avoided) in zip(builders, sides):
+    def enter(answer: bool) -> list[Value]:
+        if flag is not None:
+            facts.assume_one(flag, answer)
+        return branches[answer]()
+
+    # The other branch is traced twice unless the one that cannot run is tried first.
+    sides, hints = {}, then_branch.walk.hints
+    for answer in sorted(branches, key=lambda side: branches[side].graph not in hints):
         try:
-            with builder:
-                results.append(branch())
+            with Builder(current()) as builder:
+                sides[answer] = cases.Side(builder, enter(answer))
         except ShapeError as error:
             # Exporters keep branches that suit other shapes. Taking one is the error.
-            branch.forget()
-            reason = str(error).splitlines()[0]
-            ops.require_all(avoided, f"the branch that is taken cannot run: {reason}")
-            return other()
+            branches[answer].forget()
+            hints[branches[answer].graph] = "failed"
+            message = f"the branch that is taken cannot run: {str(error).splitlines()[0]}"
+            ops.require_all(~condition if answer else condition, message)
+            return enter(not answer)
         except NeedsValueError as error:
-            raise error if error.inputs or error.symbols else needs_value(condition.node) from None
-
-    local = builders[0].binders.keys() | builders[1].binders.keys()
-    forms = [common_form(a, b, local) for a, b in zip(*results)]
-    if any(form.kind == "opaque" for form in forms) and not then_branch.walk.lenient:
-        raise needs_value(condition.node)
-    branches = []
-    for builder, values in zip(builders, results):
-        with builder:
-            tensors = [x for form, value in zip(forms, values) for x in form.flatten(value)]
-        branches.append(control.Branch(builder, tensors))
-    joined = iter(control.join(condition, *branches))
-    return [form.rebuild(joined) for form in forms]
+            if error.inputs or error.symbols:
+                raise
+            # Calls that take the other branch can still run, once it is known which they are.
+            choice = needs_value(condition.node)
+            raise NeedsValueError(str(error), choice.inputs, choice.symbols) from None
+    return cases.join(condition, sides[True], sides[False], then_branch.walk.lenient)

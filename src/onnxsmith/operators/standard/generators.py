@@ -6,7 +6,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_narrow_float
 from onnxsmith.core.tensor import Tensor, normalise_axis
 from onnxsmith.files.elements import dtype_from_onnx
-from onnxsmith.operators.arguments import expect_rank
+from onnxsmith.operators.arguments import expect_rank, per_axis
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.slicing import count_steps
 
@@ -14,7 +14,7 @@ from onnxsmith.operators.standard.slicing import count_steps
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = ops.constant(0, FLOAT32) if value is None else ops.constant(value).reshape([])
-    return fill.broadcast_to(shape.dims(low=0))
+    return fill.broadcast_to(per_axis(shape).dims(low=0))
 
 
 @operator("Range")

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
 from onnxsmith import shapes
 from onnxsmith.core import control, ops
 from onnxsmith.core.builder import Builder, current
 from onnxsmith.core.dtypes import BOOL, INT64
+from onnxsmith.core.facts import Undecided
 from onnxsmith.core.tensor import SIZE_LIMIT, NeedsValueError, Tensor, as_tensor, needs_value
 from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
 from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.operators import cases
 from onnxsmith.operators.forms import Form, common_form, form_of
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.optionals import optional_get_element
 from onnxsmith.operators.standard.sequences import sequence_at, sequence_insert
 from onnxsmith.operators.values import (
+    Either,
     Listed,
     Maybe,
     Opaque,
@@ -55,7 +60,8 @@ def loop(
     plain = [False] * len(initial)
 
     def step(index: Tensor, carried: list[Value]) -> _Step:
-        proceed, *results = body(index.reshape(wanted[0]), ops.full(wanted[1], True), *carried)
+        counter = control.bounded_counter(index, trips).reshape(wanted[0])
+        proceed, *results = body(counter, ops.full(wanted[1], True), *carried)
         plain[:] = [not isinstance(value, Maybe) for value in results[: len(carried)]]
         return _Step(results[: len(carried)], results[len(carried) :], proceed)
 
@@ -143,7 +149,7 @@ def sequence_map(*inputs: Tensor | TensorSequence, body: Subgraph) -> list[Value
 
     def apply(index: Tensor) -> list[Tensor]:
         items = (x if isinstance(x, Tensor) else sequence_at(x, index) for x in inputs)
-        return _tensors(body(*items))
+        return _tensors([cases.chosen(x) for x in body(*items)])
 
     def step(index: Tensor, carried: list[Value]) -> _Step:
         sequences = [x for x in carried if isinstance(x, Listed | Packed)]
@@ -165,14 +171,49 @@ def _repeat(
     step: _Body, initial: Sequence[Value], trips: Dim | None, start: Tensor, body: Subgraph
 ) -> _Results:
     """A native loop, or an unrolled one where ranks or axes change from step to step."""
+    step = _decided(step, body)
     try:
-        return _rolled(step, initial, trips, start, body.walk.lenient)
+        return _rolled(step, initial, trips, start, body)
     except NeedsValueError as error:
         if error.inputs or error.symbols:
             raise
-    results = _unrolled(step, initial, trips, start)
+        obstacle = error
+    try:
+        results = _unrolled(step, initial, trips, start)
+    except NeedsValueError as error:
+        if error.inputs or error.symbols:
+            raise NeedsValueError(f"{error} ({obstacle})", error.inputs, error.symbols) from None
+        raise NeedsValueError(f"how often it runs depends on data, and {obstacle}") from None
     body.forget()
     return results
+
+
+def _decided(step: _Body, body: Subgraph) -> _Body:
+    """The step, with one rank for each result."""
+    outer = current()
+
+    def ranked(value: Value, declared: ir.Value) -> Value:
+        try:
+            return cases.chosen(value)
+        except Undecided as question:
+            # A size from outside is the same in each step, so the whole loop is traced for it.
+            if all(map(outer.sees, shapes.symbols_of([question.size]))):
+                raise
+            assert isinstance(value, Either)
+            if body.walk.lenient:
+                return Opaque(value.dtype)
+            if declared.shape is None or len(declared.shape) not in value.ranks:
+                raise needs_value(as_tensor(question.size).node) from None
+            return cases.with_rank(value, len(declared.shape))
+
+    def decided(index: Tensor, carried: list[Value]) -> _Step:
+        result = step(index, carried)
+        values, count = [*result.carried, *result.stacked], len(result.carried)
+        if any(isinstance(value, Either) for value in values):
+            values = list(map(ranked, values, body.graph.outputs[-len(values) :]))
+        return _Step(values[:count], values[count:], result.proceed)
+
+    return decided
 
 
 class _Widened(Exception):
@@ -180,9 +221,15 @@ class _Widened(Exception):
 
 
 def _rolled(
-    step: _Body, initial: Sequence[Value], trips: Dim | None, start: Tensor, lenient: bool
+    step: _Body, initial: Sequence[Value], trips: Dim | None, start: Tensor, body: Subgraph
 ) -> _Results:
-    forms = [form_of(value) for value in initial]
+    forms, lenient = [form_of(value) for value in initial], body.walk.lenient
+    # An outer loop traces this one several times. Each goes on from what the last one found.
+    key, changing = (body.graph, body.frame.callers, *forms), set[tuple[int, int]]()
+    if hint := body.walk.hints.get(key):
+        sizes = [n for form in hint[0] for n in form.pattern or () if n is not None]
+        if all(map(current().sees, shapes.symbols_of(sizes))):
+            forms, changing = list(hint[0]), set(hint[1])
 
     def flat_step(index: Tensor, tensors: list[Tensor]) -> control.Step:
         before = _rebuild(forms, tensors)
@@ -195,14 +242,18 @@ def _rolled(
             raise NeedsValueError("a carried value changes its rank")
         if wider != forms:
             forms[:] = wider
+            changing.clear()
             raise _Widened
         return control.Step(_flatten(forms, after.carried), _tensors(after.stacked), _flag(after))
 
     while True:
         try:
-            final, stacked = control.loop(flat_step, _flatten(forms, initial), trips, start)
+            final, stacked = control.loop(
+                flat_step, _flatten(forms, initial), trips, start, changing
+            )
         except _Widened:
             continue
+        body.walk.hints[key] = forms, changing
         return _rebuild(forms, final), stacked
 
 
@@ -234,7 +285,8 @@ def _rebuild(forms: Sequence[Form], tensors: Sequence[Tensor]) -> list[Value]:
 
 
 def _flag(step: _Step) -> Tensor:
-    (flag,) = _tensors([ops.constant(True) if isinstance(step.proceed, bool) else step.proceed])
+    given = ops.constant(True) if isinstance(step.proceed, bool) else step.proceed
+    (flag,) = _tensors([cases.padded(given)[0] if isinstance(given, Either) else given])
     if flag.dtype != BOOL:
         raise ShapeError(f"the body's condition is a {describe(flag)}, not a boolean")
     return flag

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from onnxsmith import shapes
-from onnxsmith.core import ops
+from onnxsmith.core import facts, ops
 from onnxsmith.core.contents import dims_of
-from onnxsmith.core.tensor import Tensor, as_tensor, broadcast, fixed
+from onnxsmith.core.tensor import Tensor, as_tensor, broadcast, emit
 from onnxsmith.errors import ShapeError
-from onnxsmith.operators.arguments import choice, expect_count, expect_rank, expect_word, scalars
+from onnxsmith.operators.arguments import (
+    choice,
+    expect_count,
+    expect_rank,
+    expect_word,
+    per_axis,
+    scalars,
+)
 from onnxsmith.operators.registry import operator
 from onnxsmith.shapes import Dim
+
+#: The formula for a size of a Concat doubles with each other size that the parts may have.
+_MOST_SKIPPED = 4
 
 
 @operator("Shape")
@@ -26,7 +37,7 @@ def size_of(x: Tensor) -> Tensor:
 
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
-    entries = scalars(shape.reshape([shape.size]))
+    entries = scalars(per_axis(shape))
     if not allowzero:
         entries = [_copy_if_zero(x, axis, entry) for axis, entry in enumerate(entries)]
     if not any(entry.is_constant and entry.value() == -1 for entry in entries):
@@ -78,13 +89,12 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
     """As in onnxruntime, an empty list of axes is the same as none."""
     if axes is not None and axes.size != 0:
         return x.squeeze(*{x.axis(axis) for axis in axes.ints()})
-    maybe = [axis for axis, size in enumerate(x.shape) if shapes.eq(size, 1).holds is not False]
-    return x.squeeze(*(axis for axis in maybe if fixed(x.shape[axis]) == 1))
+    return x.squeeze(*(axis for axis, size in enumerate(x.shape) if facts.is_one(size)))
 
 
 @operator("Unsqueeze")
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    return x.unsqueeze(*axes.ints())
+    return x.unsqueeze(*per_axis(axes).ints())
 
 
 @operator("Transpose")
@@ -94,12 +104,12 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 
 @operator("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return broadcast(x, ops.full(shape.dims(low=0), False))[0]
+    return broadcast(x, ops.full(per_axis(shape).dims(low=0), False))[0]
 
 
 @operator("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    counts = repeats.dims(low=0)
+    counts = per_axis(repeats).dims(low=0)
     expect_count(counts, x.rank, "repeats")
     spread = x.unsqueeze(*range(0, 2 * x.rank, 2))
     copies = spread.broadcast_to([size for pair in zip(counts, x.shape) for size in pair])
@@ -108,9 +118,48 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @operator("Concat")
 def concat(first: Tensor, *others: Tensor, axis: int) -> Tensor:
-    parts = [first, *others]
+    """As in onnxruntime, a part of length 0 is skipped whatever its other sizes."""
     # Exporters write an absent part as an empty vector, whatever the rank of the others.
-    return ops.concat([part for part in parts if part.shape != (0,)] or parts, axis)
+    parts = [part for part in (first, *others) if part.shape != (0,)] or [first]
+    axis = parts[0].axis(axis)
+    if facts.parts_fit() or len({(part.rank, part.dtype) for part in parts}) > 1:
+        return ops.concat(parts, axis)
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    lengths = [part.shape[axis] for part in parts]
+    message = f"cannot join {', '.join(str(p.node.type) for p in parts[:8])} along axis {axis}"
+    shape = [
+        0 if at == axis else _size_across(column, lengths, message)
+        for at, column in enumerate(zip(*(part.shape for part in parts)))
+    ]
+    fitted = [(*shape[:axis], length, *shape[axis + 1 :]) for length in lengths]
+    parts = [x if x.shape == to else emit("reshape", x, shape=to) for x, to in zip(parts, fitted)]
+    return ops.concat(parts, axis)
+
+
+def _size_across(sizes: Sequence[Dim], lengths: Sequence[Dim], message: str) -> Dim:
+    """The size that the parts of some length must share, or if there are none, the first's."""
+    if len(set(sizes)) == 1:
+        return sizes[0]
+    groups = defaultdict(list)
+    for size, length in zip(sizes, lengths):
+        groups[size].append(length)
+    # For each size, a number that is 0 where the parts that have it are skipped.
+    votes = {size: shapes.total(group) for size, group in groups.items()}
+    if not (certain := [size for size in votes if shapes.ge(votes[size], 1).holds]):
+        votes[sizes[0]] += shapes.indicator(shapes.eq(shapes.total(lengths), 0))
+    numbers = [size for size in votes if isinstance(size, int)]
+    if certain or len(numbers) == 1 or len(votes) > _MOST_SKIPPED:
+        # Kernels want a number, even at the price that a part which has it is not skipped.
+        common = min(certain or votes, key=shapes.complexity)
+    else:
+        common, *others = votes
+        for size in others:
+            # The maximum changes no value. It keeps the terms out of products of sizes.
+            common = shapes.maximum(shapes.choose(shapes.ge(votes[size], 1), size, common), 0)
+    for size, vote in votes.items():
+        if size != common:
+            ops.require(shapes.eq(size, common) | shapes.eq(vote, 0), message)
+    return common
 
 
 @operator("DepthToSpace")

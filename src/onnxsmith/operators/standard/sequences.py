@@ -78,6 +78,11 @@ def split_to_sequence(
     if split is not None and split.rank:
         if isinstance(split.size, int) and split.size <= _MOST_LISTED:
             return Listed(x.dtype, tuple(ops.split(x, split.dims(0), axis)))
+        if split.node.op == "broadcast" and (each := Tensor(split.node.inputs[0])).size == 1:
+            size = each.dim(0)
+            message = "the pieces do not add up to the axis"
+            ops.require(shapes.eq(split.size * size, length), message)
+            return _even_pieces(x, axis, split.size, size, squeeze=False)
         sizes = split.cast(INT64)
         ops.require_all(sizes >= 0, "a piece has a negative size")
         ops.require_all(ops.sum(sizes) == length, "the pieces do not add up to the axis")
@@ -90,6 +95,10 @@ def split_to_sequence(
         return Listed(x.dtype, tuple(piece.squeeze(axis) if squeeze else piece for piece in pieces))
     if count * size != length:
         return packing.split(x, ops.minimum(length - ops.iota(count) * size, size), axis)
+    return _even_pieces(x, axis, count, size, squeeze)
+
+
+def _even_pieces(x: Tensor, axis: int, count: Dim, size: Dim, squeeze: bool) -> Packed:
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     stacked = x.reshape([*before, count, size, *after]).move_axis(axis, 0)
     shape = (*before, *after) if squeeze else (*before, size, *after)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxsmith import shapes
-from onnxsmith.core import ops
+from onnxsmith.core import facts, ops
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
-from onnxsmith.operators.arguments import choice, distinct_axes, expect_count
+from onnxsmith.operators.arguments import choice, distinct_axes, expect_count, per_axis
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.interpolation import reflected
 from onnxsmith.shapes import Dim
@@ -19,12 +19,19 @@ from onnxsmith.shapes import Dim
 def slice_(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
-    count = list_length(starts.size)
+    lists = {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
+    lengths = {name: items.size for name, items in lists.items() if items is not None}
+    listed = ", ".join(f"{length} {name}" for name, length in lengths.items())
+    count = list_length(ops.common_dim([*lengths.values()], f"it has {listed}"))
+    if count > x.rank:
+        raise ShapeError(f"it slices {count} axes of a {x.node.type}")
     along = distinct_axes(x, range(count) if axes is None else axes.ints())
-    stops, strides = ends.dims(), [1] * count if steps is None else steps.dims()
-    for name, items in ("ends", stops), ("axes", along), ("steps", strides):
-        expect_count(items, count, name)
-    for axis, start, stop, step in zip(along, starts.dims(), stops, strides):
+    firsts, stops = (items.reshape([count]).dims() for items in (starts, ends))
+    strides = [1] * count if steps is None else steps.reshape([count]).dims()
+    for axis, start, stop, step in zip(along, firsts, stops, strides):
+        if step == 1 and (window := _window(start, stop, x.shape[axis])):
+            x = x.narrow(axis, *window)
+            continue
         if not isinstance(step, int):
             x = _slice_by_any_step(x, axis, *map(as_tensor, (start, stop, step)))
             continue
@@ -33,6 +40,18 @@ def slice_(
             start = shapes.maximum(start, -x.shape[axis])
         x = x.slice(axis, start, stop, step)
     return x
+
+
+def _window(start: Dim, stop: Dim, size: Dim) -> tuple[Dim, Dim] | None:
+    """The start and the length of a slice that moves, such as `x[i : i + 1]` in a loop."""
+    if isinstance(start, int) or not (shapes.ge(start, 0).holds and shapes.le(start, stop).holds):
+        return None
+    if facts.proves(shapes.le(stop, size)):
+        return start, stop - start
+    if not isinstance(span := stop - start, int):
+        return None
+    first = shapes.minimum(start, size)
+    return first, shapes.minimum(size - first, span)
 
 
 def _slice_by_any_step(x: Tensor, axis: int, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
@@ -82,7 +101,7 @@ def pad(
     x: Tensor, pads: Tensor, fill: Tensor | None = None, axes: Tensor | None = None, *, mode: str
 ) -> Tensor:
     along = distinct_axes(x, range(x.rank) if axes is None else axes.ints())
-    counts = pads.dims()
+    counts = per_axis(pads, 2).dims()
     expect_count(counts, 2 * len(along), "pads")
     before, after = _spread(x, along, counts), _spread(x, along, counts[len(along) :])
     if (border := choice("mode", mode, _BORDERS)) is None:
@@ -101,7 +120,7 @@ def pad(
 @operator("CenterCropPad")
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
     along = distinct_axes(x, range(x.rank) if axes is None else axes)
-    sizes = shape.dims(low=0)
+    sizes = per_axis(shape).dims(low=0)
     expect_count(sizes, len(along), "shape")
     for axis, size in zip(along, sizes):
         added = shapes.maximum(size - x.shape[axis], 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -66,6 +67,12 @@ def schema_at(operation: Operation, opset: int) -> OpSchema:
 @cache
 def spelling(dtype: DType) -> str:
     return f"tensor({TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()})"
+
+
+def sequence_element(value: Value) -> DType | None:
+    """The element type of a sequence of tensors, if the value is known to be one."""
+    found = re.fullmatch(r"seq\(tensor\((\w+)\)\)", value.container or "")
+    return dtype_from_onnx(TensorProto.DataType.Value(found[1].upper())) if found else None
 
 
 @cache

@@ -173,6 +173,13 @@ class Writer:
         if operation.op_type in self.without:
             raise UnsupportedError(f"{operation.op_type} is to be left out")
         opset = self.opset
+        if operation.op_type == "Identity" and opset < 14:
+            (value,) = operation.inputs
+            if (dtype := element_types.sequence_element(value)) is not None:
+                # Identity takes no sequences yet.
+                longer = self("SequenceInsert", value, np.zeros([0], dtype))
+                longer.container = value.container
+                return [self("SequenceErase", longer)]
         schema = element_types.schema_at(operation, opset)
         avoided = types_without_kernel(schema.name, opset) if self._helping else self._lost
         casts, casts_back = element_types.widenings(schema, operation, opset, avoided, self._strict)

@@ -23,6 +23,8 @@ import onnx_ir as ir
 from onnxsmith.core.graph import Graph
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.operators import TracedModel
+from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.streams import placed
 from onnxsmith.targets.torch.classes import Classes, shape_text
 from onnxsmith.targets.torch.helpers import HELPERS, LOAD
 from onnxsmith.targets.torch.lowering import lower
@@ -62,7 +64,7 @@ def write_torch(model: ir.Model, trace: Callable[..., TracedModel], folder: Path
             if port.kind != "tensor":
                 message = f"{side} {port.name!r} is a {port.type}"
                 raise UnsupportedError(f"{message}; a torch export takes and gives only tensors")
-    graph, outputs = lower(traced.graph), [port.name for port in traced.outputs]
+    graph, outputs = lower(traced.graph), traced.outputs
     program = translate(graph, outputs, notes.label)
     place(program, notes.scope)
     root = build_tree(program, notes.classes)
@@ -76,11 +78,11 @@ def write_torch(model: ir.Model, trace: Callable[..., TracedModel], folder: Path
     shutil.copymode(folder / "model.py", folder / "model.safetensors")  # safetensors sets 0600.
 
 
-def _interface(graph: Graph, outputs: Sequence[str]) -> list[str]:
+def _interface(graph: Graph, outputs: Sequence[Port]) -> list[str]:
     """The docstring of the model's `forward`."""
     lines = []
     sides = {"Takes": [(x.params["name"], x) for x in graph.inputs]}
-    sides["Returns"] = list(zip(outputs, graph.outputs))
+    sides["Returns"] = [(port.name, graph.outputs[at]) for at, port in placed(outputs).items()]
     for title, values in sides.items():
         if values:
             lines.append(f"{title}:")

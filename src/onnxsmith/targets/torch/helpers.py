@@ -71,6 +71,11 @@ def stack_steps(steps, shape, **options):
     """torch.stack, also for a loop that never ran."""
     return torch.stack(steps) if steps else torch.zeros(0, *shape, **options)
 ''',
+    "with_rank": '''
+def with_rank(x, rank):
+    """Drop the leading 1s that pad an output whose rank varies."""
+    return x.reshape(x.shape[x.ndim - int(rank) :])
+''',
     "Embedding": '''
 class Embedding(nn.Embedding):
     """A negative index counts from the end."""

@@ -11,6 +11,7 @@ from onnxsmith.core.graph import Graph, Node, Origin, Requirement, TensorType
 from onnxsmith.core.tensor import SIZE_LIMIT
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.passes.patterns import number
+from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.torch import arithmetic, layers, movement  # noqa: F401  They hold the rules.
 from onnxsmith.targets.torch.dtypes import bookkeeping, can_compute, can_store, main_dtype
@@ -71,7 +72,7 @@ class Program:
     shared: Shared
 
 
-def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin], str]) -> Program:
+def translate(graph: Graph, outputs: Sequence[Port], label: Callable[[Origin], str]) -> Program:
     """`label` gives the name that the model has for the result of a node, if it is a good one."""
     for node in graph.walk():
         if not node.static:
@@ -87,13 +88,18 @@ def translate(graph: Graph, output_names: Sequence[str], label: Callable[[Origin
             written.add(node.origins[0])
             if node in t.variables:
                 t.variables[node].label = label(node.origins[0])
-    for result, name in zip(results, output_names):
-        result.label = "" if is_generated(name) else name
+    for result, part in zip(results, (part for port in outputs for part in port.parts)):
+        result.label = "" if is_generated(part.name) else part.name
+    flat = iter(results)
+    values = [
+        call("with_rank", next(flat), next(flat)) if port.has_rank_part else next(flat)
+        for port in outputs
+    ]
     inputs = [t.variable(node) for node in graph.inputs]
     for variable, node in zip(inputs, graph.inputs):
         variable.label, variable.is_input = node.params["name"], True
     checks = [StatementGroup(_check_input(t, node)) for node in graph.inputs]
-    returned = keyword("return", bare_tuple(results) if results else ())
+    returned = keyword("return", bare_tuple(values) if values else ())
     return Program(inputs, checks + groups, returned, t.shared)
 
 

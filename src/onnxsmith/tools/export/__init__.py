@@ -20,7 +20,7 @@ from onnxsmith.targets.c import export as c
 from onnxsmith.targets.torch import write_torch
 from onnxsmith.tools.export.folders import file_names, filling
 from onnxsmith.tools.keywords import as_names, check_state, check_tables, check_weights
-from onnxsmith.tools.state_pairs import find_pairs
+from onnxsmith.tools.state_pairs import trace_with_state
 
 _FORMATS = "c", "library", "torch"
 #: Writes files into an empty folder, from the model and a function that traces it with the
@@ -100,8 +100,7 @@ def _writer(to: str, state: Mapping[str, str], weights: str | None, **native: An
     write = c.write_library if to == "library" else c.write_c
 
     def write_native(model: ir.Model, trace: Callable[..., TracedModel], folder: Path) -> None:
-        traced = trace()
-        pairs = find_pairs(state, traced.inputs, traced.outputs, traced.graph)
+        traced, pairs = trace_with_state(trace, state)
         traced = replace(traced, graph=compress_weights(traced.graph, weights))
         write(traced, pairs, folder, settings)
 

@@ -55,7 +55,7 @@ def _foreign(graph: Graph) -> list[str]:
 
 def _torch_obstacles(model: ir.Model, traced: TracedModel) -> list[str]:
     try:
-        translate(lower(traced.graph), [port.name for port in traced.outputs], Notes(model).label)
+        translate(lower(traced.graph), traced.outputs, Notes(model).label)
     except UnsupportedError as error:
         return [str(error)]
     return []

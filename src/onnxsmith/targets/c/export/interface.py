@@ -27,6 +27,7 @@ _RESERVED = frozenset(
 _MEANINGS = {
     ".present": "Whether the optional holds anything.",
     ".shapes": "A row of sizes for each element of the sequence; -1 ends one of lower rank.",
+    ".rank": "The true rank of the output before it, whose shape has leading 1s to spare.",
 }
 
 
@@ -44,6 +45,8 @@ class Member:
     remark: str
     #: It says whether an optional is present.
     is_flag: bool
+    #: It holds the true rank of the member before it.
+    is_rank: bool
 
 
 def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Member]:
@@ -59,6 +62,7 @@ def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Mem
             dtype_name(node.dtype) + format_shape(node.shape),
             _remark(port, part.name, node.dtype),
             port.kind == "optional" and part is port.parts[0],
+            port.has_rank_part and part is port.parts[1],
         )
         for (port, part), field, node in zip(parts, fields, nodes, strict=True)
     ]
@@ -112,7 +116,8 @@ def port_rows(struct: Sequence[Member], type: str) -> Iterator[str]:
         shape = f"offsetof({type}, {member.field}.shape)" if member.rank else "0"
         facts = f"'{kind}', {dtype.itemsize}, {member.rank}"
         yield f"    {{{text.string(member.name)}, {text.string(member.type)}, {facts},"
-        yield f"     offsetof({type}, {member.field}.data), {shape}, {int(member.is_flag)}}},"
+        roles = f"{int(member.is_flag)}, {int(member.is_rank)}"
+        yield f"     offsetof({type}, {member.field}.data), {shape}, {roles}}},"
 
 
 def label_tables(
