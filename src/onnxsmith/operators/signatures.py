@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from inspect import Parameter
 from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
@@ -213,8 +214,8 @@ def _is_of_kind(value: Any, kind: str) -> bool:
         return isinstance(value, tuple) and all(_is_of_kind(x, kind[:-1]) for x in value[:1])
     if kind in _PYTHON_TYPES:
         return isinstance(value, _PYTHON_TYPES[kind])
-    if kind == "GRAPH":
-        return isinstance(getattr(value, "graph", value), ir.Graph)
+    if kind == "GRAPH" and isinstance(value, ir.TypeAndShape | np.ndarray):
+        return False
     return not isinstance(value, int | float | str | bytes | tuple)
 
 
