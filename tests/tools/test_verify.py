@@ -216,3 +216,12 @@ def test_a_tree_is_tried_on_both_sides_of_its_splits():
     first, second = (model(text % leaf, domains=ML) for leaf in (3, 4))
     assert between(first, "onnxruntime")
     assert between(first, second).divergence
+
+
+def test_corners_that_cancel_do_not_excuse_low_scores():
+    text = """(float[2,2000] c, float[2,2000] w, float[8,2000] s) => (y) {
+        centre = Mul(c, pixels) half = Mul(w, pixels) corner = Sub(centre, half)
+        p = Sigmoid(s) scores = Mul(p, gain) y = Concat<axis=0>(corner, scores)}"""
+    right, halved = (model(text, pixels=np.float32(640), gain=np.float32(x)) for x in (2e-3, 1e-3))
+    assert between(right, "onnxruntime")
+    assert not between(right, halved)

@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from onnxsmith.core.dtypes import Array, DType
 from onnxsmith.errors import OnnxsmithError
-from onnxsmith.tools.comparing.tolerance import ABSOLUTE_ERROR, default_tolerance, element_scales
+from onnxsmith.tools.comparing.tolerance import (
+    ABSOLUTE_ERROR,
+    default_tolerance,
+    element_scales,
+    float_info,
+)
 
 Judge: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
 Scales: TypeAlias = Callable[[Array, DType], Array]
@@ -105,7 +109,7 @@ def has_floats(value: Any) -> bool:
 def _nudged(value: Any, generator: np.random.Generator) -> Any:
     if not has_floats(value):
         return value
-    step = max(_NUDGE, float(ml_dtypes.finfo(value.dtype).eps))
+    step = max(_NUDGE, float(float_info(value.dtype).eps))
     wide = value.astype(np.float64)
     with np.errstate(all="ignore"):
         moved = wide * (1 + generator.uniform(-step, step, value.shape))
@@ -157,10 +161,8 @@ def _measure(
     magnitudes = np.where(finite, np.abs(want), 0)
     scale = scales(magnitudes, dtype)
     if tolerance and (gaps > tolerance * scale).any():
-        ceiling = tolerance * magnitudes.max() + ABSOLUTE_ERROR
-        unsteady = (x[(x > tolerance * scale) & (x <= ceiling)] for x in map(gaps_of, nearby()))
-        noise = 4 * max((x.max(initial=0) for x in unsteady), default=0)
-        scale = np.maximum(scale, min(noise, ceiling) / tolerance)
+        noise = _noise(list(map(gaps_of, nearby())), magnitudes, scale, tolerance)
+        scale = np.maximum(scale, noise / tolerance)
     with np.errstate(over="ignore"):
         errors = gaps / scale
     worst = np.unravel_index(np.argmax(errors), errors.shape)
@@ -171,3 +173,14 @@ def _measure(
     return float(
         errors[worst]
     ), f"is off in {count}: {place} is {got[worst]:.7g}, not {want[worst]:.7g}"
+
+
+def _noise(moves: list[Array], magnitudes: Array, scale: Array, tolerance: float) -> Array:
+    """How much of each element is rounding error, to judge by how it moved with the inputs."""
+    move = np.max([np.zeros(scale.shape), *moves], axis=0)
+    ceiling = tolerance * magnitudes.max() + ABSOLUTE_ERROR  # More than that is a jump.
+    unsteady = move[(move > tolerance * scale) & (move <= ceiling)]
+    noise = min(4 * unsteady.max(initial=0), ceiling)
+    # Rounding may by chance give the same twice, but it gives no small and smooth change.
+    is_steady = np.where(move == 0, magnitudes > noise, move < tolerance * scale / 10)
+    return np.where(is_steady, 0, noise)

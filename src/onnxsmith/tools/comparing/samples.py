@@ -153,7 +153,7 @@ class Sampler:
                 return np.ones(shape)
             if span is None:
                 return generator.standard_normal(shape)
-            return np.clip(generator.uniform(*span, shape), *map(float, limits(dtype)))
+            return np.clip(generator.uniform(*span, shape), *limits(dtype))
         if re.search("mask", name, re.IGNORECASE):
             return np.ones(shape, dtype)
         low, high = map(int, limits(dtype))

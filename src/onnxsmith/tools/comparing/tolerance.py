@@ -6,6 +6,8 @@ largest of its tensor: a detector's boxes would excuse any score, and one masked
 
 from __future__ import annotations
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -18,6 +20,10 @@ _COARSEST = 0.25
 ABSOLUTE_ERROR = 5e-7
 #: The median of fewer elements may be small by chance.
 _FEWEST_IN_SLICE = 8
+
+
+def float_info(dtype: DType) -> np.finfo[Any]:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def default_tolerance(dtype: DType) -> float:
@@ -41,7 +47,7 @@ def element_scales(magnitudes: Array, dtype: DType) -> Array:
             typical = np.median(magnitudes, others, keepdims=True)
             # A slice of zeros, or of what rounding has left of them, has no scale of its own.
             floor = np.minimum(floor, np.where(typical > median * 1e-7, 2 * typical, np.inf))
-    least = max(min(least, largest), float(ml_dtypes.finfo(dtype).tiny))
+    least = max(min(least, largest), float(float_info(dtype).tiny))
     return np.asarray(np.maximum(magnitudes, np.maximum(floor, least)))
 
 

@@ -163,7 +163,11 @@ class TrialSearch:
         if not names:
             return None
         choices = self._variants.first.choices
-        options = {"dims": choices.dims, "shapes": choices.shapes, "values": choices.values}
+        options: dict[str, Any] = {
+            "dims": choices.dims,
+            "shapes": choices.shapes,
+            "values": choices.values,
+        }
         source = self._variants.source
         return prepare(source, "reference", seed=self._seed, outputs=list(names), **options)
 
