@@ -71,6 +71,9 @@ def test_a_model_that_cannot_run_is_unchecked_unless_it_is_the_rewritten_one():
     ("got", "want", "problem"),
     [
         (np.float32([1000.1, np.nan, np.inf]), np.float32([1000, np.nan, np.inf]), None),
+        (np.float32([1e9, 2e9, 1]), np.float32([1e9, 2e9, 0.5]), "is 1, not 0.5"),
+        (np.float32([1.2, 2, *range(9000, 9900)]), np.float32([1, 2, *range(9000, 9900)]), "1.2"),
+        (np.float32([1e-5, *range(1, 99)]), np.float32([0, *range(1, 99)]), None),
         (np.float32([1.1]), np.float32([1]), "is 1.1, not 1"),
         (np.float32([np.nan]), np.float32([1]), "NaN"),
         (np.float32([-np.inf]), np.float32([np.inf]), "infinity"),

@@ -218,6 +218,11 @@ def test_a_tree_is_tried_on_both_sides_of_its_splits():
     assert between(first, second).divergence
 
 
+def test_the_zeros_of_a_spectrum_may_hold_rounding_error():
+    proto = model("(float[1,16,16,1] x) => (y) {y = DFT<axis=2>(x)}", opset=19)
+    assert between(proto, "onnxruntime")
+
+
 def test_corners_that_cancel_do_not_excuse_low_scores():
     text = """(float[2,2000] c, float[2,2000] w, float[8,2000] s) => (y) {
         centre = Mul(c, pixels) half = Mul(w, pixels) corner = Sub(centre, half)

@@ -6,6 +6,7 @@ largest of its tensor: a detector's boxes would excuse any score, and one masked
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +21,11 @@ _COARSEST = 0.25
 ABSOLUTE_ERROR = 5e-7
 #: The median of fewer elements may be small by chance.
 _FEWEST_IN_SLICE = 8
+#: Elements that are this many times smaller than the small ones have a scale of their own.
+_APART = 16
+_GAP = 1000
+#: As a share of the median: what arithmetic in float64 leaves of a zero.
+_RESIDUE = 1e-12
 
 
 def float_info(dtype: DType) -> np.finfo[Any]:
@@ -36,17 +42,16 @@ def element_scales(magnitudes: Array, dtype: DType) -> Array:
     The magnitudes are float64, with 0 for what is not finite.
     """
     least = ABSOLUTE_ERROR / default_tolerance(dtype)
-    distinct = np.unique(magnitudes[magnitudes > 0])  # A mask's one value counts once.
-    if not distinct.size:
+    values, counts = np.unique(magnitudes[magnitudes > 0], return_counts=True)
+    ordered = np.repeat(values, np.where(counts > counts.sum() / 20, 1, counts))  # A mask is one.
+    if not ordered.size:
         return np.full(magnitudes.shape, least)
-    low, median, largest = np.quantile(distinct, [0.1, 0.5, 1], method="lower")
-    floor = np.asarray(np.clip(4 * low, median / 100, largest))
-    for axis, size in enumerate(magnitudes.shape):
-        if 1 < size <= magnitudes.size // _FEWEST_IN_SLICE:
-            others = tuple(other for other in range(magnitudes.ndim) if other != axis)
-            typical = np.median(magnitudes, others, keepdims=True)
-            # A slice of zeros, or of what rounding has left of them, has no scale of its own.
-            floor = np.minimum(floor, np.where(typical > median * 1e-7, 2 * typical, np.inf))
+    median, largest = ordered[(ordered.size - 1) // 2], ordered[-1]
+    ordered = ordered[ordered > median * _RESIDUE]
+    floor = np.asarray(min(4 * ordered[ordered.size // 10], largest))
+    for typical in (*_slice_medians(magnitudes), _outcasts(magnitudes, ordered)):
+        is_apart = (typical > median * _RESIDUE) & (typical < floor / _APART)
+        floor = np.where(is_apart, 2 * typical, floor)
     least = max(min(least, largest), float(float_info(dtype).tiny))
     return np.asarray(np.maximum(magnitudes, np.maximum(floor, least)))
 
@@ -54,3 +59,23 @@ def element_scales(magnitudes: Array, dtype: DType) -> Array:
 def largest_magnitude(magnitudes: Array, dtype: DType) -> Array:
     """One scale for all elements: it suits a measure of drift, and no verdict."""
     return np.full(magnitudes.shape, max(magnitudes.max(initial=0), ABSOLUTE_ERROR))
+
+
+def _slice_medians(magnitudes: Array) -> Iterator[Array]:
+    """For each axis, the median at each of its positions."""
+    for axis, size in enumerate(magnitudes.shape):
+        if 1 < size <= magnitudes.size // _FEWEST_IN_SLICE:
+            others = tuple(other for other in range(magnitudes.ndim) if other != axis)
+            yield np.median(magnitudes, others, keepdims=True)
+
+
+def _outcasts(magnitudes: Array, ordered: Array) -> Array:
+    """Where a wide gap parts the lowest values from all others, their greatest; elsewhere 0.
+
+    One alone may be there by chance, and those of the size of float32's rounding may be zeros.
+    """
+    gaps = np.flatnonzero(ordered[2:] / _GAP > ordered[1:-1])
+    top = ordered[gaps[0] + 1] if gaps.size else 0
+    if 1e-8 < top / ordered[ordered.size // 2] < 1e-5:
+        top = 0
+    return np.where((magnitudes > 0) & (magnitudes <= top), top, 0)
