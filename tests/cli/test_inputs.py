@@ -107,6 +107,7 @@ def test_an_absurd_size_is_named(command):
     proto = model("(float[2000000000,2000000000] x) => (y) {y = Relu(x)}")
     assert "not enough memory for input 'x'" in command(proto, "run", status=1)
     assert "not checked" in command(proto, "simplify")
+    assert "more than C can address" in command(proto, "export --to c --static", status=1)
 
 
 @pytest.mark.parametrize("verb", ["simplify", "convert --opset 17"])

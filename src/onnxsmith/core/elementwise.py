@@ -30,6 +30,8 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(a: Array, b: Array) -> Any:
     """An integer to a negative power is the true result rounded toward zero."""
     if is_float(a.dtype):
+        if np.any(is_root := b == 0.5):  # NumPy may take `sqrt`, which differs at -0.0 and -inf.
+            a = np.where(is_root & ((a == 0) | np.isinf(a)), np.abs(a), a)
         return np.power(a, b)
     return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))
 

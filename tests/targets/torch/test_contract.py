@@ -9,7 +9,7 @@ from torch import nn
 
 from onnxsmith.errors import UnsupportedError
 from tests.support.exported import exported, from_torch
-from tests.support.models import model, normal
+from tests.support.models import check, model, normal
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.bool])
@@ -41,8 +41,9 @@ def test_floats_follow_the_weights(export):
 @pytest.mark.parametrize("exponent", [0.5, -0.5, 2, 3, -1, -2, 0, 1.5])
 def test_powers_of_special_values(export, exponent):
     x = np.float32([-np.inf, -4, -0.0, 0, 4, np.inf, np.nan])
-    result = export(model("(float[n] x) => (y) {y = Pow(x, e)}", e=np.float32(exponent)), {"x": x})
-    (y,) = result.run({"x": x})
+    proto = model("(float[n] x) => (y) {y = Pow(x, e)}", e=np.float32(exponent))
+    check(proto, {"x": x})
+    (y,) = export(proto, {"x": x}).run({"x": x})
     is_odd = exponent % 2 == 1
     assert np.signbit(y[2]) == is_odd
 

@@ -22,10 +22,13 @@ ABSOLUTE_ERROR = 5e-7
 #: The median of fewer elements may be small by chance.
 _FEWEST_IN_SLICE = 8
 #: Elements that are this many times smaller than the small ones have a scale of their own.
-_APART = 16
+_APART = 32
+#: The ratio of two neighbours in size that belong to different kinds of value.
 _GAP = 1000
 #: As a share of the median: what arithmetic in float64 leaves of a zero.
 _RESIDUE = 1e-12
+#: The same for float32. Values of that size may also be meant, if they fill a slice.
+_ROUNDING = 1e-8, 1e-5
 
 
 def float_info(dtype: DType) -> np.finfo[Any]:
@@ -48,8 +51,12 @@ def element_scales(magnitudes: Array, dtype: DType) -> Array:
         return np.full(magnitudes.shape, least)
     median, largest = ordered[(ordered.size - 1) // 2], ordered[-1]
     ordered = ordered[ordered > median * _RESIDUE]
-    floor = np.asarray(min(4 * ordered[ordered.size // 10], largest))
-    for typical in (*_slice_medians(magnitudes), _outcasts(magnitudes, ordered)):
+    below_gap = _below_gap(ordered)
+    if _ROUNDING[0] < below_gap / median < _ROUNDING[1]:
+        ordered, below_gap = ordered[ordered > below_gap], 0
+    floor = np.asarray(min(8 * ordered[ordered.size // 10], largest))
+    lowest = np.where((magnitudes > 0) & (magnitudes <= below_gap), below_gap, 0)
+    for typical in (*_slice_medians(magnitudes), lowest):
         is_apart = (typical > median * _RESIDUE) & (typical < floor / _APART)
         floor = np.where(is_apart, 2 * typical, floor)
     least = max(min(least, largest), float(float_info(dtype).tiny))
@@ -69,13 +76,7 @@ def _slice_medians(magnitudes: Array) -> Iterator[Array]:
             yield np.median(magnitudes, others, keepdims=True)
 
 
-def _outcasts(magnitudes: Array, ordered: Array) -> Array:
-    """Where a wide gap parts the lowest values from all others, their greatest; elsewhere 0.
-
-    One alone may be there by chance, and those of the size of float32's rounding may be zeros.
-    """
+def _below_gap(ordered: Array) -> float:
+    """The last value before the first wide gap, or 0. One value alone may be there by chance."""
     gaps = np.flatnonzero(ordered[2:] / _GAP > ordered[1:-1])
-    top = ordered[gaps[0] + 1] if gaps.size else 0
-    if 1e-8 < top / ordered[ordered.size // 2] < 1e-5:
-        top = 0
-    return np.where((magnitudes > 0) & (magnitudes <= top), top, 0)
+    return float(ordered[gaps[0] + 1]) if gaps.size else 0

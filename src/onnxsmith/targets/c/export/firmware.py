@@ -53,7 +53,10 @@ def plan_arena(program: Program) -> Arena:
             offset = max(offset, end)
         placed[output] = offset
     ends = [offset + _bytes(output) for output, offset in placed.items()]
-    return Arena(list(placed.values()), max([program.memory.arena_bytes, *ends]))
+    arena = Arena(list(placed.values()), max([program.memory.arena_bytes, *ends]))
+    if arena.bytes >= 2**63:
+        raise UnsupportedError(f"--static needs {arena.bytes} bytes, more than C can address")
+    return arena
 
 
 def _bytes(buffer: Buffer) -> int:
