@@ -24,14 +24,14 @@ from onnxsmith.operators.values import Pattern
 from onnxsmith.opsets import find_schema
 from onnxsmith.rewrites.defaults import overridable
 from onnxsmith.rewrites.editor import Editor, Size
-from onnxsmith.shapes import Dim, Expr, substitute, symbol_name
+from onnxsmith.shapes import Dim, Expr, narrowed, substitute, symbol, symbol_name, symbols_of
 
 
 def annotate(editor: Editor, **options: Any) -> None:
     """Trace with these options, and replace the declarations. Inputs keep their names."""
     apart = editor.trace(**options)
     named = _by_declared_names(editor.model, apart, options)
-    speller = _Speller(named)
+    speller = _Speller(editor.graph, named)
     for value, found in apart.values.items():
         if value.const_value is not None or (found.dtype == STRING and holds_maps(value)):
             continue
@@ -51,9 +51,14 @@ def correct_declarations(editor: Editor, traced: TracedModel) -> None:
 
 
 def _by_declared_names(model: ir.Model, apart: TracedModel, options: dict[str, Any]) -> TracedModel:
-    """A trace in which axes of one name are one size, as they are in the formulas of a file."""
+    """In a file's formulas, axes of one name are one size. Renaming `apart` mostly gives those.
+
+    But where it lost track of a size, as in a loop that adds such axes, a second trace may not.
+    """
+    lost = any(binder.op != "input" for binder in apart.builder.trace.binders.values())
+    lost |= not all(isinstance(found, Tensor) for found in apart.values.values())
     names = list(filter(is_symbol, apart.symbols.values()))
-    if len(set(names)) < len(names):
+    if lost and len(set(names)) < len(names):
         with suppress(OnnxsmithError), warnings.catch_warnings():
             warnings.simplefilter("ignore", OnnxsmithWarning)  # They were given once.
             options = {"overridden": overridable(model), **options}
@@ -82,7 +87,7 @@ def _sizes(
 class _Speller:
     """Turns dimensions into what a file holds."""
 
-    def __init__(self, traced: TracedModel) -> None:
+    def __init__(self, graph: ir.Graph, traced: TracedModel) -> None:
         self._traced = traced
         uses = Counter(traced.symbols.values())
         #: The model's own names that are no identifiers, where they stand for one size.
@@ -91,6 +96,14 @@ class _Speller:
             for symbol, name in traced.symbols.items()
             if name and name != "?" and uses[name] == 1 and not is_symbol(name)
         }
+        tensors = [x for x in map(traced.values.get, graph.inputs) if isinstance(x, Tensor)]
+        #: The axes that the trace set apart, each with the name that it shares in the file.
+        self._shared: dict[str, Dim] = {
+            own: symbol(name)
+            for own in symbols_of(dim for x in tensors for dim in x.shape)
+            if (name := traced.symbols[own]) and name != own and is_symbol(name)
+        }
+        self._ranges = self._shared_ranges() if self._shared else traced.ranges
         foreign = any(find_schema(node.domain, node.op_type) is None for node in traced.skipped)
         #: The sizes that only the model's author can know: those behind an unknown operator.
         self._hidden = {
@@ -106,7 +119,7 @@ class _Speller:
         if self.is_hidden(dim) and declared not in (None, _UNNAMED):
             return declared
         if (spelt := self._spelt.get(dim)) is None:
-            short = substitute(dim, self._traced.ranges)
+            short = substitute(self._rename(dim), self._ranges)
             odd = self._odd.get(symbol_name(short) or "")
             spelt = short if isinstance(short, int) else ir.SymbolicDim(odd or str(short))
             self._spelt[dim] = spelt
@@ -117,6 +130,14 @@ class _Speller:
 
     def is_hidden(self, dim: Dim | None) -> bool:
         return isinstance(dim, Expr) and not self._hidden.isdisjoint(dim.symbols)
+
+    def _rename(self, dim: Dim) -> Dim:
+        return substitute(dim, self._shared)
+
+    def _shared_ranges(self) -> dict[str, Dim]:
+        names = symbols_of(self._rename(symbol(own)) for own in self._traced.symbols)
+        conditions = (item.condition.map(self._rename) for item in self._traced.graph.requirements)
+        return narrowed({name: symbol(name) for name in names}, conditions)
 
 
 _UNNAMED = ir.SymbolicDim(None)
