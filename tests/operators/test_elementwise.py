@@ -90,3 +90,10 @@ def test_strings_become_integers_exactly():
 def test_bit_cast_counts_bits_and_not_bytes():
     with pytest.raises(onnxsmith.OnnxsmithError, match="differ in width"):
         run("(uint8[1] x) => (uint4[1] y) {y = BitCast <to=21> (x)}", 26, x=np.zeros(1, np.uint8))
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_a_long_odd_exponent_keeps_the_sign(target):
+    proto = model("(float[4] x, int64[4] n) => (float[4] y) {y = Pow(x, n)}")
+    feeds = {"x": np.float32([-1, -1, -2, 1]), "n": np.array([2**24 + 1, 2**60, 2**60 + 1, -3])}
+    assert onnxsmith.compile(proto, target=target).run(feeds)[0].tolist() == [-1, 1, -np.inf, 1]

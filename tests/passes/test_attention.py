@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxsmith.passes import recognise
+from onnxsmith.passes import optimise, recognise
 from tests.support.models import check, model, normal
 from tests.support.passes import ints, only, rewritten, scalars, work
 
@@ -45,6 +45,7 @@ def test_the_scale_is_found_wherever_it_is(scores, scale):
         "t = Add(s, m) z = Mul(t, c)",
         "z = Where(keep, s, least)",
         "z = Where(keep, s, big)",
+        "z = Where(keep, s, small)",
         "hide = Not(keep) z = Where(hide, big, s)",
         "t = Where(keep, s, least) z = Add(t, m)",
         "t = Add(s, m) z = Where(keep, t, least)",
@@ -63,7 +64,7 @@ def test_the_guard_against_masked_rows():
 @pytest.mark.parametrize(
     ("body", "extra"),
     [
-        (PRODUCT + "z = Where(keep, s, small)" + FINISH, ""),
+        (PRODUCT + "z = Where(keep, s, zero)" + FINISH, ""),
         (PRODUCT + "z = Mul(s, m)" + FINISH, ""),
         (PRODUCT + "p = Softmax<axis=2>(s) y = MatMul(p, v)", ""),
         (PRODUCT + "z = Add(s, m)" + FINISH, ", float[2,3,5,5] p"),
@@ -83,16 +84,18 @@ def test_heads_folded_into_the_batch():
 
 
 @pytest.mark.parametrize(
-    ("mask", "operands", "offset"),
+    ("scores", "mask", "operands", "offset"),
     [
-        (np.zeros((5, 5)), 3, None),
-        (np.triu(np.full((5, 5), -np.inf), 1), 3, 0),
-        (np.triu(np.full((5, 5), -np.inf), 2), 4, None),
+        ("Add(s, w)", np.zeros((5, 5), "f"), 3, None),
+        ("Add(s, w)", np.triu(np.full((5, 5), -np.inf, "f"), 1), 4, None),
+        ("Where(w, s, inf)", np.ones((5, 5), bool), 3, None),
+        ("Where(w, s, least)", np.tri(5, 5, 0, bool), 3, 0),
+        ("Where(w, s, small)", np.tri(5, 5, 0, bool), 4, None),
+        ("Where(w, s, inf)", np.tri(5, 5, 1, bool), 4, None),
     ],
 )
-def test_constant_masks(mask, operands, offset):
-    graph = recognised(PRODUCT + "z = Add(s, w)" + FINISH, w=mask.astype(np.float32))
-    node = only(graph, "attention")
+def test_constant_masks(scores, mask, operands, offset):
+    node = only(optimise(recognised(f"{PRODUCT} z = {scores} {FINISH}", w=mask)), "attention")
     assert (len(node.inputs), node.params["causal_offset"]) == (operands, offset)
 
 
@@ -131,7 +134,19 @@ def test_one_flag_as_the_mask(keep):
     assert "attention" in work(rewritten(recognise, proto, **feeds, keep=np.array(keep)))
 
 
-def test_if_exact_a_mask_that_replaces_scores_hides_a_nan_among_the_keys():
-    proto, feeds = masked("bool[3]")
-    feeds["k"][..., 1] = np.nan
-    check(proto, feeds | {"keep": np.array([True, False, True])}, target="cpu", exact=True)
+@pytest.mark.parametrize("fill", ["big", "inf"])
+@pytest.mark.parametrize("rows", ["1", "n"])
+def test_nothing_in_a_key_shows_through_a_mask_that_replaces_its_scores(fill, rows):
+    proto = model(
+        f"""(float[1,2,n,8] q, float[1,2,8,19] k, float[1,2,19,8] v, bool[{rows},19] keep,
+            float[19] m) => (float[1,2,n,8] y) {{
+        s = MatMul(q, k)  t = Where(keep, s, {fill})  z = Add(t, m) {FINISH}}}""",
+        **CONSTANTS,
+    )
+    feeds = []
+    for n in 1, 3, 21:
+        keep, k = normal(n if rows == "n" else 1, 19) < 1, normal(1, 2, 8, 19)
+        keep[:, [0, 7, 18]], k[..., [0, 7, 18]] = False, [1e10, np.inf, np.nan]
+        q, v = normal(1, 2, n, 8), normal(1, 2, 19, 8)
+        feeds.append({"q": q, "k": k, "v": v, "keep": keep, "m": normal(19)})
+    check(proto, *feeds, target="cpu")

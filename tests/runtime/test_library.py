@@ -89,3 +89,20 @@ def test_ctrl_c_stops_an_endless_loop():
         threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         run({"x": x, "go": np.array(True)})
     assert_same(run({"x": x, "go": np.array(False)}), [x])
+
+
+def test_ctrl_c_stops_a_call_between_kernels_and_leaves_a_stream_as_it_was():
+    products = " ".join(f"t{i + 1} = MatMul(t{i}, w)" for i in range(200))
+    proto = model(
+        f"""(float[n,512] t0, float[p,512] past) => (float[n,512] t200, float[q,512] present,
+            int64[2] shape) {{
+            present = Concat<axis=0>(past, t0)  shape = Shape(present) {products}}}""",
+        w=np.eye(512, dtype="f"),
+    )
+    stream = onnxsmith.compile(proto, state={"present": "past"}, threads=1).stream()
+    stream.run({"t0": normal(1, 512)})
+    many = np.ones((20_000, 512), "f")
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        stream.run({"t0": many})
+    assert stream.run({"t0": normal(1, 512)})[1].tolist() == [2, 512]

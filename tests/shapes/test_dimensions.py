@@ -9,6 +9,7 @@ import pytest
 
 from onnxsmith import shapes
 from onnxsmith.shapes import symbol
+from onnxsmith.targets.c.sizes import Sizes
 
 #: `k` is a number read from data, which may be negative.
 SYMBOLS = {"a": symbol("a"), "b": symbol("b", 0, 9), "k": symbol("k", -7, 7)}
@@ -77,11 +78,16 @@ def test_the_printed_form_is_python(formulas):
 
 def test_the_c_form_has_the_same_value(formulas):
     helpers = {"size_min": min, "size_max": max, "size_div": operator.floordiv}
+    helpers |= {"SMITH_TRY": bool, "smith_check_size": min, "context": 0}
     for dim, values in formulas[:100]:
-        text = shapes.format_dim(dim, "c")
-        assert "//" not in text
+        writer = Sizes()
+        result = f"result = {writer.formula(dim)}"
+        program = "\n".join([*writer.preparation(), result]).replace("n->", "")
+        assert "//" not in program
         for sizes, value in defined(values)[::7]:
-            assert eval(text, helpers, sizes) == value, (text, sizes)
+            scope = {writer.variable(name)[3:]: size for name, size in sizes.items()}
+            exec(program, helpers, scope)
+            assert scope["result"] == value, (program, sizes)
 
 
 def test_bounds_hold(formulas):

@@ -73,7 +73,7 @@ Threads = Annotated[
 ]
 Target = Annotated[TargetName, typer.Option("--target", help="Native code, or NumPy.")]
 Exact = Annotated[
-    bool, typer.Option("--exact", help="Use no method that can spread a NaN, such as Winograd's.")
+    bool, typer.Option("--exact", help="Use no method that rounds more, such as Winograd's.")
 ]
 Weights = Annotated[
     WeightsName | None,

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.core.composite import Composite
-from onnxsmith.core.contents import derive_dims, is_literal, is_small
-from onnxsmith.core.dtypes import Array, DType, is_float
-from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.contents import derive_dims, fit_conditions, is_literal, is_small
+from onnxsmith.core.dtypes import HALVES, Array, DType, is_float
+from onnxsmith.core.evaluator import carried_value, stored
 from onnxsmith.core.graph import (
     Graph,
     Literal,
@@ -192,16 +192,30 @@ class Builder:
             self.binders[name] = self.trace.binders[name] = node
         return node
 
+    def _carried(self, value: Array, node: Node) -> Node:
+        """A constant for the node. A half that would round stays a cast of its float32."""
+        rounded = stored(value, node.dtype)
+        if node.dtype not in HALVES or np.array_equal(rounded, value, equal_nan=True):
+            return self.constant(rounded)
+        if node.op == "cast" and node.inputs[0].op == "constant":
+            return node
+        return self.emit("cast", self.constant(value), dtype=node.dtype, carries=True)
+
     def _fold(self, node: Node) -> Node:
         # A broadcast costs nothing as it is, and shows rewrites that all its elements are one.
         if not node.inputs or node.op == "broadcast" or not is_small(node):
             return node
         try:
             if not node.static:
-                dims = derive_dims(node)
-                return node if dims is None else self.sizes(dims, node.dtype)
+                if (dims := derive_dims(node)) is None:
+                    return node
+                for condition in fit_conditions(dims, node.dtype):
+                    self.require(condition, "a size overflows int32")
+                return self.sizes(dims, node.dtype)
             # Floats that come from weights keep their link to them, for targets that train.
             foldable = is_literal if is_float(node.dtype) else is_small
-            return self.constant(static_value(node)) if all(map(foldable, node.inputs)) else node
+            if not all(map(foldable, node.inputs)):
+                return node
+            return self._carried(carried_value(node), node)
         except InputError as error:
             raise ShapeError(str(error)) from None

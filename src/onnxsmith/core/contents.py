@@ -6,6 +6,7 @@ nodes. Floats stay real nodes, but are looked through where they turn back into 
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,11 +17,22 @@ from typing import Any
 import numpy as np
 
 from onnxsmith import shapes
-from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, is_float, limits
+from onnxsmith.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    is_float,
+    limits,
+)
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.primitives import VIEWS, identity
-from onnxsmith.shapes import Dim, Expr
+from onnxsmith.shapes import Condition, Dim, Expr
 
 #: The most elements of a tensor that is folded while tracing.
 SMALL = 1024
@@ -68,7 +80,13 @@ def is_small(node: Node, limit: int = SMALL) -> bool:
 def is_literal(node: Node) -> bool:
     """Whether the node is a small constant that is no weight, or a broadcast of one."""
     source = node.inputs[0] if node.op == "broadcast" else node
-    return source.op in ("constant", "iota") and is_small(node)
+    return uncarried(source).op in ("constant", "iota") and is_small(node)
+
+
+def uncarried(node: Node) -> Node:
+    """What a cast to half precision stands for, if it does not round."""
+    carries = node.op == "cast" and node.params["carries"] and node.dtype in HALVES
+    return node.inputs[0] if carries and is_float(node.inputs[0].dtype) else node
 
 
 def dims_of(node: Node) -> Array | None:
@@ -98,14 +116,30 @@ def derive_dims(node: Node) -> Array | None:
     result = np.asarray(result, object).reshape(node.shape)
     if any(shapes.complexity(dim) > MAX_COMPLEXITY for dim in result.flat):
         return None
-    least, greatest = limits(node.dtype)
-    for dim in result.flat if node.dtype != BOOL else ():
-        # Sizes are taken to fit the usual index types; anything else might wrap.
-        if isinstance(dim, int) or node.dtype not in (INT32, INT64):
-            low, high = shapes.bounds(dim)
-            if low < least or high > greatest:
-                return None
-    return result
+    fitting = (_fits(dim, node.dtype) or _is_size(dim, node.dtype) for dim in result.flat)
+    return result if node.dtype == BOOL or all(fitting) else None
+
+
+def _fits(dim: Dim, dtype: DType) -> bool:
+    (low, high), (least, greatest) = shapes.bounds(dim), limits(dtype)
+    return least <= low and high <= greatest
+
+
+def _is_size(dim: Dim, dtype: DType) -> bool:
+    """Whether it is a product such as exporters compute for a shape, and no hash that may wrap."""
+    if isinstance(dim, int) or dtype not in (INT32, INT64):
+        return False
+    largest = math.isqrt(int(limits(dtype)[1]))
+    return all(
+        abs(factor) <= largest and len(monomial) - len(set(monomial)) < 2
+        for monomial, factor in dim.terms.items()
+    )
+
+
+def fit_conditions(dims: Array, dtype: DType) -> list[Condition]:
+    """What `derive_dims` took for granted. Every target refuses a size past int64 by itself."""
+    doubtful = [dim for dim in dims.flat if dtype == INT32 and not _fits(dim, dtype)]
+    return [shapes.le(end, 2**31 - 1) for dim in doubtful for end in (dim, -dim - 1)]
 
 
 def _from_integers(node: Node) -> Any:

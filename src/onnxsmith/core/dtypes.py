@@ -26,6 +26,7 @@ BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 STRING: DType = np.dtype(object)
+HALVES = FLOAT16, BFLOAT16
 
 
 @cache

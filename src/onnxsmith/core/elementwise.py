@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from onnxsmith.core.dtypes import BOOL, Array, DType, convert, dtype_name, is_float, is_integer
+from onnxsmith.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    HALVES,
+    Array,
+    DType,
+    convert,
+    dtype_name,
+    is_float,
+    is_integer,
+)
 from onnxsmith.core.graph import Primitive, TensorType
 from onnxsmith.errors import ShapeError
 
@@ -121,7 +131,11 @@ def _infer_where(condition: TensorType, a: TensorType, b: TensorType) -> TensorT
     return _common("where", a, b)
 
 
-def _infer_cast(x: TensorType, *, dtype: DType) -> TensorType:
+def _cast(x: Array, *, dtype: DType, carries: bool) -> Array:
+    return convert(x, FLOAT32 if carries and dtype in HALVES else dtype)
+
+
+def _infer_cast(x: TensorType, *, dtype: DType, carries: bool = False) -> TensorType:
     if not (_is_ordered(x.dtype) and _is_ordered(dtype)):
         raise ShapeError(f"cannot cast {dtype_name(x.dtype)} to {dtype_name(dtype)}")
     return TensorType(dtype, x.shape)
@@ -139,7 +153,8 @@ ELEMENTWISE = {
         *(_row(name, *row) for name, row in _ROWS.items()),
         Primitive("where", _infer_where, np.where, elementwise=True),
         # Does not saturate: integers wrap, and floats overflow to infinity or NaN.
-        Primitive("cast", _infer_cast, convert, elementwise=True),
+        # If it `carries`, a half on either side stays in float32, unrounded.
+        Primitive("cast", _infer_cast, _cast, elementwise=True),
         Primitive("bitcast", _infer_bitcast, lambda x, dtype: x.view(dtype), elementwise=True),
     )
 }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxsmith.core.composite import Composite
-from onnxsmith.core.dtypes import FLOAT32, Array, DType, convert, is_narrow_float
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is_narrow_float
 from onnxsmith.core.graph import Graph, Literal, Node, Requirement, TensorType, TupleType, ancestors
 from onnxsmith.errors import InputError, OnnxsmithError, ResourceError
 from onnxsmith.shapes import Expr, evaluate
@@ -63,7 +63,7 @@ class Evaluator:
             if node.subgraphs or not node.origins or str(node.origins[0]) in str(error):
                 raise
             raise InputError(f"{node.origins[0]}: {error}") from None
-        except (MemoryError, ValueError) as error:
+        except (MemoryError, OverflowError, ValueError) as error:
             if isinstance(error, ValueError) and not re.search(
                 "too big|too large|Maximum allowed", str(error)
             ):
@@ -83,7 +83,7 @@ class Evaluator:
             return self._loop(node, operands, params["trips"], sizes)
         if node.op == "random":
             return self._random(params["shape"], params["distribution"], params["seed"])
-        if node.op in _EXACT:
+        if node.op in _EXACT and not params.get("carries"):
             operands = [stored(array, source.dtype) for array, source in zip(operands, node.inputs)]
         elif node.op not in _MOVES:
             operands = [x.astype(FLOAT32) if is_narrow_float(x.dtype) else x for x in operands]
@@ -94,7 +94,9 @@ class Evaluator:
         if node.dtype.hasobject:
             return np.asarray(result, node.dtype)
         result = np.asarray(result)
-        return result if is_narrow_float(node.dtype) else convert(result, node.dtype)
+        if is_narrow_float(node.dtype):
+            return convert(result, FLOAT32) if result.dtype == FLOAT64 else result
+        return convert(result, node.dtype)
 
     def _loop(self, node: Node, operands: list[Array], trips: int | None, sizes: Sizes) -> Any:
         body, count = node.params["body"], node.params["carried"]
@@ -133,6 +135,11 @@ def stored(array: Array, dtype: DType) -> Array:
 
 def static_value(node: Node) -> Array:
     """The value of a node that is the same in every call."""
+    return stored(carried_value(node), node.dtype)
+
+
+def carried_value(node: Node) -> Array:
+    """The same as the next operation sees it: a narrow float may still be in float32."""
     if not node.static:
         raise OnnxsmithError(f"{node} is not a constant")
     if node.op == "constant":
@@ -142,7 +149,7 @@ def static_value(node: Node) -> Array:
     with np.errstate(all="ignore"):
         for step in ancestors([node]):
             values[step] = evaluator.compute(step, [values[source] for source in step.inputs], {})
-    return stored(values[node], node.dtype)
+    return np.asarray(values[node])
 
 
 def _resolve(value: Any, sizes: Sizes) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxsmith.core.dtypes import FLOAT32, INT64, Array, DType, extremes
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, extremes
 from onnxsmith.core.elementwise import ELEMENTWISE
 from onnxsmith.core.graph import Primitive, TensorType, TupleType, Type
 from onnxsmith.errors import InputError
@@ -151,10 +151,13 @@ def identity(combine: str, dtype: DType) -> int | float:
     return {"add": 0, "mul": 1, "max": least, "min": greatest}[combine]
 
 
+def _accumulator(x: Array, combine: str) -> DType:
+    """NumPy sums pairwise only along contiguous axes; float64 is accurate along any."""
+    return FLOAT64 if x.dtype == FLOAT32 and combine == "add" else x.dtype
+
+
 def _reduce(x: Array, *, combine: str, axes: tuple[int, ...]) -> Any:
-    # NumPy sums pairwise only along contiguous axes; float64 is accurate along any.
-    dtype = np.float64 if x.dtype == FLOAT32 and combine == "add" else x.dtype
-    start = identity(combine, x.dtype)
+    dtype, start = _accumulator(x, combine), identity(combine, x.dtype)
     return _COMBINERS[combine].reduce(x, axes, dtype, keepdims=True, initial=start)
 
 
@@ -179,7 +182,7 @@ _define(
 _define(
     "cumulative",
     _unchanged,
-    lambda x, combine, axis: _COMBINERS[combine].accumulate(x, axis, x.dtype),
+    lambda x, combine, axis: _COMBINERS[combine].accumulate(x, axis, _accumulator(x, combine)),
 )
 #: Stable in both directions; NaN counts as the greatest value.
 _define("argsort", lambda x, axis, descending: TensorType(INT64, x.shape), _argsort)

@@ -10,7 +10,17 @@ import numpy as np
 from onnxsmith import shapes
 from onnxsmith.core.builder import current
 from onnxsmith.core.contents import dims_of, is_small
-from onnxsmith.core.dtypes import BOOL, FLOAT32, INT64, Array, DType, convert, is_float, limits
+from onnxsmith.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    HALVES,
+    INT64,
+    Array,
+    DType,
+    convert,
+    is_float,
+    limits,
+)
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.facts import is_one
 from onnxsmith.core.graph import Node, Primitive, ancestors
@@ -119,8 +129,12 @@ class Tensor:
             builder.emit("size", self.node, binds=tuple(dim.symbols), low=low, high=SIZE_LIMIT)
         return builder.memo[key]  # type: ignore[no-any-return]
 
-    def cast(self, dtype: DType) -> Tensor:
-        return self if dtype == self.dtype else emit("cast", self, dtype=dtype)
+    def cast(self, dtype: DType, *, rounds: bool = False) -> Tensor:
+        """Half precision is carried in float32, and stays so here unless the cast `rounds`."""
+        if dtype == self.dtype:
+            return self
+        halves = self.dtype in HALVES or dtype in HALVES
+        return emit("cast", self, dtype=dtype, carries=halves and not rounds)
 
     def reshape(self, shape: Sequence[Dim]) -> Tensor:
         """One size may be -1, which stands for whatever is left."""
@@ -222,6 +236,8 @@ class Tensor:
         first = position(start, low if step > 0 else high)
         last = position(stop, high if step > 0 else low)
         span = shapes.maximum(last - first if step > 0 else first - last, 0)
+        if abs(step) >= shapes.bounds(size)[1]:  # As a stride it might overflow.
+            return self.narrow(axis, first, shapes.minimum(span, 1))
         return self.narrow(axis, first, shapes.ceil_div(span, abs(step)), step)
 
     def __getitem__(self, key: Any) -> Tensor:
@@ -378,6 +394,8 @@ def _constant(operand: float, dtype: DType | None) -> Node:
         least, greatest = limits(dtype)
         if not least <= operand <= greatest or operand != int(operand):
             raise ShapeError(f"{operand} is not a value of {dtype.name}")
+    if dtype in HALVES:
+        return Tensor(current().constant(convert(array, FLOAT32))).cast(dtype).node
     return current().constant(convert(array, dtype))
 
 

@@ -16,22 +16,19 @@ from onnxsmith.passes.driver import rewrite
 __all__ = ["optimise", "recognise"]
 
 
-def recognise(graph: Graph, exact: bool = False) -> Graph:
-    """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart.
-
-    If `exact`, a NaN that an attention's mask covers has the effect that it had.
-    """
-    rules = [*algebra.RULES, *views.RULES, *activations.RULES, *attention.rules(exact)]
-    return rewrite(graph, rules)
+def recognise(graph: Graph) -> Graph:
+    """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart."""
+    return rewrite(graph, [*algebra.RULES, *views.RULES, *activations.RULES, *attention.RULES])
 
 
-def optimise(graph: Graph, exact: bool = False) -> Graph:
+def optimise(graph: Graph) -> Graph:
     """`recognise`, and then what only speed wants."""
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
     folds += [compressed.open_matmul_nbits, compressed.gather_before_expanding]
+    folds += [attention.find_causal_mask]
     if quantised.has_quantised_values(graph):
-        graph = recognise(rewrite(graph, [quantised.drop_requantisation]), exact)
+        graph = recognise(rewrite(graph, [quantised.drop_requantisation]))
         graph = rewrite(graph, [quantised.use_integers, *algebra.RULES, *views.RULES])
     else:
-        graph = recognise(graph, exact)
+        graph = recognise(graph)
     return rewrite(rewrite(graph, folds), [products.merge_siblings])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnxsmith.core.dtypes import BOOL, DType, is_float, is_integer, limits
+from onnxsmith.core.dtypes import BOOL, HALVES, DType, is_float, is_integer, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
@@ -60,9 +60,15 @@ def merge_casts(node: Node, uses: Uses) -> Replacement:
     (middle,) = node.inputs
     if middle.dtype == node.dtype:
         return Tensor(middle)
-    if middle.op == "cast" and _holds(middle.dtype, middle.inputs[0].dtype):
-        return Tensor(middle.inputs[0]).cast(node.dtype)
-    return None
+    if middle.op != "cast" or not _holds(middle.dtype, middle.inputs[0].dtype):
+        return None
+    (source,) = middle.inputs
+    halves = [cast for cast in (middle, node) if {cast.dtype, cast.inputs[0].dtype} & set(HALVES)]
+    rounds = not all(cast.params["carries"] for cast in halves)
+    # A half that was computed is still in float32, and these casts are what rounds it.
+    if rounds and source.dtype == node.dtype and source.dtype in HALVES and source.inputs:
+        return None
+    return Tensor(source).cast(node.dtype, rounds=rounds)
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

@@ -5,26 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnxsmith.core import composites, ops
+from onnxsmith.core import composites
 from onnxsmith.core.contents import is_small
-from onnxsmith.core.dtypes import DType, is_float
+from onnxsmith.core.dtypes import BOOL, DType, is_float
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node
-from onnxsmith.core.tensor import Tensor, as_tensor, emit
-from onnxsmith.passes.driver import Replacement, Rule, Uses, on
+from onnxsmith.core.tensor import Tensor, emit, fixed
+from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import Op, Pattern, number, operand_orders, unbroadcast
 from onnxsmith.passes.views import reshaped
 from onnxsmith.shapes import Dim, Shape, product
 
-#: A score that is added to a number below this vanishes in the rounding.
-_ABSORBING = -1e30
-#: A score that is replaced by a number below this gets no weight, unless its whole row is.
-_NEGLIGIBLE = -1e9
+#: A score that is replaced by a number below this gets no weight beside any other.
+_NEGLIGIBLE = -1e30
 #: The most nodes between the first product and the softmax.
 _MAX_STEPS = 8
 #: The most elements of a constant mask that is read to see whether it is needed.
@@ -54,7 +51,8 @@ class _Scores:
     masks: tuple[_Mask, ...] = ()
 
 
-def find_attention(node: Node, uses: Uses, exact: bool) -> Replacement:
+@on("matmul")
+def find_attention(node: Node, uses: Uses) -> Replacement:
     weights, value = _passed_on(node.inputs[0], uses), node.inputs[1]
     guard = next(_NAN_GUARD.match(weights), None) if uses.count(weights) <= 1 else None
     if guard is not None:
@@ -64,8 +62,7 @@ def find_attention(node: Node, uses: Uses, exact: bool) -> Replacement:
     if uses.count(weights) > (2 if guard and guard[_WEIGHTS] is weights else 1):
         return None
     for scores in _read_scores(_Scores(weights.inputs[0]), uses, _MAX_STEPS):
-        replaces = any(mask.fill is not None for mask in scores.masks)
-        if _is_attention(scores, node) and not (exact and replaces):
+        if _is_attention(scores, node):
             return _attend(scores, value, node, zero_nan_rows=guard is not None)
     return None
 
@@ -129,8 +126,7 @@ def _is_attention(scores: _Scores, result: Node) -> bool:
         return False
     if shape[-2:] != result.inputs[0].shape[-2:] or len({mask.shape for mask in masks}) > 1:
         return False
-    lowest = _NEGLIGIBLE if len(masks) == 1 else _ABSORBING
-    return all(m.shape[-2:] == shape[-2:] and (m.fill is None or m.fill <= lowest) for m in masks)
+    return all(m.shape[-2:] == shape[-2:] and (m.fill is None or m.fill < 0) for m in masks)
 
 
 def _attend(scores: _Scores, value: Node, result: Node, zero_nan_rows: bool) -> Tensor:
@@ -138,27 +134,23 @@ def _attend(scores: _Scores, value: Node, result: Node, zero_nan_rows: bool) -> 
     lead = (scores.masks[0].shape if scores.masks else _unfolded(query))[:-2]
     terms = [mask.operand for mask in scores.masks if mask.fill is None]
     dtype = _widest([query, value, *terms])
-    if any(m.fill is not None and m.fill > -math.inf for m in scores.masks) and dtype.itemsize < 4:
-        dtype = np.dtype(np.float32)
 
     def by_head(x: Node) -> Tensor:
         return reshaped(x, _batch_and_heads(lead) + x.shape[-2:]).cast(dtype)
 
     q, k, v = by_head(query), by_head(Tensor(keys).mT.node), by_head(value)
-    total: Tensor | None = None
+    masks = []
     for mask in scores.masks:
         operand = _mask_by_head(mask.operand, lead)
-        if mask.fill is None:
-            term = operand.cast(dtype) if mask.scale == 1 else operand.cast(dtype) * mask.scale
-            total = term if total is None else total + term
-            continue
-        choices = as_tensor(mask.fill, dtype), as_tensor(0, dtype) if total is None else total
-        total = ops.where(operand, *(choices if mask.fills_where else choices[::-1]))
-        if mask.fill > _ABSORBING:
-            # A row that is all fill weighs every key alike, as it does with a query of zeros.
-            seen = ops.max(~operand if mask.fills_where else operand, -1, keepdims=True)
-            q = emit("where", *(emit("broadcast", x, shape=q.shape) for x in (seen, q, choices[1])))
-    attended = composites.attention(q, k, v, total, scale=scores.scale, zero_nan_rows=zero_nan_rows)
+        if mask.fill is not None:
+            masks.append(~operand if mask.fills_where else operand)
+        else:
+            operand = operand.cast(dtype)
+            masks.append(operand if mask.scale == 1 else operand * mask.scale)
+    fills = tuple(mask.fill for mask in scores.masks if mask.fill is not None)
+    attended = composites.attention(
+        q, k, v, *masks, scale=scores.scale, fills=fills, zero_nan_rows=zero_nan_rows
+    )
     return reshaped(attended.cast(result.dtype).node, result.shape)
 
 
@@ -245,37 +237,40 @@ def _unrepeated(node: Node) -> Node | None:
     return reshaped(unbroadcast(repeated), (batch, groups, *matrix)).node
 
 
-def simplify_mask(node: Node, uses: Uses, exact: bool) -> Replacement:
-    """A mask broadcasts by itself, and a constant one may hide nothing, or just the future."""
-    if len(node.inputs) < 4:
-        return None
-    *operands, mask = node.inputs
-    if mask.op == "broadcast":
-        return _again(node, *operands, unbroadcast(mask))
+@on("attention")
+def simplify_masks(node: Node, uses: Uses) -> Replacement:
+    """A mask broadcasts by itself, and a constant one may hide nothing."""
+    masks = composites.with_fills(map(Tensor, node.inputs[3:]), node.params["fills"])
+    kept = [(unbroadcast(mask.node), fill) for mask, fill in masks if not _is_idle(mask.node)]
+    fills = tuple(fill for _, fill in kept if fill is not None)
+    return _again(node, *node.inputs[:3], *(mask for mask, _ in kept), fills=fills)
+
+
+def _is_idle(mask: Node) -> bool:
     if not mask.static or not is_small(mask, _MAX_MASK):
-        return None
-    values = static_value(mask).astype(np.float64)
-    if not values.any():
-        return _again(node, *operands)
-    if exact or node.params["causal_offset"] is not None:
-        return None
-    if mask.shape[-2:] != (operands[0].shape[2], operands[1].shape[2]):
-        return None
-    queries, keys = values.shape[-2:]
-    visible = np.tri(queries, keys, max(keys - queries, 0), dtype=bool)
-    if np.where(visible, values == 0, values <= _ABSORBING).all():
-        return _again(node, *operands, causal_offset=max(keys - queries, 0))
-    return None
+        return False
+    return bool((static_value(mask) == (mask.dtype == BOOL)).all())
 
 
-def rules(exact: bool) -> list[Rule]:
-    """A mask that replaces a score hides a NaN there, and one that is added does not.
+@on("attention")
+def find_causal_mask(node: Node, uses: Uses) -> Replacement:
+    """A last mask that replaces just the future. One that is added would let a NaN there show."""
+    *others, mask = node.inputs
+    if mask.dtype != BOOL or not mask.static or not is_small(mask, _MAX_MASK):
+        return None
+    *fills, fill = node.params["fills"]
+    if node.params["causal_offset"] is not None or fill > _NEGLIGIBLE:
+        return None
+    # Where an earlier mask hides a whole row, a finite fill gets a share of the weight.
+    if (len(others) > 3 and fill > -math.inf) or len(mask.shape) < 2:
+        return None
+    queries, keys = others[0].shape[2], others[1].shape[2]
+    if mask.shape[-2:] != (queries, keys):
+        return None
+    offset = max(fixed(keys) - fixed(queries), 0)
+    if (static_value(mask) != np.tri(fixed(queries), fixed(keys), offset, dtype=bool)).any():
+        return None
+    return _again(node, *others, fills=tuple(fills), causal_offset=offset)
 
-    Unless `exact`, the one kind may become the other.
-    """
-    return [
-        on("matmul")(partial(find_attention, exact=exact)),
-        absorb_scales,
-        share_heads,
-        on("attention")(partial(simplify_mask, exact=exact)),
-    ]
+
+RULES = [find_attention, absorb_scales, share_heads, simplify_masks]

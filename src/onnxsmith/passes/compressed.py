@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxsmith.core import composites, ops
-from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, is_integer, limits
+from onnxsmith.core.contents import uncarried
+from onnxsmith.core.dtypes import FLOAT32, HALVES, INT64, is_integer, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, emit, fixed
@@ -20,7 +21,6 @@ from onnxsmith.passes.patterns import number
 from onnxsmith.shapes import Shape
 from onnxsmith.shapes.axes import merged_axes
 
-HALVES = FLOAT16, BFLOAT16
 #: With fewer codes to a scale than this, the scales are the greater part.
 LEAST_BLOCK = 4
 
@@ -77,6 +77,8 @@ def as_compressed(node: Node) -> Compressed | None:
     # Weights that are computed with as they are need not be rounded to the narrow type first.
     if node.dtype in HALVES and (found := _dequantised(source)):
         return found
+    if uncarried(node) is not node:
+        return None
     halves = next((x for x in (node, source) if x.dtype in HALVES), None)
     return None if halves is None else _with_defaults(halves, None, None)
 

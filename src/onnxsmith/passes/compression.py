@@ -8,12 +8,12 @@ import ml_dtypes
 import numpy as np
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT16, FLOAT32, INT8, Array, DType, limits
+from onnxsmith.core.dtypes import FLOAT16, FLOAT32, HALVES, INT8, Array, DType, limits
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, fixed
-from onnxsmith.passes.compressed import HALVES, as_compressed, repeated
+from onnxsmith.passes.compressed import as_compressed, repeated
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
 
 #: The type of the codes, and how many share a scale.
@@ -82,7 +82,7 @@ def _gives_factors(gather: Node, uses: Uses) -> bool:
 def _compress(rows: Node, kind: str) -> Tensor:
     """Blocks lie along the rows, which are what is gathered or summed over."""
     if kind == "float16":
-        return Tensor(rows).cast(FLOAT16).cast(rows.dtype)
+        return Tensor(rows).cast(FLOAT16, rounds=True).cast(rows.dtype)
     dtype, block = _QUANTISATIONS[kind]
     count, length = map(fixed, rows.shape)
     sources = (node.params["source"].name for node in ancestors([rows]) if node.op == "weight")

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onnxsmith.core.contents import uncarried
 from onnxsmith.core.dtypes import BOOL, is_float
 from onnxsmith.core.graph import Node
 
@@ -28,7 +29,7 @@ def unbroadcast(node: Node) -> Node:
 
 def number(node: Node) -> float | None:
     """The value of every element, if the node is one number. A weight never counts as one."""
-    node = unbroadcast(node)
+    node = uncarried(unbroadcast(node))
     if node.op != "constant" or node.dtype.hasobject or 0 in node.shape:
         return None
     values = node.params["value"].array.ravel()

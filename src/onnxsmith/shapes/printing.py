@@ -1,26 +1,30 @@
-"""Dimensions as Python and as C."""
+"""Dimensions as text."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache, reduce
-from typing import Literal
+from functools import lru_cache
 
-from onnxsmith.shapes.dims import Atom, Dim, Monomial, sole_atom
-
-Language = Literal["python", "c"]
+from onnxsmith.shapes.dims import Atom, Dim, sole_atom
 
 
-def format_dim(dim: Dim, language: Language = "python", name: Callable[[str], str] = str) -> str:
-    """An expression for `dim`, with each symbol spelt by `name`.
+def format_dim(
+    dim: Dim, name: Callable[[str], str] = str, spell: Callable[[Atom], str] | None = None
+) -> str:
+    """A Python expression for `dim`, with each symbol spelt by `name`.
 
-    The C form calls `size_min`, `size_max` and `size_div`, which its reader must define.
+    With `spell`, which gives a variable for each atom, the rest is valid in C too.
     """
     if isinstance(dim, int):
         return str(dim)
     text = ""
     for monomial, factor in sorted(dim.terms.items(), key=lambda term: term[1] < 0):
-        term = _format_term(monomial, factor, not text, language, name)
+        parts = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+        alone = not parts and len(monomial) == 1 and (bool(text) or factor > 0)
+        for atom in monomial:
+            part = spell(atom) if spell else _format_atom(atom, name)
+            parts.append(f"({part})" if atom.kind == "floordiv" and not (alone or spell) else part)
+        term = "*".join(parts)
         text += (" - " if factor < 0 else " + ") + term if text else "-" * (factor < 0) + term
     return text
 
@@ -33,34 +37,15 @@ def format_shape(shape: Iterable[Dim]) -> str:
 _format_plainly = lru_cache(maxsize=1 << 12, typed=True)(format_dim)
 
 
-def _format_term(
-    monomial: Monomial, factor: int, first: bool, language: Language, name: Callable[[str], str]
-) -> str:
-    parts = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
-    alone = not parts and len(monomial) == 1 and not (first and factor < 0)
-    for atom in monomial:
-        text = _format_atom(atom, language, name)
-        infix = language == "python" and atom.kind == "floordiv"
-        parts.append(f"({text})" if infix and not alone else text)
-    return "*".join(parts)
-
-
-def _format_atom(atom: Atom, language: Language, name: Callable[[str], str]) -> str:
+def _format_atom(atom: Atom, name: Callable[[str], str]) -> str:
     if atom.kind == "symbol":
         return name(atom.name)
-    args = [format_dim(arg, language, name) for arg in atom.args]
-
-    def call(function: str, operands: list[str]) -> str:
-        if language == "c":
-            return reduce(lambda a, b: f"size_{function}({a}, {b})", operands)
-        return f"{function}({', '.join(operands)})"
-
+    args = [format_dim(arg, name) for arg in atom.args]
+    listed = ", ".join(args)
     if atom.kind == "broadcast":
-        return f"{call('max', args)}*{call('min', [*args, '1'])}"
+        return f"max({listed})*min({listed}, 1)"
     if atom.kind != "floordiv":
-        return call(atom.kind, args)
-    if language == "c":
-        return call("div", args)
+        return f"{atom.kind}({listed})"
     return "//".join(text if _is_tight(arg) else f"({text})" for arg, text in zip(atom.args, args))
 
 

@@ -48,7 +48,7 @@ def compile(
         weights: "float16", "int8" or "int4", to compress large matrices and embedding tables.
             It changes the results.
         threads: How many work on one call; by default, the physical cores available.
-        exact: Use no method that can put a NaN elsewhere than the standard does.
+        exact: Use no method that rounds more than a plain sum, such as Winograd's.
     """
     options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
     options |= {"state": state, "weights": weights}

@@ -194,11 +194,41 @@ def test_a_convolution_with_few_outputs_is_a_product(shape, kernel, attributes):
     agree(proto, {"x": normal(*shape)})
 
 
-def test_exact_keeps_an_infinity_where_the_standard_does():
-    proto = conv("1,64,16,16", (64, 64, 3, 3), "pads=[1,1,1,1]")
-    x = normal(1, 64, 16, 16)
-    x[0, 3, 5, 6] = np.inf
-    agree(proto, {"x": x}, exact=True)
+WINDOWS = {
+    "tiles of four": ((2, 48, 30, 31), (48, 48, 3, 3), "pads=[1,1,1,1]"),
+    "tiles of two": ((1, 80, 7, 7), (80, 80, 3, 3), "pads=[2,0,0,2]"),
+    "causal line": ((2, 48, 150), (48, 48, 7), "pads=[6,0]"),
+    "dilated line": ((1, 48, 333), (48, 48, 11), "pads=[15,15], dilations=[3]"),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_an_output_of_winograd_depends_on_its_own_window_alone(name):
+    shape, kernel, attributes = WINDOWS[name]
+    proto = conv(",".join(map(str, shape)), kernel, attributes)
+    level = LEVELS["x86-64-v3"]
+    assert any(kernel.startswith("winograd") for kernel in native.kernels(proto, level=level))
+    run = native.build(proto, level=level)
+    for fill in -9999, 1e9, np.inf, np.nan:
+        x = normal(*shape)
+        x[(0, 3, *(size // 2 for size in shape[2:]))] = x[(-1, 5, *[-1] * len(shape[2:]))] = fill
+        assert_same(run({"x": x}), run_onnxruntime(proto, {"x": x}), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 32, 32), (1, 64, 200)])
+def test_a_window_of_zeros_gives_exactly_zero(shape):
+    sizes, rank = ",".join(map(str, shape)), len(shape) - 2
+    graph = f"(float[{sizes}] x) => (float[{sizes}] y) {{y = Conv<pads={[1] * 2 * rank}>(x, w)}}"
+    proto, x = model(graph, w=weights(shape[1], shape[1], *[3] * rank)), normal(*shape)
+    x[..., 5:10] = x[..., 19:22] = 0
+    (wanted,) = run_onnxruntime(proto, {"x": x})
+    assert np.array_equal(native.build(proto)({"x": x})[0] == 0, wanted == 0)
+
+
+def test_whole_weights_count_a_mask_exactly():
+    graph = "(float[1,32,32,32] x) => (float[1,32,30,30] y) {y = Conv(x, w)}"
+    proto, x = model(graph, w=np.ones((32, 32, 3, 3), "f")), np.float32(normal(1, 32, 32, 32) > 0)
+    assert_same(native.build(proto)({"x": x}), run_onnxruntime(proto, {"x": x}), rtol=0, atol=0)
 
 
 def test_nan_survives_a_fused_clamp():
@@ -264,7 +294,7 @@ def test_a_guard_after_softmax_zeroes_every_row_of_nans():
     agree(proto, *feeds)
 
 
-def test_exact_attention_reads_the_keys_that_are_masked():
+def test_a_nan_shows_through_a_mask_that_is_added():
     proto = model(
         """(float[1,1,40,8] x, float[1,1,9,8] keys, float[9] mask) => (float[1,1,40,8] y) {
             t = Transpose<perm=[0,1,3,2]>(keys)  s = MatMul(x, t)  m = Add(s, mask)
@@ -273,4 +303,4 @@ def test_exact_attention_reads_the_keys_that_are_masked():
     )
     keys, mask = normal(1, 1, 9, 8), np.float32([0] * 8 + [-np.inf])
     keys[0, 0, 8, 0] = np.nan
-    agree(proto, {"x": normal(1, 1, 40, 8), "keys": keys, "mask": mask}, exact=True)
+    agree(proto, {"x": normal(1, 1, 40, 8), "keys": keys, "mask": mask})

@@ -1,7 +1,7 @@
 """The composites that targets may have a form of their own for."""
 
 from onnxsmith.core.composites.activations import gelu, layer_norm, log_softmax, rms_norm, softmax
-from onnxsmith.core.composites.attention import attention, repeat_heads
+from onnxsmith.core.composites.attention import attention, repeat_heads, with_fills
 from onnxsmith.core.composites.definition import composite, inline, widened
 from onnxsmith.core.composites.recurrent import gru, lstm
 from onnxsmith.core.composites.trees import trees
@@ -26,4 +26,5 @@ __all__ = [
     "widened",
     "window_count",
     "windows",
+    "with_fills",
 ]

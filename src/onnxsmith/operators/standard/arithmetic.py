@@ -71,17 +71,24 @@ def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
 @operator("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     common = _power_dtype(base, exponent)
-    return (base.cast(common) ** exponent.cast(common)).cast(base.dtype)
+    result = base.cast(common) ** exponent.cast(common)
+    if is_float(base.dtype) and not is_float(exponent.dtype) and not _is_exact(exponent, common):
+        # As a float, a long exponent is always even.
+        is_negative = (base < 0) | (1 / base < 0)
+        result = ops.where(is_negative & (exponent % 2 != 0), -abs(result), result)
+    return result.cast(base.dtype)
+
+
+def _is_exact(exponent: Tensor, dtype: DType) -> bool:
+    if not exponent.is_constant or not is_small(exponent.node):
+        return False
+    return bool(convert(exponent.value(), dtype).tolist() == exponent.value().tolist())
 
 
 def _power_dtype(base: Tensor, exponent: Tensor) -> DType:
     """The base's own type, unless that would change the exponent."""
-    if exponent.dtype == base.dtype:
+    if exponent.dtype == base.dtype or _is_exact(exponent, base.dtype):
         return base.dtype
-    if exponent.is_constant and is_small(exponent.node):
-        values = exponent.value()
-        if convert(values, base.dtype).tolist() == values.tolist():
-            return base.dtype
     if not is_float(base.dtype):
         return FLOAT64 if is_float(exponent.dtype) else INT64
     return wide_float(base.dtype, exponent.dtype)

@@ -57,18 +57,18 @@ def cast_to(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "u
         return _to_exponent(x, saturate, round_mode)
     # Types of fewer than 8 bits have neither infinity nor NaN to overflow to.
     if is_float(dtype) and dtype.itemsize == 1 and (saturate or bit_width(dtype) < 8):
-        x = ops.clamp(x.cast(wide_float(x.dtype)), *limits(dtype))
+        x = ops.clamp(x.cast(wide_float(x.dtype), rounds=True), *limits(dtype))
     if is_float(x.dtype) and is_integer(dtype) and bit_width(dtype) < 8:
         # Out of range the result is undefined, but the standard's own examples have 0.
-        x, (least, greatest) = x.cast(FLOAT32), limits(dtype)
+        x, (least, greatest) = x.cast(FLOAT32, rounds=True), limits(dtype)
         x = ops.where((x > least - 1) & (x < greatest + 1), x, 0)
-    return x.cast(dtype)
+    return x.cast(dtype, rounds=True)
 
 
 def _to_exponent(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     """Round on the bits of a float64, in which the whole range consists of normal numbers."""
     least, greatest = limits(FLOAT8E8M0)
-    size = abs(x.cast(FLOAT64))
+    size = abs(x.cast(FLOAT64, rounds=True))
     carry = choice("round_mode", round_mode, {"up": 2**52 - 1, "nearest": 2**51, "down": 0})
     bits = ops.bitcast(ops.clamp(size, least, greatest), INT64)
     exponent = ((bits + carry) >> 52) - (1023 - 127)

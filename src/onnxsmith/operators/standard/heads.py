@@ -101,7 +101,7 @@ class Attention:
             query,
             self.key,
             self.value.cast(query.dtype),
-            self.bias,
+            *([] if self.bias is None else [self.bias]),
             scale=scale,
             causal_offset=self.causal_offset,
             zero_masked_rows=self.bias is not None,

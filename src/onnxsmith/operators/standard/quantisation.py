@@ -29,7 +29,8 @@ def quantize_linear(
     if zero is not None and zero.dtype != dtype:
         raise ShapeError(f"the zero point is {zero.node.type}, but the output {dtype_name(dtype)}")
     working = dtype_from_onnx(precision) if precision else _arithmetic_dtype(scale)
-    steps = x.cast(working) / _spread(scale, x, axis, block_size).cast(working)
+    scale = _spread(scale, x, axis, block_size)
+    steps = x.cast(working, rounds=True) / scale.cast(working, rounds=True)
     zero = None if zero is None else _spread(zero, x, axis, block_size)
     return quantise(steps, zero, dtype, bool(saturate))
 
@@ -84,7 +85,7 @@ def qlinear_matmul(
 
 def quantise(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
     """Turn a value that is already divided by its scale into a code of `dtype`."""
-    steps = steps.cast(FLOAT32)
+    steps = steps.cast(FLOAT32, rounds=True)
     steps = steps if is_float(dtype) else ops.round(steps)
     steps = steps if zero is None else steps + zero.cast(FLOAT32)
     if is_float(dtype):

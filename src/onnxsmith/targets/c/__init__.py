@@ -63,7 +63,7 @@ def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Prog
             raise UnsupportedError(f"{place} has no form in C")
     shared = Shared(options, Weights(options.weight_table))
     state = State(pairs, shared)
-    graph = choose_forms(state.prepare(optimise(graph, options.exact)), options)
+    graph = choose_forms(state.prepare(optimise(graph)), options)
     graph, steps = lower_model(graph, shared, state)
     fuse_epilogues(steps)
     if options.heap and options.level.lanes > 1:  # A chain needs more memory, and suits a cache.

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import FLOAT32, DType, is_narrow_float
-from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.evaluator import carried_value, static_value
 from onnxsmith.core.graph import Graph, Node, Origin, Primitive, Type
 from onnxsmith.shapes import Dim, Expr, Layout, Shape, symbol
 from onnxsmith.targets.c import fusion, terms
@@ -86,7 +86,7 @@ class Block:
         """The node's formula. Its origins pass to whatever is being lowered."""
         if node not in self.values:
             if node.tensor_type.size == 1:
-                return Term("literal", node.dtype, detail=static_value(node).item())
+                return Term("literal", node.dtype, detail=carried_value(node).item())
             self.values[node] = self._weight(node, storage_type(node.dtype)).load(node.dtype)
         self.origins = tuple(dict.fromkeys(self.pending.get(node, ()) + self.origins))
         return self.values[node]

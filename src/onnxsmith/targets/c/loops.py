@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from onnxsmith.core.primitives import identity
-from onnxsmith.shapes import Dim, Layout, Shape, merge_axes, product
+from onnxsmith.shapes import Dim, Layout, Shape, le, merge_axes, product
 from onnxsmith.targets.c import scalars, terms
 from onnxsmith.targets.c.steps import Loop
 from onnxsmith.targets.c.terms import Buffer, Term
@@ -23,6 +23,10 @@ from onnxsmith.targets.c.text import indented
 #: Partial results that a reduction keeps, so that it vectorises without reordering a sum.
 _PARTIALS = 32
 _SHORT_AXIS = 8
+#: The most terms that are summed in one float32. Longer sums go on in a double.
+_RUN = 1024
+#: Columns whose long sums are kept on the stack at a time.
+_STRIP = 256
 #: Cycles for an element, roughly, where they are more than a vectorised addition's.
 _COSTS = {
     "exp": 2.0,
@@ -261,6 +265,10 @@ class _Writer:
         value = identity(self.loop.combine or "add", dtype)
         return scalars.register_type(dtype), scalars.literal(value, dtype)
 
+    def is_long_sum(self) -> bool:
+        is_sum = self.loop.combine == "add" and self.start()[0] == "float"
+        return is_sum and le(product(self.along), _RUN).holds is not True
+
     def over_columns(self, *lines: str, independent: bool = True) -> list[str]:
         pragma = ["SMITH_INDEPENDENT"] if independent else []
         return [*pragma, "for (int64_t i = first; i < last; i++) {", *indented(lines), "}"]
@@ -294,6 +302,8 @@ class _Writer:
 
     def reduce(self, value: str) -> list[str]:
         type, start = self.start()
+        if self.has_columns and self.is_long_sum():
+            return self.long_column_sums(value)
         if self.has_columns:
             add = [*self.outside, *self.over_columns(*self.inside, *self.accumulate(value))]
             return [*self.over_columns(self.assign(start)), *self.over(self.along, add)]
@@ -304,11 +314,11 @@ class _Writer:
             lines = [head, *indented(add_one), "}"]
         else:
             each = f"for (int lane = 0; lane < {_PARTIALS}; lane++)"
+            end = "end" if self.is_long_sum() else size
             lines = [
                 f"{type} partial[{_PARTIALS}];",
                 f"{each} partial[lane] = {start};",
-                "int64_t done = 0;",
-                f"for (; done + {_PARTIALS} <= {size}; done += {_PARTIALS})",
+                f"for (; done + {_PARTIALS} <= {end}; done += {_PARTIALS})",
                 f"    {each} {{",
                 f"        const int64_t {j} = done + lane;",
                 f"        (void){j};",
@@ -322,12 +332,35 @@ class _Writer:
                 ),
                 f"for (int lane = 0; lane < {_PARTIALS // 8}; lane++)",
                 f"    total = {self.combined('total', 'partial[lane]')};",
-                f"for (int64_t {j} = done; {j} < {size}; {j}++) {{",
-                *indented(add_one),
-                "}",
             ]
+            if self.is_long_sum():
+                run = f"const int64_t end = size_min(done + {_RUN * _PARTIALS}, {size});"
+                lines = [f"while (done + {_PARTIALS} <= {size}) {{", *indented([run, *lines]), "}"]
+            rest = f"for (int64_t {j} = done; {j} < {size}; {j}++) {{"
+            lines = ["int64_t done = 0;", *lines, rest, *indented(add_one), "}"]
         lines = self.over(self.along[:-1], self.unless_empty(lines))
-        return [f"{type} total = {start};", *lines, self.assign("total")]
+        total = "double" if self.is_long_sum() else type
+        return [f"{total} total = {start};", *lines, self.assign(f"({type})total")]
+
+    def long_column_sums(self, value: str) -> list[str]:
+        each = "for (int64_t i = strip; i < end; i++)"
+        run, total = "runs[i - strip]", "totals[i - strip]"
+        add = [*self.outside, f"{each} {{", *indented([*self.inside, f"{run} += {value};"]), "}"]
+        add += [f"if (++terms % {_RUN} == 0)", f"    {each} {total} += {run}, {run} = 0;"]
+        lines = [
+            f"const int64_t end = size_min(strip + {_STRIP}, last);",
+            f"float runs[{_STRIP}];",
+            f"double totals[{_STRIP}];",
+            "uint64_t terms = 0;",
+            f"{each} {total} = {run} = 0;",
+            *self.over(self.along, add),
+            f"{each} {self.assign(f'(float)({total} + {run})')}",
+        ]
+        return [
+            f"for (int64_t strip = first; strip < last; strip += {_STRIP}) {{",
+            *indented(lines),
+            "}",
+        ]
 
     def argreduce(self, value: str) -> list[str]:
         type, start = self.start()
@@ -340,5 +373,10 @@ class _Writer:
 
     def cumulative(self, value: str) -> list[str]:
         type, start = self.start()
-        step = [*self.inside, f"total = {self.combined('total', value)};", self.assign("total")]
+        step = [
+            *self.inside,
+            f"total = {self.combined('total', value)};",
+            self.assign(f"({type})total"),
+        ]
+        type = "double" if self.is_long_sum() else type
         return [f"{type} total = {start};", *self.unless_empty(self.over(self.along, step))]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from onnxsmith import shapes
 from onnxsmith.core.contents import is_small
-from onnxsmith.core.dtypes import INT64, UINT64, is_float, is_signed
+from onnxsmith.core.dtypes import FLOAT32, HALVES, INT64, UINT64, DType, is_float, is_signed
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, Requirement
 from onnxsmith.core.primitives import VIEWS
@@ -65,7 +65,7 @@ def _lower_nodes(block: Block) -> None:
 
 def _lower(block: Block, node: Node) -> Term | tuple[Term, ...]:
     if node.op == "cast":
-        return peepholes.cast(block.term(node.inputs[0]), node.dtype)
+        return _cast(block.term(node.inputs[0]), node.dtype, node.params["carries"])
     if node.primitive.elementwise:
         return Term(node.op, node.dtype, tuple(map(block.term, node.inputs)))
     if isinstance(node.primitive, Kernel):
@@ -77,6 +77,21 @@ def _lower(block: Block, node: Node) -> Term | tuple[Term, ...]:
         lower = control.lower_if if node.op == "if" else control.lower_loop
         return lower(block, node, _lower_subgraph)
     return _RULES[node.op](block, node)
+
+
+def _cast(value: Term, dtype: DType, carries: bool) -> Term:
+    if carries and value.dtype in HALVES:
+        value = _retyped(value, FLOAT32)
+    if not (carries and dtype in HALVES):
+        return value if value.dtype == dtype else peepholes.cast(value, dtype)
+    return _retyped(_cast(value, FLOAT32, False), dtype)
+
+
+def _retyped(value: Term, dtype: DType) -> Term:
+    """The same float32 under another type. What lies in memory as such is not copied."""
+    if value.buffer is not None and value.buffer.dtype == FLOAT32:
+        return replace(value, dtype=dtype)
+    return Term("same", dtype, (value,))
 
 
 # Sources.

@@ -66,7 +66,7 @@ DOT_PRODUCTS = (
 @dataclass(frozen=True)
 class Options:
     level: Level
-    #: Do without Winograd, which may spread a non-finite input as NaN through a tile.
+    #: Do without the methods that round more than a plain sum: Winograd's, and int16 inputs.
     exact: bool = False
     threaded: bool = True
     #: Without a heap, every size must be known and the caller supplies the arena.

@@ -111,6 +111,8 @@ def literal(value: float, dtype: DType) -> str:
 def apply(term: Term, args: Sequence[str]) -> str:
     """The expression for an operation whose operands are in these variables."""
     op, source = term.op, term.args[-1].dtype
+    if op == "same":
+        return args[0]
     if op == "where":
         return f"{args[0]} ? {args[1]} : {args[2]}"
     if op == "cast":

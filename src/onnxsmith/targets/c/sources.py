@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import resources
 
 from onnxsmith.core.graph import Graph
-from onnxsmith.shapes import Expr, bounds, symbol_name, symbols_of
+from onnxsmith.shapes import Dim, Expr, bounds, symbol_name, symbols_of
 from onnxsmith.targets.c import text
 from onnxsmith.targets.c.memory import MemoryPlan
 from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.statements import Statements
-from onnxsmith.targets.c.steps import Step
+from onnxsmith.targets.c.steps import Check, Step
 from onnxsmith.targets.c.text import indented
 
 #: Loops beyond this many lines go to files of their own, which build in parallel.
@@ -33,7 +33,7 @@ def write_sources(
     writer = Statements(memory, options, owners)
     measure = _measure(graph, writer)
     run = _run(graph, writer, writer.block(steps))
-    fields = [f"int64_t {field};" for field in writer.fields.values()] or ["char none;"]
+    fields = [f"int64_t {field};" for field in writer.sizes.fields.values()] or ["char none;"]
     loops, files = _loops(writer)
     includes = ["library", "narrow", *sorted(writer.sources)]
     sections = [
@@ -125,6 +125,11 @@ def _output_sizes(graph: Graph) -> Iterator[tuple[int, int | Expr, bool]]:
         yield index, dim, symbols_of([dim]) <= known
 
 
+def _write_sizes(dims: Mapping[int, Dim], writer: Statements) -> list[str]:
+    lines = [f"shapes[{index}] = {writer.size(dim)};" for index, dim in dims.items()]
+    return writer.sizes.preparation() + lines
+
+
 def _measure(graph: Graph, writer: Statements) -> list[str]:
     """The function that checks the inputs' sizes, and reads the symbols from them."""
     rules, body = [], []
@@ -149,12 +154,20 @@ def _measure(graph: Graph, writer: Statements) -> list[str]:
             "};",
             f"SMITH_TRY(smith_check_sizes(context, shapes, rules, {len(rules)}));",
         ]
-    body += [line for item in graph.guards.get(None, ()) for line in writer.check(item)]
-    for index, dim, known in _output_sizes(graph):
-        body.append(f"shapes[{index}] = {writer.size(dim) if known else -1};")
+    body += writer.block(list(map(Check, graph.guards.get(None, ()))))
+    body += _write_sizes(
+        {i: dim if known else -1 for i, dim, known in _output_sizes(graph)}, writer
+    )
     return [
         "static int measure(smith_context *context, sizes *n, int64_t *shapes) {",
-        *indented(["(void)n, (void)shapes;", "context->status = SMITH_OK;", *body]),
+        *indented(
+            [
+                "void **data = NULL;",
+                "(void)n, (void)shapes, (void)data;",
+                "context->status = SMITH_OK;",
+                *body,
+            ]
+        ),
         "    return SMITH_OK;",
         "}",
         "",
@@ -174,9 +187,7 @@ def _run(graph: Graph, writer: Statements, statements: list[str]) -> list[str]:
     ]
     body += ["SMITH_DONE(context, -1, 0, 0);"] * writer.options.profiled
     body += statements or ["(void)data;"]
-    body += [
-        f"shapes[{i}] = {writer.size(dim)};" for i, dim, early in _output_sizes(graph) if not early
-    ]
+    body += _write_sizes({i: dim for i, dim, early in _output_sizes(graph) if not early}, writer)
     head = "int smith_run(smith_context *context, void **data, int64_t *shapes) {"
     return [head, *indented([*body, "return SMITH_OK;"]), "}"]
 

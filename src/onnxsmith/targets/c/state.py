@@ -30,6 +30,7 @@ from onnxsmith.targets.c.steps import (
     Copy,
     Fill,
     Loop,
+    Poll,
     Read,
     Reserve,
     Step,
@@ -144,7 +145,7 @@ class State:
         record = Buffer(INT64, (len(sizes),), "state")
         guards = [g for g in graph.guards.get(None, ()) if not g.condition.symbols <= self._told]
         opening = Branch(RESUMED, self._resume(record, list(sizes)), self._start())
-        closing: list[Step] = [Fill(record, tuple(sizes.values()))]
+        closing: list[Step] = [Poll(), Fill(record, tuple(sizes.values()))]
         for held in self._held.values():
             if held.replaced is not None:
                 closing.append(Branch(held.replaced, [Swap(held.buffer, held.spare)], []))

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 
 from onnxsmith.core.dtypes import FLOAT32, INT64
 from onnxsmith.core.graph import Origin, Requirement
-from onnxsmith.shapes import Dim, Layout, format_dim, product
+from onnxsmith.shapes import Dim, Layout, product
 from onnxsmith.targets.c import scalars, steps, terms, text
 from onnxsmith.targets.c.loops import Address, Argument, Code, Context, write_loop
 from onnxsmith.targets.c.memory import MemoryPlan
-from onnxsmith.targets.c.options import RESUMED, THREADS, Options
+from onnxsmith.targets.c.options import Options
+from onnxsmith.targets.c.sizes import Sizes
 from onnxsmith.targets.c.terms import Buffer, View
 from onnxsmith.targets.c.text import indented
 
 #: C compilers take more than linear time in the length of a function.
 _STEPS_IN_A_FUNCTION = 40
 _MOST_ORIGINS_SHOWN = 12
+#: Operations and bytes that take long beside a look at the clock.
+_WORK_WORTH_A_POLL = 100_000
 PARAMETERS = "smith_context *context, sizes *n, void **data"
 
 
@@ -39,27 +42,14 @@ class Statements:
         self.memory, self.options = memory, options
         #: For each symbol of the inputs, the name of the first input that has it.
         self.input_symbols = input_symbols
-        #: Symbol -> its field in the `sizes` struct.
-        self.fields: dict[str, str] = {}
+        self.sizes = Sizes()
+        self.variable, self.size = self.sizes.variable, self.sizes.formula
         #: Body -> name, of each distinct generated loop.
         self.loops: dict[tuple[str, ...], str] = {}
         self.loop_origins: dict[str, list[Origin]] = {}
         self.functions: list[list[str]] = []
         self.sources: set[str] = set()
         self.profile: list[StepInfo] = []
-
-    def variable(self, name: str) -> str:
-        if name in THREADS.symbols:
-            return "context->threads"
-        if name in RESUMED.symbols:
-            return "context->resumed"
-        if name not in self.fields:
-            # The number keeps fields apart from each other, and from C's keywords and macros.
-            self.fields[name] = f"{text.identifier(name).lstrip('0123456789')}_{len(self.fields)}"
-        return f"n->{self.fields[name]}"
-
-    def size(self, dim: Dim) -> str:
-        return format_dim(dim, "c", self.variable)
 
     def block(self, block: Sequence[steps.Step]) -> list[str]:
         if len(block) <= _STEPS_IN_A_FUNCTION:
@@ -76,66 +66,80 @@ class Statements:
 
     def step(self, step: steps.Step) -> list[str]:
         lines = [line for buffer in step.allocates for line in self.allocate(buffer)]
+        lines[:0] = self.sizes.preparation()
+        if isinstance(step, steps.Branch):
+            return lines + self.branch(step)
+        if isinstance(step, steps.Repeat):
+            return lines + self.repeat(step)
+        own = self.action(step)
+        lines += [*self.sizes.preparation(), *own]
+        self.sizes.forget(step.binds())
+        return self.described(step, lines) if isinstance(step, steps.Loop | steps.Call) else lines
+
+    def action(self, step: steps.Step) -> list[str]:
         match step:
             case steps.Loop():
-                return self.described(step, lines + self.loop(step), step.kind, 0)
+                return self.loop(step)
             case steps.Call():
-                return self.described(step, lines + self.call(step), step.function, step.flops)
+                return self.call(step)
             case steps.Copy():
-                return lines + self.copy(step)
+                return self.copy(step)
             case steps.Reserve():
-                if step.target in self.memory.slots:
-                    lines.append(self.reserve(step.target, step.shape, step.keep))
-                return lines
+                has_slot = step.target in self.memory.slots
+                return [self.reserve(step.target, step.shape, step.keep)] if has_slot else []
             case steps.Swap():
-                return lines + self.swap(step.target, step.source)
+                return self.swap(step.target, step.source)
             case steps.Fill():
                 target = self.address(step.target)
-                return lines + [
-                    f"({target})[{i}] = {self.size(v)};" for i, v in enumerate(step.values)
-                ]
+                return [f"({target})[{i}] = {self.size(v)};" for i, v in enumerate(step.values)]
             case steps.Assign():
-                return lines + self.assign(step.values)
+                return self.assign(step.values)
             case steps.Read():
                 value = f"*({self.pointer(step.source)})"
                 if step.limits:
                     value = f"size_min(size_max({value}, {step.limits[0]}), {step.limits[1]})"
-                return [*lines, f"{self.variable(step.symbol)} = {value};"]
+                return [f"{self.variable(step.symbol)} = {value};"]
             case steps.Draw():
                 seed = "context->random_seed" if step.seed is None else f"{step.seed % 2**64}u"
-                return [
-                    *lines,
-                    f"{self.variable(step.symbol)} = smith_random_key(context, {seed});",
-                ]
-            case steps.Check():
-                return lines + self.check(step.requirement)
-            case steps.Branch():
-                then, otherwise = (indented(self.block(side)) for side in step.blocks())
-                return [
-                    *lines,
-                    f"if ({self.size(step.condition)}) {{",
-                    *then,
-                    "} else {",
-                    *otherwise,
-                    "}",
-                ]
-        assert isinstance(step, steps.Repeat)
+                return [f"{self.variable(step.symbol)} = smith_random_key(context, {seed});"]
+            case steps.Poll():
+                return ["SMITH_TRY(smith_poll_now(context));"] * self.options.heap
+        assert isinstance(step, steps.Check)
+        return self.check(step.requirement)
+
+    def nested(self, block: Sequence[steps.Step]) -> list[str]:
+        with self.sizes.scope():
+            return indented(self.block(block))
+
+    def branch(self, step: steps.Branch) -> list[str]:
+        head = f"if ({self.size(step.condition)}) {{"
+        lines = [*self.sizes.preparation(), head, *self.nested(step.then)]
+        return [*lines, "} else {", *self.nested(step.otherwise), "}"]
+
+    def repeat(self, step: steps.Repeat) -> list[str]:
         counter, goes_on = self.variable(step.counter), self.variable(step.proceed)
         if step.trips is not None:
             goes_on += f" && {counter} < {self.size(step.trips)}"
-        body = indented([*self.block(step.body), "SMITH_TRY(smith_poll(context));"])
-        return [*lines, f"for ({counter} = 0; {goes_on}; {counter}++) {{", *body, "}"]
+        lines = [*self.sizes.preparation(), f"for ({counter} = 0; {goes_on}; {counter}++) {{"]
+        self.sizes.forget(name for inner in steps.flatten([step]) for name in inner.binds())
+        return [*lines, *self.nested(step.body), "    SMITH_TRY(smith_poll(context));", "}"]
 
-    def described(self, step: steps.Step, lines: list[str], name: str, flops: Dim) -> list[str]:
+    def described(self, step: steps.Loop | steps.Call, lines: list[str]) -> list[str]:
+        name, flops = (
+            (step.function, step.flops) if isinstance(step, steps.Call) else (step.kind, 0)
+        )
         nodes = tuple(dict.fromkeys(o.name or f"{o.op_type}:{o.output}" for o in step.origins))
         lines = ["", *text.comment(_listed(step.origins) or "A copy"), *lines]
         if _may_fail(step):
             lines.append("SMITH_TRY(context->status);")
+        traffic = _traffic(step)
+        work = flops + traffic + (product(step.shape) if isinstance(step, steps.Loop) else 0)
+        if self.options.heap and not (isinstance(work, int) and work < _WORK_WORTH_A_POLL):
+            lines.append("SMITH_TRY(smith_poll(context));")
         if self.options.profiled:
-            traffic = self.size(_traffic(step))
-            lines.append(
-                f"SMITH_DONE(context, {len(self.profile)}, {self.size(flops)}, {traffic});"
-            )
+            costs = ", ".join(map(self.sizes.estimate, (flops, traffic)))
+            lines += self.sizes.preparation()
+            lines.append(f"SMITH_DONE(context, {len(self.profile)}, {costs});")
             self.profile.append(StepInfo(name, nodes[:_MOST_ORIGINS_SHOWN]))
         return lines
 

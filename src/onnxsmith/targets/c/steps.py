@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnxsmith.core.graph import Origin, Requirement
@@ -22,6 +22,10 @@ class Step:
         return iter(())
 
     def blocks(self) -> Sequence[list[Step]]:
+        return ()
+
+    def binds(self) -> Iterable[str]:
+        """The symbols that the step itself gives new values."""
         return ()
 
 
@@ -156,6 +160,9 @@ class Assign(Step):
 
     values: Mapping[str, Dim]
 
+    def binds(self) -> Iterable[str]:
+        return self.values
+
 
 @dataclass(eq=False)
 class Read(Step):
@@ -164,6 +171,9 @@ class Read(Step):
     symbol: str
     source: View
     limits: tuple[int, int] | None = None
+
+    def binds(self) -> Iterable[str]:
+        return (self.symbol,)
 
     def buffers(self) -> Iterator[Buffer]:
         return iter([self.source.buffer])
@@ -175,6 +185,14 @@ class Draw(Step):
 
     symbol: str
     seed: int | None
+
+    def binds(self) -> Iterable[str]:
+        return (self.symbol,)
+
+
+@dataclass(eq=False)
+class Poll(Step):
+    """The last moment at which the caller can stop the call."""
 
 
 @dataclass(eq=False)
@@ -200,6 +218,9 @@ class Repeat(Step):
     trips: Dim | None
     proceed: str
     body: list[Step]
+
+    def binds(self) -> Iterable[str]:
+        return (self.counter,)
 
     def blocks(self) -> Sequence[list[Step]]:
         return (self.body,)

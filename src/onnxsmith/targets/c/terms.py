@@ -40,6 +40,7 @@ class Term:
     position    the address that `layout` gives, as a number: iota, and sizes
     literal     the number `detail`
     index       `args[0]` counted from the front and checked; `detail` is (size, message)
+    same        `args[0]`, unrounded, between float32 and half precision
     sums        an integer kernel's own result, in its epilogue
     any other   the function of that name in `scalar.h`
     """

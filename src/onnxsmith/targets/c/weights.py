@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from onnxsmith.core.dtypes import Array, DType, convert
-from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.evaluator import carried_value
 from onnxsmith.core.graph import Node
 from onnxsmith.runtime.weights import aligned
 from onnxsmith.targets.c.terms import Buffer, typical
@@ -54,7 +54,7 @@ def _size(buffer: Buffer) -> int:
 
 
 def _array(node: Node, dtype: DType) -> Array:
-    return np.ascontiguousarray(convert(static_value(node), dtype))
+    return np.ascontiguousarray(convert(carried_value(node), dtype))
 
 
 def _bytes(node: Node, dtype: DType) -> Array:

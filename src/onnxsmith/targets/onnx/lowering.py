@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from onnxsmith.core.builder import Builder
 from onnxsmith.core.composite import Composite
-from onnxsmith.core.contents import is_literal
+from onnxsmith.core.contents import is_literal, uncarried
 from onnxsmith.core.dtypes import INT8
-from onnxsmith.core.evaluator import static_value
+from onnxsmith.core.evaluator import carried_value, static_value
 from onnxsmith.core.graph import Graph, Node, TensorType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import UnsupportedError
@@ -71,7 +71,7 @@ class _Lowering(Frame):
                 self.sizes.bind(name, value, axis)
 
     def _stored_value(self, node: Node) -> Value:
-        array = static_value(node)
+        array = carried_value(node) if uncarried(node) is not node else static_value(node)
         widen = is_sub_byte(node.dtype) and not self.write.has_type(node.dtype)
         return self.write.constant(array.astype(INT8) if widen else array)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxsmith.core.dtypes import BOOL, FLOAT32, INT64, is_float
+from onnxsmith.core.dtypes import BOOL, FLOAT32, HALVES, INT64, is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_to_onnx
@@ -66,7 +66,9 @@ def _elementwise(frame: Frame, node: Node) -> Value:
 def _cast(frame: Frame, node: Node) -> Value:
     (source,) = node.inputs
     x = frame.compact(source)
-    if is_float(source.dtype):
+    if node.params["carries"] and node.dtype in HALVES:
+        return frame.write.cast(x, FLOAT32)
+    if is_float(source.dtype) and not node.params["carries"]:
         x = frame.write.cast(x, source.dtype)  # The rounding that was put off.
     if not (is_float(node.dtype) and node.dtype.itemsize == 1):
         return frame.write.cast(x, node.dtype)

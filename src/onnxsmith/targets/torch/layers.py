@@ -377,6 +377,8 @@ _CONDITIONS: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys(["pool", "average_pool"], _has_pool),
     **dict.fromkeys(["batch_norm", "instance_norm", "group_norm"], _has_channel_norm),
     **dict.fromkeys(["lstm", "gru"], lambda node: _is_stored(*_recurrent_parts(node)[0])),
+    # torch adds every mask, so a key that one replaces would show if it were huge or NaN.
+    "attention": lambda node: not node.params["fills"],
     "grid_sample": _has_grid_sample,
     "resize": lambda node: interpolation(node) is not None,
 }

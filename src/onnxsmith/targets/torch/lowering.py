@@ -168,6 +168,10 @@ def spell_out_mask(node: Node, uses: Uses) -> Replacement:
     """`is_causal` knows no offset and no second mask, and a mask needs at least two axes."""
     query, key, value, *masks = map(Tensor, node.inputs)
     offset = node.params["causal_offset"]
+    if node.params["fills"]:
+        return None
+    if len(masks) > 1:
+        return _call(node, [query, key, value, sum(masks[1:], masks[0])])  # type: ignore[no-any-return]
     if offset is not None and (masks or offset != 0):
         visible = ops.iota(key.shape[2]) <= ops.iota(query.shape[2])[:, None] + offset
         mask = ops.where(visible, masks[0] if masks else as_tensor(0, query.dtype), -math.inf)

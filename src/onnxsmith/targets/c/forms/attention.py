@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxsmith.core import ops
+from onnxsmith.core.composites import with_fills
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
@@ -16,14 +17,19 @@ from onnxsmith.targets.c.terms import View
 _QUERY_BLOCK, _KEY_BLOCK = 256, 96
 #: Up to this many queries go along the keys by themselves, instead of across a vector.
 _FEW = 4
+#: As in `attention.h`.
+_MOST_MASKS = 3
 
 
 def attention(node: Node, options: Options) -> Tensor | None:
-    if not is_single(node):
+    if not is_single(node) or len(node.inputs) > 3 + _MOST_MASKS:
         return None
-    query, key, value, *mask = map(Tensor, node.inputs)
+    query, key, value, *masks = map(Tensor, node.inputs)
     key = ops.with_shape(key, [query.shape[0], *key.shape[1:3], query.shape[3]])
-    return emit(fused_attention, query, key, value, *mask, type=node.type, **node.params)
+    pairs = with_fills(masks, node.params["fills"])
+    masks = [mask if fill is None else ops.where(mask, 0.0, fill) for mask, fill in pairs]
+    params = {**node.params, "replaces": tuple(fill is not None for _, fill in pairs)}
+    return emit(fused_attention, query, key, value, *masks, type=node.type, **params)
 
 
 @kernel
@@ -34,10 +40,14 @@ def fused_attention(block: Block, node: Node) -> View:
     for name, source in zip(("query", "key", "value"), node.inputs):
         fields[name] = view = block.strided(source)
         fields[f"{name}_strides"] = view.layout.strides[:3]
-    for source in node.inputs[3:]:
-        mask = block.view(source)
-        fields["mask"] = mask = mask if mask.buffer.dtype == FLOAT32 else block.dense(source)
-        fields["mask_strides"] = mask.layout.broadcast((batch, heads, queries, keys)).strides
+    fields["mask_count"] = len(node.inputs) - 3
+    for index, source in enumerate(node.inputs[3:]):
+        mask, name = block.view(source), f"masks[{index}]"
+        fields[f"{name}.values"] = mask = (
+            mask if mask.buffer.dtype == FLOAT32 else block.dense(source)
+        )
+        fields[f"{name}.strides"] = mask.layout.broadcast((batch, heads, queries, keys)).strides
+        fields[f"{name}.replaces"] = node.params["replaces"][index]
 
     panel = block.options.level.panel
     query_block = _QUERY_BLOCK if block.options.heap else panel
@@ -59,7 +69,6 @@ def fused_attention(block: Block, node: Node) -> View:
         "scale": float(node.params["scale"]),
         "causal": offset is not None,
         "causal_offset": offset,
-        "exact": block.options.exact,
         "zero_masked_rows": bool(node.params["zero_masked_rows"]),
         "zero_nan_rows": bool(node.params["zero_nan_rows"]),
         "scratch": block.new(FLOAT32, (threads * (1 - are_few), stride)),

@@ -69,14 +69,14 @@ def conv(node: Node, options: Options) -> Tensor | None:
         result = x @ matrices[0]
         return (result + bias[0] if bias else result).move_axis(-1, 1)
     if plan := winograd.choose(node, options):
-        panels = winograd.transform(w, plan.size, options)
+        both = winograd.transform(w, plan.size, options), pack(matrices, options)
         zeros = ops.full([share], 0.0)
-        return slide(winograd_conv, node, window, x, zeros, panels, *bias, plan=plan)
+        return slide(winograd_conv, node, window, x, zeros, *both, *bias, plan=plan)
     if line := winograd.choose_line(node, options):
-        panels = winograd.transform_line(w, line, options)
+        both = winograd.transform_line(w, line, options), pack(matrices, options)
         source, slope = _before_leaky_relu(node.inputs[0])
         x, zeros = channels_last(source, share), ops.full([share], 0.0)
-        return slide(winograd_line, node, window, x, zeros, panels, *bias, plan=line, slope=slope)
+        return slide(winograd_line, node, window, x, zeros, *both, *bias, plan=line, slope=slope)
     if _has_few_outputs(node, options):
         return _multiply_then_shift(node, x, options)
 
@@ -174,12 +174,13 @@ def _call(block: Block, node: Node, name: str, depth: Dim, /, **fields: object) 
     source, *operands = node.inputs
     image, views = block.dense(source), [block.dense(operand) for operand in operands]
     names = ["padding", "weights"] if name == "depthwise" else ["zeros", "panels"]
+    names += ["direct"] * name.startswith("winograd")
     if isinstance(scratch := fields.get("scratch"), tuple):
         fields["scratch"] = block.new(FLOAT32, scratch)
     out, window = block.new(FLOAT32, node.shape), geometry(node, source.shape[-1])
     fields = {"input": image, **dict(zip(names, views)), "out": out, "window": window, **fields}
     flops = 2 * product([depth, *node.params["window"].kernel, *node.shape])
-    epilogue = Epilogue(bias=views[2] if len(views) > 2 else None)
+    epilogue = Epilogue(bias=views[-1] if len(views) > len(names) else None)
     block.add(Call(name, name, name, fields, flops, epilogue, node.shape[-1]))
     return out
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32
+from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.shapes import le
 from onnxsmith.targets.c.forms.products import pack
 from onnxsmith.targets.c.forms.sliding import reads_everything
 from onnxsmith.targets.c.options import Options
@@ -40,7 +42,12 @@ def _is_allowed(node: Node, options: Options) -> bool:
     weights = node.inputs[1]
     whole = all(size % options.level.lanes == 0 for size in weights.shape[:2])
     suits = weights.static and whole and reads_everything(node)
-    return not options.exact and options.heap and suits
+    return not options.exact and options.heap and suits and not _counts(weights)
+
+
+def _counts(weights: Node) -> bool:
+    """Whole weights count a mask's pixels, and the model may then test the count for equality."""
+    return all(np.array_equal(kernel, np.round(kernel)) for kernel in static_value(weights))
 
 
 def choose(node: Node, options: Options) -> Plan | None:
@@ -97,7 +104,9 @@ def choose_line(node: Node, options: Options) -> LinePlan | None:
     tiles = min(_CACHED_FLOATS // (8 * channels), 96, _LINE_ROWS // max(pieces, 1))
     tiles = max(tiles, 24) if pieces * 24 <= _LINE_ROWS else tiles
     short = isinstance(length, int) and length < _LINE_SIZE * max(dilation, _ROWS_PER_FETCH)
-    if taps < 3 or dilation > tiles or short:
+    pads = *node.params["before"], *node.params["after"]
+    reaches = all(le(pad, (taps - 1) * dilation).holds for pad in pads)
+    if taps < 3 or dilation > tiles or short or not reaches:
         return None
     cost = 8 * (pieces * channels * outputs + _TRANSFORM_COST / 4 * (channels + outputs))
     worthwhile = cost < 0.8 * _LINE_SIZE * taps * channels * outputs

@@ -56,24 +56,33 @@ static void multiply(const panel_product *product, const float *left, int64_t co
     }
 }
 
-static void apply_masks(const smith_attention_call *call, const float *mask, float *scores,
-                        int64_t query, int64_t queries, int64_t key, int64_t keys) {
-    const int64_t query_step = call->mask_strides[2], key_step = call->mask_strides[3];
-    if (mask && query_step == 0) {
+SMITH_INLINE void apply_mask(bool replaces, const float *corner, const int64_t *strides,
+                             float *scores, int64_t queries, int64_t keys) {
+    const int64_t query_step = strides[2], key_step = strides[3];
+    if (query_step == 0) {
         for (int64_t k = 0; k < keys; k++) {
-            const float shift = mask[(key + k) * key_step];
-            if (__builtin_expect(shift == 0, 1)) continue;
-            for (int q = 0; q < PANEL; q += LANES)
-                vec_store(scores + k * PANEL + q, vec_load(scores + k * PANEL + q) + shift);
+            const float value = corner[k * key_step];
+            if (__builtin_expect(value == 0, 1)) continue;
+            for (float *at = scores + k * PANEL; at < scores + (k + 1) * PANEL; at += LANES)
+                vec_store(at, mask_scores(replaces, vec_load(at), vec_splat(value)));
         }
-    } else if (mask && key_step == 1) {
-        const float *corner = mask + query * query_step + key;
-        smith_transpose(scores, PANEL, corner, query_step, queries, keys, 1, true);
-    } else if (mask) {
-        for (int64_t q = 0; q < queries; q++) {
-            const float *row = mask + (query + q) * query_step + key * key_step;
-            for (int64_t k = 0; k < keys; k++) scores[k * PANEL + q] += row[k * key_step];
-        }
+    } else if (key_step == 1) {
+        const smith_update update = replaces ? SMITH_WRITE_NONZERO : SMITH_ADD;
+        smith_transpose(scores, PANEL, corner, query_step, queries, keys, 1, update);
+    } else {
+        for (int64_t q = 0; q < queries; q++, corner += query_step)
+            for (int64_t k = 0, at = q; k < keys; k++, at += PANEL)
+                scores[at] = mask_score(replaces, scores[at], corner[k * key_step]);
+    }
+}
+
+static void apply_masks(const smith_attention_call *call, const head *at, float *scores,
+                        int64_t query, int64_t queries, int64_t key, int64_t keys) {
+    for (int index = 0; index < call->mask_count; index++) {
+        const int64_t *strides = call->masks[index].strides;
+        const float *corner = at->masks[index] + query * strides[2] + key * strides[3];
+        if (call->masks[index].replaces) apply_mask(true, corner, strides, scores, queries, keys);
+        else apply_mask(false, corner, strides, scores, queries, keys);
     }
     for (int64_t q = 0; call->causal && q < queries; q++)
         for (int64_t k = size_max(visible(call, query + q) - key, 0); k < keys; k++)
@@ -136,14 +145,37 @@ static const float *gather_rows(float *to, const float *from, int64_t rows, int6
 }
 
 /* How many keys matter to a query. A mask from data is often causal too, and then hides half. */
-static int64_t needed(const smith_attention_call *call, const float *mask, int64_t query) {
-    const int64_t seen = visible(call, query), step = call->mask_strides[3];
-    if (!mask || call->exact) return seen;
-    mask += query * call->mask_strides[2];
+static int64_t needed(const smith_attention_call *call, const head *at, int64_t query) {
+    const int64_t seen = visible(call, query);
     int64_t count = seen;
-    while (count && mask[(count - 1) * step] <= -1e30f) count--;
+    for (int index = call->mask_count - 1; index >= 0; index--) {
+        const smith_mask *mask = &call->masks[index];
+        const float *row = at->masks[index] + query * mask->strides[2];
+        while (count && row[(count - 1) * mask->strides[3]] <= -1e30f) count--;
+        if (mask->replaces) break; /* It may bring back what earlier masks hide. */
+    }
     /* Those get no weight beside an ordinary score, but a row of nothing else weighs them all. */
-    return count && mask[(count - 1) * step] > -1e20f ? count : seen;
+    float last = 0;
+    for (int index = 0; count && index < call->mask_count; index++) {
+        const smith_mask *mask = &call->masks[index];
+        const int64_t place = query * mask->strides[2] + (count - 1) * mask->strides[3];
+        last = mask_score(mask->replaces, last, at->masks[index][place]);
+    }
+    return count && last > -1e20f ? count : seen;
+}
+
+/* Whether these rows could be left out: a NaN would show through an added mask, or a weight of 0. */
+static bool are_moderate(const float *row, int64_t rows, int64_t width, int64_t stride) {
+    const int64_t whole = width - width % LANES;
+    vec squares = {0};
+    float rest = 0;
+    for (; rows > 0; rows--, row += stride) {
+        vec own = {0};
+        for (int64_t d = 0; d < whole; d += LANES) own += vec_load(row + d) * vec_load(row + d);
+        for (int64_t d = whole; d < width; d++) rest += row[d] * row[d];
+        squares += own;
+    }
+    return vec_sum(squares) + rest < 1e24f;
 }
 
 typedef struct {
@@ -174,18 +206,26 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         for (int64_t row = q ? PANEL : 0; row < size_min(2 * PANEL, count - q); row++)
             fetch_row(from + row * stride, width);
         smith_transpose(queries + q * width, PANEL, from, stride, size_min(PANEL, count - q), width,
-                        call->scale, false);
+                        call->scale, SMITH_WRITE);
     }
 
-    int64_t reach = 0, reaches[MOST_PANELS] = {0};
-    for (int64_t q = 0; q < count; q++) {
-        reaches[q / PANEL] = size_max(reaches[q / PANEL], needed(call, at.mask, first + q));
-        reach = size_max(reach, reaches[q / PANEL]);
+    const int64_t key_stride = call->key_strides[2], value_stride = call->value_strides[2];
+    const int64_t panels = padded / PANEL, end = visible(call, first + count - 1);
+    int64_t reach = 0, skipped = end, reaches[MOST_PANELS] = {0};
+    for (int64_t q = 0; q < count; q++)
+        reaches[q / PANEL] = size_max(reaches[q / PANEL], needed(call, &at, first + q));
+    for (int64_t panel = 0; call->mask_count && panel < panels; panel++)
+        skipped = size_min(skipped, reaches[panel]);
+    const bool may_skip =
+        are_moderate(at.key + skipped * key_stride, end - skipped, width, key_stride) &&
+        are_moderate(at.value + skipped * value_stride, end - skipped, value_width, value_stride);
+    for (int64_t panel = 0; panel < panels; panel++) {
+        if (!may_skip) reaches[panel] = visible(call, first + size_min(count, (panel + 1) * PANEL) - 1);
+        reach = size_max(reach, reaches[panel]);
     }
     const int64_t key_block = reach ? size_ceil(reach, size_ceil(reach, call->key_block)) : 1;
     for (int64_t key = 0; key < reach; key += key_block) {
         const int64_t present = size_min(key_block, reach - key);
-        const int64_t key_stride = call->key_strides[2], value_stride = call->value_strides[2];
         const float *keys =
             gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride);
         const float *values =
@@ -197,7 +237,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
             float keep[PANEL];
             const panel_product score = {queries + q * width, NULL, width, width, 1};
             multiply(&score, keys, seen, vectors, scores);
-            apply_masks(call, at.mask, scores, first + q, lanes, key, seen);
+            apply_masks(call, &at, scores, first + q, lanes, key, seen);
             for (int64_t lane = 0; lane < lanes; lane += LANES)
                 soften(scores + lane, seen, peaks + q + lane, totals + q + lane, keep + lane);
             const panel_product blend = {scores, keep, seen, 1, value_width};
@@ -210,7 +250,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         float *to = at.out + (first + q) * stride;
         for (int64_t row = 0; row < lanes; row++) fetch_row(to + row * stride, value_width);
         normalise_panel(call, sums + q * value_width, totals + q);
-        smith_transpose(to, stride, sums + q * value_width, PANEL, value_width, lanes, 1, false);
+        smith_transpose(to, stride, sums + q * value_width, PANEL, value_width, lanes, 1, SMITH_WRITE);
     }
 }
 

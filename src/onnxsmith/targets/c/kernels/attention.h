@@ -4,15 +4,24 @@
 
 #include "runtime.h"
 
+enum { SMITH_MOST_MASKS = 3 };
+
+/* It is added to the scores, or replaces them wherever it is not 0. */
 typedef struct {
-    /* [batch, heads, length, width], with dense rows. The mask may be NULL. */
-    const float *query, *key, *value, *mask;
+    const float *values;
+    int64_t strides[4];
+    bool replaces;
+} smith_mask;
+
+typedef struct {
+    const float *query, *key, *value; /* [batch, heads, length, width], with dense rows. */
+    smith_mask masks[SMITH_MOST_MASKS];
+    int mask_count;
     float *out; /* [batch, queries, heads, value_width] */
-    int64_t query_strides[3], key_strides[3], value_strides[3], mask_strides[4];
+    int64_t query_strides[3], key_strides[3], value_strides[3];
     int64_t batch, heads, key_heads, queries, keys, width, value_width;
     float scale;
     bool causal, zero_masked_rows, zero_nan_rows;
-    bool exact; /* Read masked keys too, since a NaN among them spoils the result. */
     int64_t causal_offset;
     /* For each thread, (query_block + key_block) * (width + value_width + 2 + PANEL) floats or
      * more. `query_block` is a number of whole panels, and at most 256. */

@@ -170,30 +170,38 @@ static partial *find_partial(const smith_attention_call *call, int64_t task, int
     return (partial *)(call->partials + index * (2 + call->value_width));
 }
 
+static void apply_masks(const smith_attention_call *call, const head *own, float *row,
+                        int64_t query, int64_t key, int64_t keys) {
+    for (int index = 0; index < call->mask_count; index++) {
+        const int64_t *steps = call->masks[index].strides;
+        const float *mask = own->masks[index] + query * steps[2] + key * steps[3];
+        const bool replaces = call->masks[index].replaces;
+        int64_t k = 0;
+        for (; steps[3] == 1 && k + LANES <= keys; k += LANES)
+            vec_store(row + k, mask_scores(replaces, vec_load(row + k), vec_load(mask + k)));
+        for (; k < keys; k++) row[k] = mask_score(replaces, row[k], mask[k * steps[3]]);
+    }
+}
+
 /* The rows of one key head, over `at->count` keys from `key` on. */
 static void attend_group(const few_job *job, int64_t task, int64_t group, int64_t key, tile *at) {
     const smith_attention_call *call = job->call;
-    const int64_t size = call->heads / call->key_heads * call->queries, *steps = call->mask_strides;
+    const int64_t size = call->heads / call->key_heads * call->queries;
     for (int64_t done = 0, rows; done < size; done += rows) {
         rows = size - done == ROWS + 1 ? 2 : size_min(size - done, ROWS);
-        const float *mask[ROWS];
-        int64_t seen[ROWS];
+        head heads[ROWS];
         for (int r = 0; r < rows; r++) {
             const int64_t row = group * size + done + r, query = row % call->queries;
-            const head own = find_head(call, task / job->parts, row / call->queries);
-            at->query[r] = own.query + query * call->query_strides[2];
+            heads[r] = find_head(call, task / job->parts, row / call->queries);
+            at->query[r] = heads[r].query + query * call->query_strides[2];
             at->state[r] = find_partial(call, task, row);
-            mask[r] = own.mask ? own.mask + query * steps[2] + key * steps[3] : NULL;
-            seen[r] = size_min(visible(call, query) - key, at->count);
         }
         scores[rows - 1](call, at);
         for (int r = 0; r < rows; r++) {
-            float *weights = at->weights[r];
-            int64_t k = 0;
-            for (; mask[r] && steps[3] == 1 && k + LANES <= seen[r]; k += LANES)
-                vec_store(weights + k, vec_load(weights + k) + vec_load(mask[r] + k));
-            for (; mask[r] && k < seen[r]; k++) weights[k] += mask[r][k * steps[3]];
-            soften(weights, seen[r], at->state[r], call->value_width);
+            const int64_t query = (group * size + done + r) % call->queries;
+            const int64_t seen = size_min(visible(call, query) - key, at->count);
+            apply_masks(call, &heads[r], at->weights[r], query, key, seen);
+            soften(at->weights[r], seen, at->state[r], call->value_width);
         }
         blends[rows - 1](call, at);
     }

@@ -3,23 +3,38 @@
 #define SMITH_HEADS_H
 
 #include "attention.h"
+#include "vector.h"
 
 #define MASKED (-__builtin_inff())
 
 typedef struct {
-    const float *query, *key, *value, *mask;
+    const float *query, *key, *value;
     float *out;
+    const float *masks[SMITH_MOST_MASKS];
 } head;
 
 SMITH_INLINE head find_head(const smith_attention_call *call, int64_t image, int64_t own) {
-    const int64_t shared = own / (call->heads / call->key_heads), *mask = call->mask_strides;
-    return (head){
+    const int64_t shared = own / (call->heads / call->key_heads);
+    head found = {
         call->query + image * call->query_strides[0] + own * call->query_strides[1],
         call->key + image * call->key_strides[0] + shared * call->key_strides[1],
         call->value + image * call->value_strides[0] + shared * call->value_strides[1],
-        call->mask ? call->mask + image * mask[0] + own * mask[1] : NULL,
         call->out + (image * call->queries * call->heads + own) * call->value_width,
+        {NULL},
     };
+    for (int index = 0; index < call->mask_count; index++) {
+        const smith_mask *mask = &call->masks[index];
+        found.masks[index] = mask->values + image * mask->strides[0] + own * mask->strides[1];
+    }
+    return found;
+}
+
+SMITH_INLINE float mask_score(bool replaces, float score, float mask) {
+    return replaces && mask != 0 ? mask : score + mask;
+}
+
+SMITH_INLINE vec mask_scores(bool replaces, vec scores, vec mask) {
+    return replaces ? vec_select(mask != 0, mask, scores) : scores + mask;
 }
 
 /* How many keys a query sees. */

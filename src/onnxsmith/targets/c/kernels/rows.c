@@ -4,23 +4,28 @@
 
 /* Sums are kept in several vectors, since an addition takes several cycles. */
 enum { WAYS = 4 };
+/* The most elements that are summed in float32. Longer sums go on in a double. */
+enum { RUN = 1024 * LANES };
 
 float smith_exponentials(const float *x, float *out, int64_t count) {
     const int64_t whole = count - count % LANES;
-    vec tail = vec_splat(-__builtin_inff()), total = {0};
+    vec tail = vec_splat(-__builtin_inff());
     for (int64_t i = whole; i < count; i++) tail[i - whole] = x[i];
     vec most = tail;
     for (int64_t i = 0; i < whole; i += LANES) most = vec_max(vec_load(x + i), most);
     float peak = -__FLT_MAX__;
     for (int lane = 0; lane < LANES; lane++) peak = most[lane] > peak ? most[lane] : peak;
+    tail = vec_decay(tail - peak);
+    double total = 0;
+    vec sums = tail;
     for (int64_t i = 0; i < whole; i += LANES) {
         const vec weights = vec_decay(vec_load(x + i) - peak);
         vec_store(out + i, weights);
-        total += weights;
+        sums += weights;
+        if (__builtin_expect(i % RUN == RUN - LANES, 0)) total += vec_sum(sums), sums = (vec){0};
     }
-    tail = vec_decay(tail - peak);
     for (int64_t i = whole; i < count; i++) out[i] = tail[i - whole];
-    return vec_sum(total + tail);
+    return count < RUN ? vec_sum(sums) : (float)(total + vec_sum(sums));
 }
 
 static void softmax_rows(const void *job, int64_t first, int64_t last, int thread) {
@@ -34,8 +39,8 @@ static void softmax_rows(const void *job, int64_t first, int64_t last, int threa
     }
 }
 
-/* The mean of (x - centre), or of its square. */
-SMITH_INLINE float moment(bool squared, const float *x, int64_t count, float centre) {
+/* The sum of (x - centre), or of its square. */
+SMITH_INLINE float sum_run(bool squared, const float *x, int64_t count, float centre) {
     vec sums[WAYS] = {{0}};
     int64_t i = 0;
     for (; i + WAYS * LANES <= count; i += WAYS * LANES)
@@ -45,7 +50,15 @@ SMITH_INLINE float moment(bool squared, const float *x, int64_t count, float cen
         }
     float total = vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
     for (; i < count; i++) total += squared ? (x[i] - centre) * (x[i] - centre) : x[i] - centre;
-    return total / (float)count;
+    return total;
+}
+
+SMITH_INLINE float moment(bool squared, const float *x, int64_t count, float centre) {
+    if (count <= RUN) return sum_run(squared, x, count, centre) / (float)count;
+    double total = 0;
+    for (int64_t at = 0; at < count; at += RUN)
+        total += sum_run(squared, x + at, size_min(RUN, count - at), centre);
+    return (float)(total / (double)count);
 }
 
 static void normalise_rows(const void *job, int64_t first, int64_t last, int thread) {

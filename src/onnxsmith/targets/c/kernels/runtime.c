@@ -65,12 +65,28 @@ double smith_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+/* Where there is a clock that only counts ticks, it is several times as quick to read. */
+static double rough_now(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+#else
+    return smith_now();
+#endif
+}
+
 int smith_poll(smith_context *context) {
     if (!context->poll) return SMITH_OK;
-    const double now = smith_now();
+    const double now = rough_now();
     if (now < context->next_poll) return SMITH_OK;
     context->next_poll = now + 0.05;
-    return context->poll() ? smith_fail(context, SMITH_INTERRUPTED, "interrupted", NULL) : SMITH_OK;
+    return smith_poll_now(context);
+}
+
+int smith_poll_now(smith_context *context) {
+    if (!context->poll || !context->poll()) return SMITH_OK;
+    return smith_fail(context, SMITH_INTERRUPTED, "interrupted", NULL);
 }
 
 void smith_record(smith_context *context, int step, double flops, double bytes) {

@@ -15,9 +15,11 @@
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define SMITH_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #define SMITH_UNROLL _Pragma("clang loop unroll(full)")
+#define SMITH_ROLLED
 #else
 #define SMITH_INDEPENDENT _Pragma("GCC ivdep")
 #define SMITH_UNROLL _Pragma("GCC unroll 36")
+#define SMITH_ROLLED _Pragma("GCC unroll 1") /* Once unrolled, a reduction is not vectorised. */
 #endif
 
 /* On Windows, gcc aligns the stack to only 16 bytes and yet spills wider vectors with aligned
@@ -57,7 +59,7 @@ typedef struct smith_context {
     int slot_count, threads;
     struct smith_pool *pool;
     uint64_t random_seed, random_draws;
-    int (*poll)(void); /* Asked now and then inside loops; non-zero stops the call. */
+    int (*poll)(void); /* Asked between steps; non-zero stops the call. */
     double next_poll;
     smith_mark *marks;
     int64_t mark_count, mark_capacity;
@@ -82,6 +84,12 @@ typedef struct {
 int smith_check_sizes(smith_context *context, const int64_t *shapes, const smith_size_rule *rules,
                       int count);
 
+/* Refuses a size that int64_t cannot hold. */
+SMITH_INLINE int smith_check_size(smith_context *context, double size) {
+    if (__builtin_expect(__builtin_fabs(size) < 9e18, 1)) return SMITH_OK;
+    return smith_fail(context, SMITH_NO_MEMORY, "not enough memory: a size overflows 64 bits", NULL);
+}
+
 /* Sizes come as doubles, which cannot overflow. The first `keep` bytes survive. */
 int smith_grow(smith_context *context, smith_slot *slot, double bytes, int64_t keep);
 SMITH_INLINE int smith_reserve(smith_context *context, int slot, double bytes, int64_t keep) {
@@ -96,7 +104,9 @@ SMITH_INLINE void smith_swap(smith_context *context, int a, int b) {
 }
 
 double smith_now(void);
+/* Lets the caller stop the call. The first asks it only now and then. */
 int smith_poll(smith_context *context);
+int smith_poll_now(smith_context *context);
 void smith_record(smith_context *context, int step, double flops, double bytes);
 
 #define SMITH_TRY(call)              \

@@ -1,8 +1,9 @@
 #include "winograd.h"
 
+#include "magnitudes.h"
 #include "tile.h"
 
-enum { MOST_SPAN = 6, MOST_TILES = 64 };
+enum { MOST_SPAN = 6, MOST_TILES = 64, TAPS = 9 };
 
 typedef struct {
     const smith_winograd_call *call;
@@ -50,6 +51,28 @@ static smith_pixel corner(const winograd_job *job, int64_t tile) {
     return (smith_pixel){line / job->down, {0, line % job->down * size, tile % job->across * size}};
 }
 
+/* Every window of three holds an aligned pair, so the tile's parts are squares of 2 by 2. */
+SMITH_INLINE bool is_narrow(int size, const smith_window *window, const smith_pixel *pixel,
+                            const float *sources[MOST_SPAN][MOST_SPAN]) {
+    const int pairs = size / 2 + 1;
+    vec_int peaks[MOST_SPAN * MOST_SPAN / 4];
+    SMITH_UNROLL for (int y = 0; y < pairs; y++) {
+        vec_int *const line = peaks + y * pairs;
+        SMITH_UNROLL for (int x = 0; x < pairs; x++) line[x] = (vec_int){0};
+        for (int64_t channel = 0; channel < window->channels; channel += LANES)
+            SMITH_UNROLL for (int i = 0; i < 4 * pairs; i++) {
+                const vec value = vec_load(sources[2 * y + i % 2][i / 2] + channel);
+                line[i / 4] = smith_raise_peak(line[i / 4], value);
+            }
+    }
+    int32_t needed = 0;
+    const int64_t across = size_min(size, window->output[2] - pixel->at[2]) / 2 + 1;
+    for (int64_t y = size_min(size, window->output[1] - pixel->at[1]) / 2; y >= 0; y--)
+        needed = needed << pairs | ((1 << across) - 1);
+    return smith_is_narrow(pairs * pairs, peaks, needed);
+}
+
+/* After the first point's channels comes a flag: whether the transform may be used. */
 SMITH_INLINE void transform_input(int size, const winograd_job *job, int64_t tile, float *to) {
     const smith_winograd_call *call = job->call;
     const smith_window *window = &call->window;
@@ -64,6 +87,7 @@ SMITH_INLINE void transform_input(int size, const winograd_job *job, int64_t til
             sources[y][i] = line && x >= 0 && x < window->input[2] ? line + x * channels : call->zeros;
         }
     }
+    to[channels] = is_narrow(size, window, &pixel, sources);
     for (int64_t channel = 0; channel < channels; channel += LANES) {
         vec half[MOST_SPAN][MOST_SPAN], values[MOST_SPAN], results[MOST_SPAN];
         SMITH_UNROLL for (int y = 0; y < span; y++) {
@@ -114,6 +138,32 @@ SMITH_INLINE void transform_output(int size, const winograd_job *job, int64_t ti
         smith_finish_block(&epilogue, first + y * width, pixels, column, columns);
 }
 
+static void convolve_directly(const winograd_job *job, int64_t tile, int64_t column,
+                              int64_t columns) {
+    const smith_winograd_call *call = job->call;
+    const smith_window *window = &call->window;
+    const int64_t height = window->output[1], width = window->output[2];
+    const smith_pixel pixel = corner(job, tile);
+    const float *table[TAPS * (MOST_SPAN - 2)];
+    smith_block block = {
+        .table = table,
+        .rows = size_min(call->size, width - pixel.at[2]),
+        .taps = TAPS,
+        .depth = window->channels,
+        .columns = columns,
+        .panels = call->direct + column * TAPS * window->channels,
+        .out_stride = call->columns,
+    };
+    for (int64_t y = pixel.at[1]; y < size_min(pixel.at[1] + call->size, height); y++) {
+        const int64_t row = (pixel.image * height + y) * width + pixel.at[2];
+        smith_point_at_pixels(window, call->input, call->zeros, row, block.rows, 0, TAPS, table);
+        block.out = call->out + row * call->columns + column;
+        block.epilogue = smith_epilogue_at(&call->epilogue, row, column);
+        smith_multiply_block(&block);
+        smith_finish_block(&call->epilogue, row, block.rows, column, columns);
+    }
+}
+
 static void transform_inputs(const winograd_job *job, int64_t first, int64_t count, float *to) {
     for (int64_t tile = first; tile < first + count; tile++, to += job->tile_stride)
         if (job->call->size == 4) transform_input(4, job, tile, to);
@@ -143,8 +193,10 @@ static void multiply_panel(const winograd_job *job, int64_t first, int64_t count
         block.out = sums + point * job->sums_stride;
         smith_multiply_block(&block);
     }
-    for (int64_t tile = first; tile < first + count; tile++, sums += PANEL)
-        if (call->size == 4) transform_output(4, job, tile, sums, column, block.columns);
+    const float *usable = inputs + channels;
+    for (int64_t tile = first; tile < first + count; tile++, sums += PANEL, usable += job->tile_stride)
+        if (!*usable) convolve_directly(job, tile, column, block.columns);
+        else if (call->size == 4) transform_output(4, job, tile, sums, column, block.columns);
         else transform_output(2, job, tile, sums, column, block.columns);
 }
 

@@ -1,5 +1,6 @@
 #include "winograd1d.h"
 
+#include "magnitudes.h"
 #include "tile.h"
 
 /* The points are 0, 1, -1, 2, -2, 1/2, -1/2 and infinity. */
@@ -12,17 +13,24 @@ typedef struct {
     bool weights_stay; /* In the cache, from one task to the next. */
 } line_job;
 
-static void transform_input(const line_job *job, const float *line, int64_t x, float *to) {
+/* Returns whether the transform may be used. */
+static bool transform_input(const line_job *job, const float *line, int64_t x, float *to) {
     const smith_window *window = &job->call->window;
     const int64_t channels = window->channels, stride = job->point_stride;
     const float *sources[POINTS], slope = job->call->slope;
-    SMITH_UNROLL for (int i = 0; i < POINTS; i++, x += window->dilations[2])
-        sources[i] = x >= 0 && x < window->input[2] ? line + x * channels : job->call->zeros;
+    vec_int peaks[POINTS] = {{0}};
+    int32_t inside = 0;
+    SMITH_UNROLL for (int i = 0; i < POINTS; i++, x += window->dilations[2]) {
+        const bool within = x >= 0 && x < window->input[2];
+        sources[i] = within ? line + x * channels : job->call->zeros;
+        inside |= within << i;
+    }
     for (int64_t channel = 0; channel < channels; channel += LANES, to += LANES) {
         vec d[POINTS];
         SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_load(sources[i] + channel);
         if (slope != 1)
             SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_max(slope * d[i], d[i]);
+        SMITH_UNROLL for (int i = 0; i < POINTS; i++) peaks[i] = smith_raise_peak(peaks[i], d[i]);
         const vec even[] = {d[2] + d[6] - 4.25f * d[4], d[6] + 0.25f * d[2] - 1.25f * d[4],
                             d[6] + 4 * d[2] - 5 * d[4]};
         const vec odd[] = {d[1] + d[5] - 4.25f * d[3], 0.5f * d[1] - 2.5f * d[3] + 2 * d[5],
@@ -34,6 +42,7 @@ static void transform_input(const line_job *job, const float *line, int64_t x, f
         }
         vec_store(to + 7 * stride, d[7] - d[1] + 5.25f * (d[3] - d[5]));
     }
+    return smith_is_narrow(POINTS, peaks, inside);
 }
 
 /* Writes the rows `row`, `row + dilation`, ... that are before `end`. */
@@ -125,6 +134,38 @@ static void multiply_panel(const line_job *job, const stretch *task, int64_t pan
             transform_output(job, &epilogue, sums, row + phase, task->end, column, block.columns);
 }
 
+/* Rewrites these columns of the tile whose first output is at `x` in the line, and at `row`. */
+static void convolve_directly(const smith_winograd1d_call *call, const stretch *task, int64_t x,
+                              int64_t row, int64_t column, int64_t columns, float *pixels) {
+    const smith_window *window = &call->window;
+    const int64_t step = window->dilations[2], channels = window->channels;
+    const int64_t depth = window->kernel[2] * channels;
+    const float *table[SIZE];
+    for (int i = 0; i < SIZE; i++) table[i] = pixels + i * channels;
+    x -= window->before[2];
+    for (int64_t at = 0; at < depth + (SIZE - 1) * channels; at += channels, x += step) {
+        const float *from = x >= 0 && x < window->input[2] ? task->line + x * channels : call->zeros;
+        for (int64_t channel = 0; channel < channels; channel += LANES) {
+            const vec value = vec_load(from + channel);
+            vec_store(pixels + at + channel, vec_max(call->slope * value, value));
+        }
+    }
+    smith_block block = {
+        .table = table,
+        .rows = size_min(SIZE, size_ceil(task->end - row, step)),
+        .taps = 1,
+        .depth = depth,
+        .columns = columns,
+        .panels = call->direct + column * depth,
+        .panel_stride = depth * PANEL,
+        .out = call->out + row * call->columns + column,
+        .out_stride = step * call->columns,
+        .epilogue = smith_epilogue_at(&call->epilogue, row, column),
+    };
+    block.epilogue.residual_stride *= step;
+    smith_multiply_block(&block);
+}
+
 static void convolve_block(const void *shared, int64_t index, int thread) {
     const line_job *job = shared;
     const smith_winograd1d_call *call = job->call;
@@ -142,17 +183,28 @@ static void convolve_block(const void *shared, int64_t index, int thread) {
 
     float *const inputs = call->scratch + thread * POINTS * (job->point_stride + job->sums_stride);
     float *to = inputs;
+    bool usable[MOST_ROWS], all_usable = true;
+    int64_t tiles = 0;
     for (int64_t run = task.first; run < task.last + call->pieces - 1; run++)
         for (int64_t phase = 0; phase < step; phase++, to += job->tile_stride)
-            transform_input(job, task.line, run * span + phase - window->before[2], to);
+            all_usable &= usable[tiles++] =
+                transform_input(job, task.line, run * span + phase - window->before[2], to);
 
     const int64_t panels = size_ceil(call->columns, PANEL);
     const int64_t first = panels * across / job->column_blocks;
     const int64_t last = panels * (across + 1) / job->column_blocks;
     for (int64_t panel = first; panel < last; panel++)
         multiply_panel(job, &task, panel, inputs, inputs + POINTS * job->point_stride);
-    smith_finish_block(&call->epilogue, task.row, task.end - task.row, first * PANEL,
-                       size_min(last * PANEL, call->columns) - first * PANEL);
+    const int64_t column = first * PANEL, columns = size_min(last * PANEL, call->columns) - column;
+    for (int64_t tile = 0; !all_usable && tile < (task.last - task.first) * step; tile++) {
+        const int64_t offset = tile / step * span + tile % step;
+        int64_t piece = 0;
+        while (piece < call->pieces && usable[tile + piece * step]) piece++;
+        if (piece < call->pieces && task.row + offset < task.end)
+            convolve_directly(call, &task, task.first * span + offset, task.row + offset, column,
+                              columns, inputs);
+    }
+    smith_finish_block(&call->epilogue, task.row, task.end - task.row, column, columns);
 }
 
 void smith_winograd1d(smith_context *context, const smith_winograd1d_call *call) {

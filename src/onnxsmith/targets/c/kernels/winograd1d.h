@@ -2,7 +2,8 @@
  *
  * A tile is four outputs, `dilation` apart; six would cost a digit of accuracy. A kernel of more
  * than five taps comes in `pieces` of four, each of which reads the next tile's transformed input.
- * Channels in and out are whole vectors. */
+ * Channels in and out are whole vectors, and no window lies wholly in the padding. A tile whose
+ * inputs differ widely in size is computed directly. */
 #ifndef SMITH_WINOGRAD1D_H
 #define SMITH_WINOGRAD1D_H
 
@@ -12,6 +13,7 @@
 typedef struct {
     const float *input;
     const float *panels; /* [panels, points, pieces*channels, PANEL] */
+    const float *direct; /* [panels, taps*channels, PANEL] */
     const float *zeros;  /* A pixel of them. */
     float *out;
     /* For each thread, [points, (block + pieces)*dilation + 1, channels + 2*PANEL]. */
