@@ -79,6 +79,8 @@ def stored_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
 
 
 def _encode(proto: onnx.ModelProto, format: str, path: Path) -> bytes:
+    if format == "onnxtxt" and not _prints_every_digit():
+        raise InputError(f"cannot write {path}: this onnx rounds floats in its syntax; upgrade it")
     serialiser = onnx.serialization.registry.get(format)
     with warnings.catch_warnings(action="ignore"):  # onnx calls its own syntax experimental.
         content: bytes = serialiser.serialize_proto(proto)
@@ -88,6 +90,11 @@ def _encode(proto: onnx.ModelProto, format: str, path: Path) -> bytes:
         except onnx.parser.ParseError:
             raise InputError(f"cannot write {path}: the syntax cannot hold this model") from None
     return content
+
+
+def _prints_every_digit() -> bool:
+    node = onnx.helper.make_node("Elu", ["x"], ["y"], alpha=1 / 3)
+    return "0.3333333" in onnx.printer.to_text(onnx.helper.make_graph([node], "g", [], []))
 
 
 def _serialise(model: ir.Model) -> onnx.ModelProto:

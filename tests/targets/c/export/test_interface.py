@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import onnxsmith
-from tests.support.exports import SANITISED, STRICT, call, make, run_exported
+from tests.support.exports import SANITISED, STRICT, call, make, need, run_exported
 from tests.support.models import assert_same, model, normal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's tools")
@@ -227,6 +227,7 @@ def test_awkward_names_types_and_ranks(tmp_path):
 
 
 def test_two_models_link_into_one_cpp_program_with_cmake(tmp_path):
+    need("g++", "make")
     for name, table, options in ("up", TABLE, {}), ("down", -TABLE, {"static": True}):
         proto = model(LOOKUP, table=table)
         onnxsmith.export(proto, tmp_path / name, to="c", name=name, dims={"n": 1}, **options)
