@@ -102,6 +102,11 @@ def many_inputs(n):
     return model(f"({repeat('float[2] x#', n, ',')}) => (float[?] y) {{{nodes}}}")
 
 
+def many_operands(n):
+    inputs = repeat("float[n] x#", 3 * n, ",")
+    return model(f"({inputs}) => (float[n] y) {{y = Max({repeat('x#', 3 * n, ',')})}}")
+
+
 def many_pieces(n):
     nodes = f"s = SplitToSequence(x) {repeat('y# = SequenceAt(s, k#)', n)}"
     graph = f"(float[{n}] x) => ({repeat('float[1] y#', n, ',')}) {{{nodes}}}"
@@ -151,6 +156,8 @@ def calls(job, *arguments):
         (partial(onnxsmith.convert, opset=10), many_inputs),
         (partial(onnxsmith.convert, opset=10), many_pieces),
         (onnxsmith.inspect, many_pieces),
+        (onnxsmith.inspect, many_names),
+        (onnxsmith.infer_shapes, many_operands),
     ],
 )
 def test_work_grows_in_step_with_the_model(verb, build):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from onnxsmith.shapes.bounds import bounds, flatten_atoms, maximum, minimum
-from onnxsmith.shapes.dims import Atom, Dim, product
+from onnxsmith.shapes.dims import Atom, Dim, product, total
 from onnxsmith.shapes.division import floor_div
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
-    if isinstance(dim, int) or dim.symbols.isdisjoint(values):
+    if isinstance(dim, int) or not any(name in values for name in dim.symbols):
         return dim
-    return sum(
+    return total(
         factor * product(_substitute_atom(atom, values) for atom in monomial)
         for monomial, factor in dim.terms.items()
     )

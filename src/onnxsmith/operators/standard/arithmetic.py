@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 from onnxsmith.core import ops
@@ -94,9 +95,16 @@ def _power_dtype(base: Tensor, exponent: Tensor) -> DType:
     return wide_float(base.dtype, exponent.dtype)
 
 
+def _combine(
+    function: Callable[[Tensor, Tensor], Tensor], first: Tensor, others: Iterable[Tensor]
+) -> Tensor:
+    """Each operand with a size of its own lengthens the formula of the common size."""
+    return reduce(lambda a, b: ops.limit_complexity(function(a, b)), others, first)
+
+
 @operator("Sum")
 def total(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(add, others, first)
+    return _combine(add, first, others)
 
 
 @operator("Mean")
@@ -106,12 +114,12 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
 
 @operator("Max")
 def maximum(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(ops.maximum, others, first)
+    return _combine(ops.maximum, first, others)
 
 
 @operator("Min")
 def minimum(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(ops.minimum, others, first)
+    return _combine(ops.minimum, first, others)
 
 
 @operator("Clip")

@@ -12,7 +12,6 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.shapes import Dim
-from onnxsmith.shapes.dims import Monomial, from_terms, terms_of
 
 #: The sizes at which the moments of a call are compared, to find those that need most memory.
 _TYPICAL_SIZES = (1, 32, 1024)
@@ -26,7 +25,7 @@ class Work(NamedTuple):
 
 def total_work(works: Iterable[Work]) -> Work:
     operations, complete = zip(Work(), *works)
-    return Work(_total(operations), all(complete))
+    return Work(shapes.total(operations), all(complete))
 
 
 def work_of_graph(graph: Graph) -> Work:
@@ -82,12 +81,16 @@ def activation_bytes(graph: Graph, ranges: Mapping[str, Dim]) -> Dim:
     last_read |= {owners[node]: len(graph.nodes) for node in graph.outputs}
 
     spans = [
-        _Span(time, last_read[node], _total(t.size * t.dtype.itemsize for t in node.result_types))
+        _Span(
+            time,
+            last_read[node],
+            shapes.total(t.size * t.dtype.itemsize for t in node.result_types),
+        )
         for time, node in enumerate(graph.nodes)
         if owners[node] is node and node.inputs and not node.static
     ]
     moments = dict.fromkeys(_fullest_moment(spans, size) for size in _TYPICAL_SIZES)
-    peaks = (_total(s.bytes for s in spans if s.first <= time <= s.last) for time in moments)
+    peaks = (shapes.total(s.bytes for s in spans if s.first <= time <= s.last) for time in moments)
     return shapes.maximum(*(shapes.substitute(peak, ranges) for peak in peaks))
 
 
@@ -109,11 +112,3 @@ def _fullest_moment(spans: list[_Span], size: int) -> int:
     times = sorted(changes)
     live = dict(zip(times, itertools.accumulate(map(changes.__getitem__, times))))
     return max(times, key=live.__getitem__)
-
-
-def _total(dims: Iterable[Dim]) -> Dim:
-    """A running sum would copy all its terms for each new one."""
-    terms = Counter[Monomial]()
-    for dim in dims:
-        terms.update(terms_of(dim))
-    return from_terms(terms)
