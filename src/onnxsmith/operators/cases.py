@@ -91,8 +91,8 @@ def join(
         return exits.in_one_form(a, b, None if lenient else condition)
 
     plans = [plan(a, b) for a, b in zip(then.values, otherwise.values)]
-    if exits.bypassed:
-        # The branch may now be dead, and with it the requirements that it would have tested.
+    if exits.bypassed or size is not None:
+        # The branch may end up dead, and with it the requirements that it would have tested.
         for side, answer in (then, True), (otherwise, False):
             for item in side.builder.requirements:
                 if exits.local.isdisjoint(item.condition.symbols):

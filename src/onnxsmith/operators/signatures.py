@@ -90,7 +90,7 @@ class Signature:
         self._slots = [
             _Slot(
                 item.name,
-                item.option == _Option.Single,
+                item.option != _Option.Optional,
                 item.type_str if item.is_homogeneous and "(" not in item.type_str else None,
                 frozenset(item.types) | later.get(item.name, frozenset()),
             )

@@ -17,6 +17,7 @@ from onnxsmith.core.dtypes import INT32, INT64, Array, DType
 from onnxsmith.core.primitives import identity
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
+from onnxsmith.shapes import MAX_SIZE
 
 
 class Mode(IntEnum):
@@ -64,6 +65,8 @@ class Forest:
 
     def predict(self, x: Tensor, combine: str) -> Tensor:
         """[rows, targets]. A target that gets no vote holds the identity of `combine`."""
+        if self.targets > MAX_SIZE:
+            raise ModelError(f"it has {self.targets} targets; the limit is {MAX_SIZE}")
         within("a target", self.votes.targets, self.targets)
         splits = _as_splits(self.nodes, x.dtype)
         # The last node is a leaf with no vote, which fills up groups that have fewer trees.
