@@ -29,6 +29,7 @@ READERS = [
     "y = Reshape(s, flat)",
     "m = MatMul(s, w) a = Add(m, b) y = Relu(a)",
     "y = Softmax<axis = 0>(s)",
+    "y = Gemm(s, w, b)",
     "y = Shape(s)",
     "y = Size(s)",
     "k = Shape(s) r = Neg(x) y = Reshape(r, k)",
@@ -95,8 +96,9 @@ def test_a_reader_that_takes_one_rank_settles_it():
         compiled.run(*rows(1))
 
 
-def test_a_requirement_of_one_case_binds_only_there():
-    proto = build("s = Squeeze(x) y = Add(s, z)", "float[3,n] x, float[m] z")
+@pytest.mark.parametrize("reader", ["Identity", "Shape"])
+def test_a_requirement_of_one_case_binds_only_there(reader):
+    proto = build(f"s = Squeeze(x) a = Add(s, z) y = {reader}(a)", "float[3,n] x, float[m] z")
     feeds = [{"x": normal(3, n), "z": normal(m)} for n, m in [(1, 3), (2, 2), (1, 1)]]
     compiled = check(proto, *feeds)
     with pytest.raises(InputError, match="broadcast"):

@@ -368,3 +368,12 @@ def test_an_affine_grid_of_a_size_that_is_an_input(opset):
     check_conversion(
         model(graph), opset, {"theta": normal(2, 2, 3), "size": np.array([2, 1, 3, 4])}
     )
+
+
+def test_an_identity_of_a_sequence_goes_below_opset_14():
+    graph = """(int64[n] x) => (int64[?] y) {
+        s = SequenceConstruct(x, x) t = Identity(s) y = ConcatFromSequence<axis = 0>(t)}"""
+    proto, feeds = model(graph, opset=14), {"x": np.arange(3)}
+    assert_same(
+        run_onnxruntime(onnxsmith.convert(proto, opset=13), feeds), [np.tile(feeds["x"], 2)]
+    )
