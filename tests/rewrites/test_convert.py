@@ -88,6 +88,11 @@ def test_fused_operators_are_decomposed_only_on_the_way_down():
     assert op_types(converted(proto, 17)) == ["BiasGelu"]
 
 
+def test_what_onnxruntime_puts_in_the_default_domain_is_decomposed_on_the_way_up_too():
+    graph = "(float[n,4] x) => (float[n,4] y) {y = SimplifiedLayerNormalization(x, g)}"
+    check_conversion(model(graph, 13, g=normal(4)), 21, {"x": normal(3, 4)})
+
+
 def test_without_reaches_into_decompositions():
     graph = '(float[n,4] x) => (float[n] y) {t = Gelu(x)  y = Einsum<equation="ij->i">(t)}'
     options = {"without": ["Einsum", "Erf", "Gelu"]}

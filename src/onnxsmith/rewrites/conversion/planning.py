@@ -198,15 +198,14 @@ class _Planner:
             return writer.replace(node, site, f"{op_type} is to be left out")
         standard = opsets.find_schema(domain, op_type, opset) is not None
         if domain or not standard:
-            # Engines run the experimental operators only up to opset 9.
-            if _is_fused(node, site) and (self._lowering or (not domain and opset < 10)):
+            # In the default domain, an operator that is not standard makes the model invalid.
+            if _is_fused(node, site) and (self._lowering or not domain):
                 return writer.replace(node, site, f"{op_type} is not part of the standard")
             if not standard:
                 plan.stepped_over[operator_name(node)] += 1
             return None
-        if _is_same("", op_type, opset, self._opset) and not types_lost(
-            op_type, opset, self._opset
-        ):
+        keeps_kernels = not types_lost(op_type, opset, self._opset)
+        if keeps_kernels and _is_same("", op_type, opset, self._opset):
             return None
         tensor = node.attributes.get("value") if op_type == "Constant" else None
         if tensor is not None and tensor.type == ir.AttributeType.TENSOR and not tensor.is_ref():
