@@ -31,8 +31,7 @@ files runs as Python between native segments, and `compiled.interpreted` lists i
 
 | To check the operators | Run |
 |---|---|
-| all on the reference target, and the day's sample on cpu | `pytest tests/standard` |
-| all on cpu too | `ONNXSMITH_TEST_SAMPLE=all pytest tests/standard` |
+| all, on both targets | `pytest tests/standard` |
 | on more random graphs | `ONNXSMITH_TEST_GRAPHS=2000 pytest tests/standard/test_differential.py` |
 
 ## onnxruntime's kernels that remain

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import filelock  # noqa: F401  # The cache puts this off for warm starts, but every build needs it.
+
 from onnxsmith.errors import BuildError, ResourceError
 from onnxsmith.runtime import cache, toolchain
 from onnxsmith.runtime.code import CODE
