@@ -47,3 +47,10 @@ def test_a_seed_fixes_the_sequence_of_draws():
     (draw,) = first.run(feeds)
     assert (draw == second.run(feeds)[0]).all()
     assert (draw != first.run(feeds)[0]).all()
+
+
+def test_native_code_takes_keys_from_the_whole_range_of_int64():
+    """Keys are held as sizes are, and one in forty lies within 2.5% of the limits."""
+    proto = model("(float[n] x) => (y) {y = RandomUniformLike <seed=1.0> (x)}", 22)
+    native, feeds = onnxsmith.compile(proto), {"x": np.zeros(1, np.float32)}
+    assert all(0 <= native.run(feeds)[0] < 1 for _ in range(1000))

@@ -38,7 +38,7 @@ class Sizes:
         """It holds after the statements of `preparation`, which refuse one that overflows."""
         if isinstance(dim, Expr) and dim not in self._ready:
             low, high = bounds(dim)
-            if max(-low, high) > _INT64_MAX:
+            if low < -_INT64_MAX - 1 or high > _INT64_MAX:
                 self._pending.append(f"SMITH_TRY(smith_check_size(context, {self.estimate(dim)}));")
             self._mark(dim)
         return "INT64_MIN" if dim == -_INT64_MAX - 1 else format_dim(dim, spell=self._atom)
