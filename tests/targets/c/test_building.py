@@ -8,8 +8,10 @@ import shutil
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
+import onnxsmith
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import machine, toolchain
 from onnxsmith.targets.c import LEVELS, Options, building
@@ -57,9 +59,10 @@ def test_a_warm_start_runs_no_compiler_though_the_first_is_broken(install, tmp_p
     log = tmp_path / "log"
     install("gcc", f"echo >> {log}; exit 1")
     install("clang", f'echo >> {log}; exec {GCC} "$@"')
-    check(SIGMOID, {"x": normal(3, 20)}, target="cpu")
+    onnx.save(SIGMOID, path := tmp_path / "model.onnx")
+    onnxsmith.compile(path)
     log.unlink()
-    check(SIGMOID, {"x": normal(3, 20)}, target="cpu")
+    onnxsmith.compile(path)
     assert not log.exists()
 
 
