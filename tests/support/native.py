@@ -9,16 +9,16 @@ from onnxsmith import files, operators
 from onnxsmith.runtime import library, machine
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.weights import PackedWeights
+from onnxsmith.schedule.steps import Call, Loop, flatten
 from onnxsmith.targets import c
 from onnxsmith.targets.c import building
 from onnxsmith.targets.c.sources import kernel_files
-from onnxsmith.targets.c.steps import Call, Loop, flatten
 
 NATIVE = c.LEVELS[machine.native_level()]
 
 
 def generate(proto, level=NATIVE, **options):
-    return c.generate(operators.trace_model(files.load(proto)).graph, c.Options(level, **options))
+    return c.generate(operators.trace_model(files.load(proto)).graph, c.Target(level, **options))
 
 
 def kernels(proto, **options):
@@ -32,7 +32,7 @@ def kernels(proto, **options):
 def build(proto, level=NATIVE, threads=3, compiler=None, python=False, **options):
     """A function from feeds to outputs. Any level's tiles are built for this machine."""
     program = generate(proto, level, **options)
-    extra = kernel_files(["python"] * python, c.Options(level, **options))
+    extra = kernel_files(["python"] * python, c.Target(level, **options))
     compiler = compiler or building.find_compiler()
     flags = building.machine_flags(replace(NATIVE, lanes=level.lanes), compiler)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:

@@ -15,6 +15,7 @@ from onnxsmith.shapes.dims import (
     symbol_name,
     symbols_of,
     total,
+    typical,
 )
 from onnxsmith.shapes.division import ceil_div, exact_div, trunc_div
 from onnxsmith.shapes.layout import Layout, merge_axes
@@ -57,4 +58,5 @@ __all__ = [
     "symbols_of",
     "total",
     "trunc_div",
+    "typical",
 ]

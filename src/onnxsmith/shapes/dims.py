@@ -213,3 +213,8 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
         factor * math.prod(atom.evaluate(sizes) for atom in monomial)
         for monomial, factor in dim.terms.items()
     )
+
+
+def typical(dim: Dim) -> int:
+    """A guess at a size, for choices that affect only speed."""
+    return evaluate(dim, dict.fromkeys(symbols_of([dim]), 100))

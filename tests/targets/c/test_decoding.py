@@ -6,9 +6,9 @@ import pytest
 
 from onnxsmith.operators import trace_model
 from onnxsmith.runtime.toolchain import zig_compiler
+from onnxsmith.schedule import steps
 from onnxsmith.shapes import evaluate, product
 from onnxsmith.targets import c
-from onnxsmith.targets.c import steps
 from onnxsmith.tools.state_pairs import find_pairs
 from tests.support import decoders, native
 from tests.support.models import assert_same, check, model, normal
@@ -17,7 +17,7 @@ from tests.support.models import assert_same, check, model, normal
 def generate(proto, state=None):
     traced = trace_model(ir.from_proto(proto))
     pairs = find_pairs(state or {}, traced.inputs, traced.outputs, traced.graph)
-    return c.generate(traced.graph, c.Options(c.LEVELS["generic"]), pairs)
+    return c.generate(traced.graph, c.Target(c.LEVELS["generic"]), pairs)
 
 
 def test_a_step_writes_nothing_as_long_as_the_cache():
@@ -39,7 +39,7 @@ def test_group_query_attention_needs_no_second_cache():
     program = generate(decoders.group_query_decoder(), decoders.STATE)
     every = list(steps.flatten(program.steps))
     (call,) = (step for step in every if getattr(step, "function", "") == "attention")
-    assert {call.fields[name].buffer.role for name in ("key", "value")} == {"state"}
+    assert {getattr(call.arguments, name).buffer.role for name in ("key", "value")} == {"state"}
     assert not any(isinstance(step, steps.Swap) for step in every)
 
 

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from onnxsmith.targets.c.memory import lifetimes
-from onnxsmith.targets.c.steps import Call
+from onnxsmith.schedule.memory import lifetimes
+from onnxsmith.schedule.steps import Call
 from tests.support import native
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 

@@ -1,8 +1,6 @@
 """Core graphs as C.
 
-The stages, each a module: `forms` gives nodes their kernels, `fusion` and `lowering` turn the
-graph into steps and choose layouts, `epilogues` and `chains` merge steps, `memory` places the
-buffers, `sources` writes C, and `building` runs the compiler. `state` keeps values between calls.
+`PIPELINE` lists the passes. `sources` then writes the schedule as C, and `building` compiles it.
 """
 
 from __future__ import annotations
@@ -14,35 +12,40 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.collector import collector_paused
-from onnxsmith.passes import optimise
 from onnxsmith.runtime import library
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.streams import Pair
+from onnxsmith.schedule import Pipeline, Schedule, fuse_epilogues, fuse_rows
+from onnxsmith.schedule.weights import Weights
 from onnxsmith.targets.c import building, scalars
-from onnxsmith.targets.c.block import Shared
 from onnxsmith.targets.c.chains import join_chains
-from onnxsmith.targets.c.epilogues import fuse_epilogues
 from onnxsmith.targets.c.forms import choose_forms
-from onnxsmith.targets.c.lowering import lower_model
-from onnxsmith.targets.c.memory import MemoryPlan, plan_memory
-from onnxsmith.targets.c.options import LEVELS, Options
+from onnxsmith.targets.c.peepholes import cheapen_casts
 from onnxsmith.targets.c.sources import kernel_files, write_sources
-from onnxsmith.targets.c.state import State
-from onnxsmith.targets.c.steps import Step
-from onnxsmith.targets.c.weights import Weights
+from onnxsmith.targets.c.target import LEVELS, Target
 
-__all__ = ["LEVELS", "Options", "Program", "build", "generate", "has_native_form", "measure_limits"]
+__all__ = [
+    "LEVELS",
+    "PIPELINE",
+    "Program",
+    "Target",
+    "build",
+    "generate",
+    "has_native_form",
+    "measure_limits",
+]
+
+
+PIPELINE = Pipeline[Target](
+    {"forms": choose_forms},
+    {"epilogues": fuse_epilogues, "rows": fuse_rows, "chains": join_chains, "casts": cheapen_casts},
+)
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(Schedule):
     #: File names and their text: the generated code, and the kernels that it needs.
     files: dict[str, str]
-    weights: Weights
-    steps: list[Step]
-    memory: MemoryPlan
-    #: The inputs and outputs of a call, which leave out the state.
-    call: Graph
 
 
 def has_native_form(node: Node) -> bool:
@@ -55,22 +58,14 @@ def has_native_form(node: Node) -> bool:
 
 
 @collector_paused()
-def generate(graph: Graph, options: Options, pairs: Sequence[Pair] = ()) -> Program:
+def generate(graph: Graph, target: Target, pairs: Sequence[Pair] = ()) -> Program:
     """Each size of the graph's inputs must be a number or a symbol."""
     for node in graph.nodes:
         if not has_native_form(node) and (not node.static or node in graph.outputs):
             place = node.origins[0] if node.origins else f"a value of type {node.type}"
             raise UnsupportedError(f"{place} has no form in C")
-    shared = Shared(options, Weights(options.weight_table))
-    state = State(pairs, shared)
-    graph = choose_forms(state.prepare(optimise(graph)), options)
-    graph, steps = lower_model(graph, shared, state)
-    fuse_epilogues(steps)
-    if options.heap and options.level.lanes > 1:  # A chain needs more memory, and suits a cache.
-        join_chains(steps)
-    memory = plan_memory(steps)
-    files = write_sources(graph, steps, memory, shared.weights.size, options)
-    return Program(files, shared.weights, steps, memory, graph)
+    schedule = PIPELINE.run(graph, target, pairs)
+    return Program(**vars(schedule), files=write_sources(schedule, target))
 
 
 def build(
@@ -86,11 +81,11 @@ def build(
     compiler = building.find_compiler()
     report("Generating C")
     dot = building.find_dot_product(LEVELS[level], compiler)
-    options = Options(LEVELS[level], exact, weight_table=True, byte_dot=dot.takes if dot else None)
-    program = generate(graph, options, pairs)
+    target = Target(LEVELS[level], exact, weight_table=True, byte_dot=dot.takes if dot else None)
+    program = generate(graph, target, pairs)
     report("Compiling C")
     flags = building.machine_flags(LEVELS[level], compiler, dot)
-    files = program.files | kernel_files(["python"], options)
+    files = program.files | kernel_files(["python"], target)
     folder = building.cached_library(files, compiler, flags, "code")
     return Code.read(folder / CODE), program.weights
 
@@ -98,7 +93,7 @@ def build(
 def measure_limits(level: str, threads: int) -> tuple[float, float]:
     """The float32 operations a second, and the bytes a second from memory, of this machine."""
     compiler = building.find_compiler()
-    files = kernel_files(["limits", "runtime", "threads"], Options(LEVELS[level]))
+    files = kernel_files(["limits", "runtime", "threads"], Target(LEVELS[level]))
     flags = building.machine_flags(LEVELS[level], compiler)
     folder = building.cached_library(files, compiler, flags, "machine limits")
     return library.read_limits(folder, threads)

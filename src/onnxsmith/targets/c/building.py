@@ -18,8 +18,8 @@ from onnxsmith.runtime import cache, toolchain
 from onnxsmith.runtime.code import CODE
 from onnxsmith.runtime.machine import default_threads, features, native_level
 from onnxsmith.runtime.toolchain import Compiler
-from onnxsmith.targets.c.options import DOT_PRODUCTS, LEVELS, DotProduct, Level, Options
 from onnxsmith.targets.c.sources import included, kernel_files
+from onnxsmith.targets.c.target import DOT_PRODUCTS, LEVELS, DotProduct, Level, Target
 
 #: Nothing here changes a result but contraction: NaN and infinity behave as the standard says.
 FLAGS = (
@@ -76,7 +76,7 @@ def find_dot_product(level: Level, compiler: Compiler) -> DotProduct | None:
 
 def _build_trial(compiler: Compiler, level: Level, dot: DotProduct | None = None) -> Path:
     """Only success is cached, as a compiler can be mended while its own file stays the same."""
-    files = kernel_files([], Options(level, byte_dot=dot.takes if dot else None), [_TRIAL])
+    files = kernel_files([], Target(level, byte_dot=dot.takes if dot else None), [_TRIAL])
     files = {name: text for name, text in files.items() if name.endswith(".h")}
     flags = machine_flags(level, compiler, dot)
     return cached_library(files | {"trial.c": _TRIAL}, compiler, flags, "compiler trial") / CODE

@@ -3,78 +3,83 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from typing import Any, TypeGuard
+from dataclasses import dataclass
 
-from onnxsmith.targets.c import terms
-from onnxsmith.targets.c.steps import Call, Step, all_blocks, count_touches
-from onnxsmith.targets.c.terms import Buffer, View
+from onnxsmith.schedule import terms
+from onnxsmith.schedule.steps import Arguments, Call, Step, all_blocks, count_touches
+from onnxsmith.schedule.terms import Buffer
+from onnxsmith.targets.c.forms.convolutions import Depthwise
+from onnxsmith.targets.c.forms.products import Product
+from onnxsmith.targets.c.target import Target
 
 
-def join_chains(steps: list[Step]) -> None:
+@dataclass(frozen=True)
+class Separable(Arguments):
+    expand: Call | None
+    filter: Call
+    project: Call | None
+
+
+def join_chains(steps: list[Step], target: Target) -> None:
+    if not target.heap or not target.level.has_cache:  # A chain needs more memory.
+        return
     touches = count_touches(steps)
     for block in all_blocks(steps):
         pending = deque(block)
         block.clear()
         while pending:
             step = pending.popleft()
-            if _calls(step, "depthwise") and _is_flat(step):
-                parts = {"filter": step}
-                before, after = block[-1] if block else None, pending[0] if pending else None
-                if _calls(before, "product") and _feeds(before, step, "input", touches):
-                    parts = {"expand": before, **parts}
-                    block.pop()
-                if _calls(after, "product") and _feeds(step, after, "left", touches):
-                    parts["project"] = after
-                    pending.popleft()
-                step = _joined(parts) if len(parts) > 1 else step
+            if isinstance(step, Call) and _is_flat_filter(step):
+                expand = project = None
+                if block and _is_pointwise(block[-1]) and _feeds(block[-1], step, touches):
+                    expand = block.pop()
+                if pending and _is_pointwise(pending[0]) and _feeds(step, pending[0], touches):
+                    project = pending.popleft()
+                step = _joined(expand, step, project) if expand or project else step
             block.append(step)
 
 
-def _calls(step: Step | None, function: str) -> TypeGuard[Call]:
-    return isinstance(step, Call) and step.function == function
+def _is_flat_filter(call: Call) -> bool:
+    if not isinstance(call.arguments, Depthwise):
+        return False
+    window = call.arguments.window
+    return (window.input[0], window.output[0], window.kernel[0], window.before[0]) == (1, 1, 1, 0)
 
 
-def _is_flat(call: Call) -> bool:
-    window: Any = call.fields["window"]
-    return [window[sizes][0] for sizes in ("input", "output", "kernel", "before")] == [1, 1, 1, 0]
+def _is_pointwise(step: Step) -> bool:
+    product = step.arguments if isinstance(step, Call) and not step.prologue else None
+    return isinstance(product, Product) and product.matrices == 1
 
 
-def _feeds(writer: Call, reader: Call, field: str, touches: Counter[Buffer]) -> bool:
-    """Whether only this field reads the writer's result, and each row of both is one pixel."""
-    result, source = writer.fields["out"], reader.fields[field]
-    assert isinstance(result, View) and isinstance(source, View)
-    buffer = result.buffer
-    private = buffer.role == "temporary" and touches[buffer] == 2
+def _feeds(writer: Step, reader: Step, touches: Counter[Buffer]) -> bool:
+    """Whether only the reader's operand is the writer's result, and each row of both is a pixel."""
+    assert isinstance(writer, Call) and isinstance(reader, Call) and writer.epilogue
+    if isinstance(given := reader.arguments, Product):
+        source, width = given.left, given.depth
+    else:
+        assert isinstance(given, Depthwise)
+        source, width = given.input, given.window.channels
+    buffer = writer.result.buffer
+    treats_rows_alike = all(
+        set(layout.strides[:-1]) <= {0} for layout in terms.layouts(writer.epilogue.value)
+    )
     return (
-        private
+        buffer.role == "temporary"
+        and touches[buffer] == 2
         and source.buffer is buffer
         and source.is_whole
         and [*reader.buffers()].count(buffer) == 1
-        and writer.columns == reader.fields.get("depth", reader.columns)
-        and all(call.fields.get("matrices", 1) == 1 for call in (writer, reader))
-        and _treats_rows_alike(writer, buffer)
+        and writer.epilogue.shape[-1] == width
+        and treats_rows_alike
     )
 
 
-def _treats_rows_alike(call: Call, result: Buffer) -> bool:
-    assert call.epilogue
-    if call.epilogue.residual:
-        return False
-    others = terms.walk(call.epilogue.rest.value) if call.epilogue.rest else ()
-    return all(
-        set(term.layout.strides[:-1]) <= {0}
-        for term in others
-        if term.layout and term.buffer is not result
-    )
-
-
-def _joined(parts: dict[str, Call]) -> Call:
-    calls = parts.values()
+def _joined(expand: Step | None, filter: Call, project: Step | None) -> Call:
+    assert isinstance(expand, Call | None) and isinstance(project, Call | None)
+    calls = [call for call in (expand, filter, project) if call]
     return Call(
         "separable",
-        "separable",
-        "separable",
-        dict(parts),
+        Separable(expand, filter, project),
         sum(call.flops for call in calls),
         origins=tuple(dict.fromkeys(origin for call in calls for origin in call.origins)),
         allocates=[buffer for call in calls for buffer in call.allocates],

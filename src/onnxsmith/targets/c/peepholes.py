@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from onnxsmith.core.dtypes import FLOAT32, INT32, DType, is_integer, limits
-from onnxsmith.targets.c.terms import Term
+from onnxsmith.schedule.steps import Call, Loop, Step, flatten
+from onnxsmith.schedule.terms import Term, rebuild
+from onnxsmith.targets.c.target import Target
 
 
-def cast(value: Term, dtype: DType) -> Term:
+def cheapen_casts(steps: list[Step], target: Target) -> None:
+    def change(term: Term) -> Term:
+        return _cast(term.args[0], term.dtype) if term.op == "cast" else term
+
+    for step in flatten(steps):
+        for loop in step.loops() if isinstance(step, Call) else [step]:
+            if isinstance(loop, Loop):
+                loop.value = rebuild(loop.value, change)
+
+
+def _cast(value: Term, dtype: DType) -> Term:
     """A value that was clamped to fit converts with no test, and with no detour through bytes."""
     if value.op == "cast" and value.args[0].op in ("clamp_to_int", "quantise"):
         (inner,) = value.args

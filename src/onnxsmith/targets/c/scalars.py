@@ -21,7 +21,7 @@ from onnxsmith.core.dtypes import (
     is_narrow_float,
     is_signed,
 )
-from onnxsmith.targets.c.terms import Term
+from onnxsmith.schedule.terms import Term
 
 #: Exponent bits, mantissa bits, bias and kind, as `narrow.h` takes them.
 _FLOAT_FORMATS = {

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
+from onnxsmith.schedule.capabilities import RESUMED, THREADS
 from onnxsmith.shapes import Dim, Expr, bounds, format_dim
 from onnxsmith.shapes.dims import Atom
 from onnxsmith.targets.c import text
-from onnxsmith.targets.c.options import RESUMED, THREADS
 
 _INT64_MAX = 2**63 - 1
 

@@ -9,12 +9,12 @@ from functools import cache
 from importlib import resources
 
 from onnxsmith.core.graph import Graph
+from onnxsmith.schedule import Schedule
+from onnxsmith.schedule.steps import Check
 from onnxsmith.shapes import Dim, Expr, bounds, symbol_name, symbols_of
 from onnxsmith.targets.c import text
-from onnxsmith.targets.c.memory import MemoryPlan
-from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.statements import Statements
-from onnxsmith.targets.c.steps import Check, Step
+from onnxsmith.targets.c.target import Target
 from onnxsmith.targets.c.text import indented
 
 #: Loops beyond this many lines go to files of their own, which build in parallel.
@@ -25,14 +25,13 @@ _LOOP_PARAMETERS = (
 _STAGED_PARAMETERS = ", const int32_t *sums, int64_t stride"
 
 
-def write_sources(
-    graph: Graph, steps: Sequence[Step], memory: MemoryPlan, weight_bytes: int, options: Options
-) -> dict[str, str]:
+def write_sources(schedule: Schedule, target: Target) -> dict[str, str]:
     """File names and their text."""
+    graph, memory = schedule.call, schedule.memory
     owners = {name: node.params["name"] for node in graph.inputs for name in node.binds}
-    writer = Statements(memory, options, owners)
+    writer = Statements(memory, target, owners)
     measure = _measure(graph, writer)
-    run = _run(graph, writer, writer.block(steps))
+    run = _run(graph, writer, writer.block(schedule.steps))
     fields = [f"int64_t {field};" for field in writer.sizes.fields.values()] or ["char none;"]
     loops, files = _loops(writer)
     includes = ["library", "narrow", *sorted(writer.sources)]
@@ -47,24 +46,24 @@ def write_sources(
         *writer.functions,
         measure,
         run,
-        _describe(graph, writer, weight_bytes),
+        _describe(graph, writer, schedule.weights.size),
     ]
     files["model.c"] = _join(sections)
-    support = ["runtime", "threads", "library"] if options.heap else ["runtime", "threads"]
-    return files | kernel_files([*support, *writer.sources], options, files.values())
+    support = ["runtime", "threads", "library"] if target.heap else ["runtime", "threads"]
+    return files | kernel_files([*support, *writer.sources], target, files.values())
 
 
 def kernel_files(
-    names: Iterable[str], options: Options, generated: Iterable[str] = ()
+    names: Iterable[str], target: Target, generated: Iterable[str] = ()
 ) -> dict[str, str]:
     """These kernels, and every file that they or the generated sources include."""
-    level = options.level
+    level = target.level
     settings = {
         "LANES": level.lanes,
         "TILE_VECTORS": level.tile_vectors,
-        "THREADS": int(options.threaded),
-        "HEAP": int(options.heap),
-        "BYTE_DOT": 1 + ["unsigned", "signed", "saturating"].index(options.byte_product),
+        "THREADS": int(target.threaded),
+        "HEAP": int(target.heap),
+        "BYTE_DOT": 1 + ["unsigned", "signed", "saturating"].index(target.byte_product),
     }
     config = [f"/* The weights are packed for {level.name}, which these numbers describe. */"]
     config += [f"#define SMITH_{name} {value}" for name, value in settings.items()]
@@ -185,7 +184,7 @@ def _run(graph: Graph, writer: Statements, statements: list[str]) -> list[str]:
         for index, node in enumerate(graph.outputs, len(graph.inputs))
         if not symbols_of(node.shape) <= known
     ]
-    body += ["SMITH_DONE(context, -1, 0, 0);"] * writer.options.profiled
+    body += ["SMITH_DONE(context, -1, 0, 0);"] * writer.target.profiled
     body += statements or ["(void)data;"]
     body += _write_sizes({i: dim for i, dim, early in _output_sizes(graph) if not early}, writer)
     head = "int smith_run(smith_context *context, void **data, int64_t *shapes) {"

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 
 from onnxsmith.core.dtypes import FLOAT32, INT64
 from onnxsmith.core.graph import Origin, Requirement
-from onnxsmith.shapes import Dim, Layout, product
-from onnxsmith.targets.c import scalars, steps, terms, text
+from onnxsmith.schedule import steps, terms
+from onnxsmith.schedule.memory import MemoryPlan
+from onnxsmith.schedule.terms import Buffer, View
+from onnxsmith.shapes import Dim, Expr, Layout, product
+from onnxsmith.targets.c import scalars, text
+from onnxsmith.targets.c.epilogues import leaky_slope, split
 from onnxsmith.targets.c.loops import Address, Argument, Code, Context, write_loop
-from onnxsmith.targets.c.memory import MemoryPlan
-from onnxsmith.targets.c.options import Options
 from onnxsmith.targets.c.sizes import Sizes
-from onnxsmith.targets.c.terms import Buffer, View
+from onnxsmith.targets.c.target import Target
 from onnxsmith.targets.c.text import indented
 
 #: C compilers take more than linear time in the length of a function.
@@ -22,6 +24,13 @@ _STEPS_IN_A_FUNCTION = 40
 _MOST_ORIGINS_SHOWN = 12
 #: Operations and bytes that take long beside a look at the clock.
 _WORK_WORTH_A_POLL = 100_000
+#: The kernels whose header is not named as their arguments are.
+_SOURCES = {
+    "argsort": "search",
+    "nonzero": "search",
+    "fixed_product": "fixed",
+    "bounded_conv": "bounded",
+}
 PARAMETERS = "smith_context *context, sizes *n, void **data"
 
 
@@ -37,9 +46,9 @@ class Statements:
     """Collects, beside the statements that it returns, what they refer to."""
 
     def __init__(
-        self, memory: MemoryPlan, options: Options, input_symbols: Mapping[str, str]
+        self, memory: MemoryPlan, target: Target, input_symbols: Mapping[str, str]
     ) -> None:
-        self.memory, self.options = memory, options
+        self.memory, self.target = memory, target
         #: For each symbol of the inputs, the name of the first input that has it.
         self.input_symbols = input_symbols
         self.sizes = Sizes()
@@ -103,7 +112,7 @@ class Statements:
                 seed = "context->random_seed" if step.seed is None else f"{step.seed % 2**64}u"
                 return [f"{self.variable(step.symbol)} = smith_random_key(context, {seed});"]
             case steps.Poll():
-                return ["SMITH_TRY(smith_poll_now(context));"] * self.options.heap
+                return ["SMITH_TRY(smith_poll_now(context));"] * self.target.heap
         assert isinstance(step, steps.Check)
         return self.check(step.requirement)
 
@@ -134,9 +143,9 @@ class Statements:
             lines.append("SMITH_TRY(context->status);")
         traffic = _traffic(step)
         work = flops + traffic + (product(step.shape) if isinstance(step, steps.Loop) else 0)
-        if self.options.heap and not (isinstance(work, int) and work < _WORK_WORTH_A_POLL):
+        if self.target.heap and not (isinstance(work, int) and work < _WORK_WORTH_A_POLL):
             lines.append("SMITH_TRY(smith_poll(context));")
-        if self.options.profiled:
+        if self.target.profiled:
             costs = ", ".join(map(self.sizes.estimate, (flops, traffic)))
             lines += self.sizes.preparation()
             lines.append(f"SMITH_DONE(context, {len(self.profile)}, {costs});")
@@ -173,7 +182,7 @@ class Statements:
             place = f"data[{buffer.index}]"
         elif buffer.role == "weight":
             place = f"(context->weights + {buffer.index})"
-            place = f"*(const void *const *){place}" if self.options.weight_table else place
+            place = f"*(const void *const *){place}" if self.target.weight_table else place
         elif buffer in self.memory.offsets:
             place = f"(context->arena + {self.memory.offsets[buffer]})"
         else:
@@ -196,7 +205,7 @@ class Statements:
         return f"SMITH_TRY(smith_reserve(context, {slot}, {' * '.join(factors)}, {kept}));"
 
     def allocate(self, buffer: Buffer) -> list[str]:
-        if buffer in self.memory.offsets or not self.options.heap:
+        if buffer in self.memory.offsets or not self.target.heap:
             return []
         lines = [self.reserve(buffer, buffer.extents)]
         if buffer.role != "output":
@@ -248,7 +257,7 @@ class Statements:
         return list(map(value, arguments))
 
     def loop(self, step: steps.Loop) -> list[str]:
-        code = write_loop(step)
+        code = write_loop(step, self.target)
         name = self.function(code, step.kind, step.origins)
         # Two updates may meet, so a scatter stays on one thread: it claims to cost nothing.
         cycles = "0" if step.kind == "scatter" else str(code.cycles)
@@ -262,50 +271,55 @@ class Statements:
         ]
 
     def call(self, step: steps.Call) -> list[str]:
-        self.sources.add(step.source)
-        head = f"smith_{step.function}(context, &(smith_{step.struct}_call){{"
+        self.sources.add(
+            _SOURCES.get(step.function, struct := type(step.arguments).__name__.lower())
+        )
+        head = f"smith_{step.function}(context, &(smith_{struct}_call){{"
         return [head, *indented(self.call_fields(step)), "});"]
 
     def call_fields(self, step: steps.Call) -> list[str]:
-        fields = step.fields | {"epilogue": step.epilogue and self.epilogue(step.epilogue, step)}
+        fields = dict(vars(step.arguments))
+        if step.prologue:
+            fields["slope"] = leaky_slope(step.prologue)
+        if step.epilogue:
+            fields["out"] = None if step.arguments.converts else step.result
+            fields["epilogue"] = self.epilogue(step)
         lines = []
         for name, value in fields.items():
             if isinstance(value, steps.Call):
                 lines += [f".{name} = {{", *indented(self.call_fields(value)), "},"]
-            elif value is not None:
+            elif value is not None and value != ():
                 lines += text.wrapped(f".{name} = {self.field(value)},")
         return lines
 
-    def epilogue(self, epilogue: steps.Epilogue, step: steps.Call) -> dict[str, object] | None:
-        fields: dict[str, object] = {"bias": epilogue.bias, "residual": epilogue.residual}
-        if epilogue.residual:
-            fields["residual_stride"] = epilogue.residual.layout.strides[0]
-        if (epilogue.low, epilogue.high) != (None, None):
-            low = -math.inf if epilogue.low is None else float(epilogue.low)
-            high = math.inf if epilogue.high is None else float(epilogue.high)
-            fields |= {"clamps": True, "low": low, "high": high}
-        if epilogue.rest:
-            code = write_loop(epilogue.rest, as_epilogue=True)
-            name = self.function(code, "finish" if epilogue.staged else "map", step.origins)
+    def epilogue(self, step: steps.Call) -> dict[str, object] | None:
+        done, rest = split(step)
+        fields: dict[str, object] = {"bias": done.bias, "residual": done.residual}
+        if done.residual:
+            fields["residual_stride"] = done.residual.layout.strides[0]
+        if done.clamps:
+            fields |= {"clamps": True, "low": done.low, "high": done.high}
+        if rest:
+            code = write_loop(rest, self.target, as_epilogue=True)
+            name = self.function(code, "finish" if step.arguments.converts else "map", step.origins)
             values = ", ".join(self.values(code.arguments))
             fields |= {"rest": name, "values": f"(smith_value[]){{{values}}}"}
         return fields if any(value is not None for value in fields.values()) else None
 
-    def designated(self, fields: Mapping[str, object]) -> list[str]:
-        return [f".{name} = {self.field(v)}" for name, v in fields.items() if v is not None]
-
     def field(self, value: object) -> str:
         if isinstance(value, View):
             return self.pointer(value)
-        if isinstance(value, dict):
-            return f"{{{', '.join(self.designated(value))}}}"
-        if isinstance(value, tuple | list):
+        if isinstance(value, dict) or is_dataclass(value):
+            items = (value if isinstance(value, dict) else vars(value)).items()
+            return f"{{{', '.join(f'.{n} = {self.field(v)}' for n, v in items if v is not None)}}}"
+        if isinstance(value, tuple):
             return f"{{{', '.join(map(self.field, value))}}}"
         if isinstance(value, bool | str):
             return value if isinstance(value, str) else str(value).lower()
         if isinstance(value, int | float):
             return scalars.literal(value, FLOAT32 if isinstance(value, float) else INT64)
-        return self.size(value)  # type: ignore[arg-type]
+        assert isinstance(value, Expr)
+        return self.size(value)
 
 
 def _listed(origins: Sequence[Origin]) -> str:
@@ -324,18 +338,21 @@ def _may_fail(step: steps.Step) -> bool:
     )
 
 
-def _traffic(step: steps.Step) -> Dim:
+def _traffic(step: steps.Loop | steps.Call) -> Dim:
     """The bytes that the step reads and writes, each counted once."""
     views: list[View] = []
+    loops = [step] if isinstance(step, steps.Loop) else list(step.loops())
     if isinstance(step, steps.Call):
-        scratch = [step.fields.get("scratch"), *(part.fields["out"] for part in step.parts[:-1])]
-        unseen = {view.buffer for view in scratch if isinstance(view, View)}
-        views = [view for view in step.views() if view.buffer not in unseen]
-    elif isinstance(step, steps.Loop):
-        loads = terms.walk(step.target, step.value)
-        views = [View(t.buffer, t.layout) for t in loads if t.buffer and t.layout]
+        scratch = [getattr(step.arguments, name, None) for name in step.arguments.scratch_fields]
+        views = [
+            view for call in (step, *step.parts) for view in call.views() if view not in scratch
+        ]
+    loads = terms.walk(*(term for loop in loops for term in (loop.target, loop.value)))
+    views += [View(t.buffer, t.layout) for t in loads if t.buffer and t.layout]
+    inner = [part.result.buffer for part in step.parts[:-1]] if isinstance(step, steps.Call) else []
     return sum(
         product(n for n, stride in zip(view.layout.shape, view.layout.strides) if stride != 0)
         * view.buffer.dtype.itemsize
         for view in dict.fromkeys(views)
+        if view.buffer not in inner
     )

@@ -10,12 +10,12 @@ import numpy as np
 from onnxsmith.core.graph import Graph
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime.weights import aligned
-from onnxsmith.shapes import symbols_of
+from onnxsmith.schedule.memory import lifetimes
+from onnxsmith.schedule.steps import flatten
+from onnxsmith.schedule.terms import Buffer
+from onnxsmith.schedule.weights import Weights
+from onnxsmith.shapes import symbols_of, typical
 from onnxsmith.targets.c import Program
-from onnxsmith.targets.c.memory import lifetimes
-from onnxsmith.targets.c.steps import flatten
-from onnxsmith.targets.c.terms import Buffer, typical
-from onnxsmith.targets.c.weights import Weights
 
 #: Room for the context, and for aligning the arena. `api.c` asserts that it is enough.
 _CONTEXT_BYTES = 1024

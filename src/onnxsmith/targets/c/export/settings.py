@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxsmith.errors import InputError
 from onnxsmith.runtime import machine
 from onnxsmith.runtime.exported import SYSTEMS
-from onnxsmith.targets.c.options import LEVELS, Level, Options
+from onnxsmith.targets.c.target import LEVELS, Level, Target
 
 DEFAULT_NAME = "model"
 #: The first is ours, and `NAME_OK` of the others is POSIX's.
@@ -26,15 +26,17 @@ class Settings:
 
     @property
     def bare_metal(self) -> bool:
-        return self.level.name == "cortex-m4"
+        return not self.level.is_hosted
 
     @property
     def threaded(self) -> bool:
-        return not self.static and self.level.name != "wasm32"
+        return not self.static and self.level.has_threads
 
     @property
-    def options(self) -> Options:
-        return Options(self.level, self.exact, self.threaded, not self.static, profiled=False)
+    def options(self) -> Target:
+        return Target(
+            self.level, self.exact, threaded=self.threaded, heap=not self.static, profiled=False
+        )
 
     @property
     def prefix(self) -> str:
@@ -65,4 +67,4 @@ def resolve(
     if system and not library:
         raise InputError("--system is for --to library: the C sources build on any system")
     level = LEVELS[machine.native_level() if cpu == "native" else cpu]
-    return Settings(name, level, bool(static) or cpu == "cortex-m4", bool(exact), system)
+    return Settings(name, level, bool(static) or not level.is_hosted, bool(exact), system)

@@ -13,7 +13,7 @@ from onnxsmith.runtime.exported import this_architecture, this_system
 from onnxsmith.runtime.toolchain import Compiler, zig_compiler
 from onnxsmith.targets.c import building
 from onnxsmith.targets.c.export.settings import Settings
-from onnxsmith.targets.c.options import Level
+from onnxsmith.targets.c.target import Level
 
 _ARCHITECTURES = {"x86-64-v3": "x86_64", "x86-64-v4": "x86_64", "aarch64": "aarch64"}
 #: In zig's words. The glibc is the oldest that current wheels of NumPy run on, or older.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT8, UINT8, is_integer, is_signed, limits
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Tensor, emit, fixed
-from onnxsmith.passes.compressed import Compressed, as_compressed, one_of_each, run_length
+from onnxsmith.passes.compressed import Compressed as Coded
+from onnxsmith.passes.compressed import as_compressed, one_of_each, run_length
+from onnxsmith.schedule.block import Block, kernel
+from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
+from onnxsmith.schedule.terms import View
 from onnxsmith.shapes import Dim, ceil_div, product
-from onnxsmith.targets.c.block import Block, kernel
-from onnxsmith.targets.c.options import Options
-from onnxsmith.targets.c.steps import Call, Epilogue
-from onnxsmith.targets.c.terms import View
+from onnxsmith.targets.c.target import Target
 
 _STRIP_VECTORS = 8
 _CODES_IN_WORD = {"uint4": 8, "int8": 4, "float16": 2, "bfloat16": 2}
@@ -24,9 +26,9 @@ _CODES_IN_WORD = {"uint4": 8, "int8": 4, "float16": 2, "bfloat16": 2}
 _LEAST_FIXED_SIZE, _SHORTEST_SEGMENT, _LONGEST_SEGMENT = 256, 32, 128
 
 
-def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
+def multiply(x: Tensor, matrix: Tensor, target: Target) -> Tensor | None:
     """`x @ matrix`, if the matrix is compressed, or is several side by side of which one is."""
-    width = _STRIP_VECTORS * options.level.lanes
+    width = _STRIP_VECTORS * target.level.lanes
     # A sliver of a strip would be mostly padding.
     if matrix.rank != 2 or not matrix.is_constant or 8 * fixed(matrix.shape[1]) <= width:
         return None
@@ -46,25 +48,25 @@ def multiply(x: Tensor, matrix: Tensor, options: Options) -> Tensor | None:
     result = emit(
         compressed_product,
         left,
-        _streams(_filled(codes, width, _CODES_IN_WORD[coding]), coding, width, options),
+        _streams(_filled(codes, width, _CODES_IN_WORD[coding]), coding, width, target),
         *(_strips(_filled(values, width, 1), width) for values in parameters),
         type=TensorType(x.dtype, (rows, columns)),
         coding=coding,
         block=block or left.shape[1],
         zero=zero,
-        segment=_segment(left, parameters, zero, block, options) if may_fix else 0,
+        segment=_segment(left, parameters, zero, block, target) if may_fix else 0,
     )
     return result.reshape([*x.shape[:-1], columns])
 
 
 def _segment(
-    left: Tensor, parameters: Sequence[Tensor], zero: float, block: int, options: Options
+    left: Tensor, parameters: Sequence[Tensor], zero: float, block: int, target: Target
 ) -> int:
     """How many inputs share a scale in the kernel of `fixed.h`, or 0 if that is not to be used."""
     scales, *zeros = parameters
     sizes = fixed(left.shape[1]), fixed(scales.shape[0])
     segment = math.gcd(block, _LONGEST_SEGMENT)
-    allowed = not options.exact and options.heap and options.level.name.startswith("x86")
+    allowed = not target.exact and target.heap and target.level.family == "x86"
     if not allowed or min(sizes) < _LEAST_FIXED_SIZE or segment < _SHORTEST_SEGMENT:
         return 0
     are_codes = np.isin(zeros[0].value() if zeros else zero, range(16)).all()
@@ -77,7 +79,7 @@ def _side_by_side(matrix: Node) -> list[Tensor]:
     return [piece for source in matrix.inputs for piece in _side_by_side(source)]
 
 
-def _format(part: Compressed) -> tuple[str, int] | None:
+def _format(part: Coded) -> tuple[str, int] | None:
     """The kernel's coding and block for a [columns, depth] matrix, if it can take it."""
     if not part.is_quantised:
         return part.codes.dtype.name, 0
@@ -87,7 +89,7 @@ def _format(part: Compressed) -> tuple[str, int] | None:
     return None if block % _CODES_IN_WORD[coding] else (coding, block)
 
 
-def _shift(part: Compressed, coding: str) -> int:
+def _shift(part: Coded, coding: str) -> int:
     """What the kernel's codes are more than the file's."""
     signed = is_signed(part.codes.dtype)
     if coding == "int8":
@@ -95,7 +97,7 @@ def _shift(part: Compressed, coding: str) -> int:
     return 1 << (part.bits - 1) if signed else 0
 
 
-def _codes(part: Compressed, coding: str) -> Tensor:
+def _codes(part: Coded, coding: str) -> Tensor:
     if not part.is_quantised:
         return part.codes
     codes, shift = ops.bitcast(part.codes, UINT8), _shift(part, coding)
@@ -103,7 +105,7 @@ def _codes(part: Compressed, coding: str) -> Tensor:
     return codes if part.codes.dtype in (INT8, UINT8) else codes & (2**part.bits - 1)
 
 
-def _parameters(parts: Sequence[Compressed], coding: str, block: int) -> tuple[list[Tensor], float]:
+def _parameters(parts: Sequence[Coded], coding: str, block: int) -> tuple[list[Tensor], float]:
     """The scales and then the zero points, as [columns, blocks]; or one zero point for all."""
     if not parts[0].is_quantised:
         return [], 0.0
@@ -132,34 +134,48 @@ def _paired(nibbles: Tensor) -> Tensor:
     return nibbles[..., ::2] | (nibbles[..., 1::2] << 4)
 
 
-def _streams(codes: Tensor, coding: str, width: int, options: Options) -> Tensor:
+def _streams(codes: Tensor, coding: str, width: int, target: Target) -> Tensor:
     """[columns, depth] as [panel in its strip, strip, depth, column, elements in a word]."""
     codes = _paired(codes) if coding == "uint4" else codes
     together = 4 // codes.dtype.itemsize if coding in ("uint4", "bfloat16") else 1
-    panel, length = options.level.panel, codes.shape[1] // together
+    panel, length = target.level.panel, codes.shape[1] // together
     return codes.reshape([-1, width // panel, panel, length, together]).transpose([1, 0, 3, 2, 4])
 
 
+@dataclass(frozen=True)
+class Compressed(Arguments):
+    left: View
+    codes: View
+    zero: float
+    coding: str
+    rows: Dim
+    depth: Dim
+    columns: Dim
+    left_stride: Dim
+    block: Dim
+    segment: int
+    scratch: View | None
+    scales: View | None = None
+    zeros: View | None = None
+
+
 @kernel
-def compressed_product(block: Block, node: Node) -> View:
+def compressed_product(block: Block[Target], node: Node) -> View:
     source, codes, *parameters = node.inputs
     left, (rows, columns), depth = block.strided(source), node.shape, source.shape[1]
-    fields: dict[str, object] = {"left": left, "codes": block.dense(codes, codes.dtype)}
-    fields |= dict(zip(("scales", "zeros"), map(block.dense, parameters)))
-    out = block.new(FLOAT32, node.shape)
-    fields |= {"zero": node.params["zero"], "coding": f"SMITH_{node.params['coding'].upper()}"}
-    fields |= {"out": out, "rows": rows, "columns": columns, "left_stride": left.layout.strides[0]}
-    fields |= {"depth": depth, "block": node.params["block"]}
-    flops = 2 * depth * rows * columns
-    if segment := node.params["segment"]:
+    stored, views = block.dense(codes, codes.dtype), list(map(block.dense, parameters))
+    out, segment, scratch = block.new(FLOAT32, node.shape), node.params["segment"], None
+    if segment:
         scratch = block.new(FLOAT32, (ceil_div(depth, segment), rows, segment // 2 + 1))
-        fields |= {"segment": segment, "scratch": scratch}
-    name = "fixed" if segment else "compressed"
-    block.add(Call(f"{name}_product", name, "compressed", fields, flops, Epilogue(), columns))
+    coding: tuple[float, str] = node.params["zero"], f"SMITH_{node.params['coding'].upper()}"
+    sizes = rows, depth, columns, left.layout.strides[0], node.params["block"], segment
+    arguments = Compressed(left, stored, *coding, *sizes, scratch, *views)
+    name = "fixed_product" if segment else "compressed_product"
+    block.add(Call(name, arguments, 2 * depth * rows * columns, plain_epilogue(out)))
     return out
 
 
-def gather(node: Node, options: Options) -> Tensor | None:
+def gather(node: Node, target: Target) -> Tensor | None:
     """A table of 4-bit integers holds two in a byte."""
     table, *indices = map(Tensor, node.inputs)
     axis = node.params["axis"]

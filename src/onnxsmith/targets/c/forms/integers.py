@@ -8,6 +8,7 @@ out afterwards, in the epilogue, as `zero * sum(weights)`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,13 @@ from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.patterns import unbroadcast
 from onnxsmith.passes.quantised import BYTES, centred_codes
+from onnxsmith.schedule.block import Block, kernel
+from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
+from onnxsmith.schedule.terms import View
 from onnxsmith.shapes import Dim, ceil_div, product
-from onnxsmith.targets.c.block import Block, kernel
 from onnxsmith.targets.c.forms import bounded, sliding
-from onnxsmith.targets.c.forms.products import pack
-from onnxsmith.targets.c.options import Options
-from onnxsmith.targets.c.steps import Call, Epilogue, Loop
-from onnxsmith.targets.c.terms import Term, View
+from onnxsmith.targets.c.packing import pack
+from onnxsmith.targets.c.target import Target
 
 
 def widen_once(node: Node, uses: Uses) -> Tensor | None:
@@ -79,37 +80,35 @@ class _Packed(NamedTuple):
         return self.limits is not None and self.limits.safe_pairs
 
 
-def _pack(
-    arrange: Callable[[int], Tensor], codes: DType, zero: Tensor, options: Options
-) -> _Packed:
+def _pack(arrange: Callable[[int], Tensor], codes: DType, zero: Tensor, target: Target) -> _Packed:
     """The weights as bytes, unless pairs are needed or would be quicker.
 
     `arrange` gives them as [groups, taps, channels, columns], for so many values in a word.
     """
     w, has_bytes = arrange(4), not zero.is_constant or _fits(zero, codes)
     if has_bytes and w.is_constant and _fits(w, INT8):
-        panels = _panels(w, INT8, options)
-        if options.byte_product != "saturating":
+        panels = _panels(w, INT8, target)
+        if target.byte_product != "saturating":
             return _Packed(panels)
         found, lowest = bounded.limits_of(panels.value()), int(limits(codes)[0])
         if found.suit(int(zero.value().max(initial=lowest)) - lowest if zero.is_constant else 128):
             return _Packed(panels, found)
-    return _Packed(_panels(arrange(2), INT16, options))
+    return _Packed(_panels(arrange(2), INT16, target))
 
 
-def _panels(w: Tensor, dtype: DType, options: Options) -> Tensor:
+def _panels(w: Tensor, dtype: DType, target: Target) -> Tensor:
     groups, _, _, columns = w.shape
     each = 4 // dtype.itemsize
     taps = _whole(w.cast(dtype), 2, each)
     words = taps.reshape([groups, product(taps.shape[1:3]) // each, each, columns])
-    return pack(_whole(words, 1, bounded.RUN_WORDS).move_axis(2, 0), options).move_axis(0, -1)
+    return pack(_whole(words, 1, bounded.RUN_WORDS).move_axis(2, 0), target).move_axis(0, -1)
 
 
-def _words(codes: Tensor, zero: Tensor, each: int, options: Options) -> tuple[Tensor, Tensor]:
+def _words(codes: Tensor, zero: Tensor, each: int, target: Target) -> tuple[Tensor, Tensor]:
     """The codes and their zero point as the kernel takes them, this many to a word."""
     if each == 2:
         return codes.cast(INT16), zero
-    wanted = INT8 if options.byte_product == "signed" else UINT8
+    wanted = INT8 if target.byte_product == "signed" else UINT8
     shift = int(limits(wanted)[0] - limits(codes.dtype)[0])
     return ((codes.cast(INT16) + shift).cast(wanted) if shift else codes), zero + shift
 
@@ -121,7 +120,7 @@ def _whole(x: Tensor, axis: int, unit: int) -> Tensor:
     return ops.pad(x, [0] * x.rank, after)
 
 
-def matmul(node: Node, options: Options) -> Tensor | None:
+def matmul(node: Node, target: Target) -> Tensor | None:
     """A batch of matrices is the groups of a convolution with one tap."""
     if (operands := _operands(node)) is None:
         return None
@@ -136,8 +135,8 @@ def matmul(node: Node, options: Options) -> Tensor | None:
     excess = _excess(w)
     matrices = {2: w, 4: w if excess is None else w - excess}
     shape = [groups, 1, depth, columns]
-    packed = _pack(lambda each: matrices[each].reshape(shape), codes.dtype, zero, options)
-    codes, zero = _words(codes, zero, packed.each, options)
+    packed = _pack(lambda each: matrices[each].reshape(shape), codes.dtype, zero, target)
+    codes, zero = _words(codes, zero, packed.each, target)
     lines = _whole(codes.reshape([groups, rows, depth]), 2, packed.each).move_axis(0, 1)
     sums = emit(
         integer_conv,
@@ -165,7 +164,7 @@ def _excess(w: Tensor) -> Tensor | None:
     return ops.constant(np.maximum(high - 127, 0) + np.minimum(low + 128, 0), INT32)
 
 
-def conv(node: Node, options: Options) -> Tensor | None:
+def conv(node: Node, target: Target) -> Tensor | None:
     if not sliding.is_slidable(node) or (operands := _operands(node)) is None:
         return None
     codes, zero, w = operands
@@ -174,7 +173,7 @@ def conv(node: Node, options: Options) -> Tensor | None:
     groups, (outputs, share, *sizes) = node.params["groups"], w.shape
     method = _depthwise if share == 1 and outputs == groups > 1 else _dense
     x = sliding.channels_last(codes, share * groups)
-    sums, zero = method(node, x, zero.reshape([]), w, options)
+    sums, zero = method(node, x, zero.reshape([]), w, target)
     spatial = range(1, len(sizes) + 1)
     result = _centre(sums, zero, ops.sum(w, range(1, w.rank)).unsqueeze(*spatial))
     for bias in node.inputs[2:]:
@@ -182,9 +181,7 @@ def conv(node: Node, options: Options) -> Tensor | None:
     return result
 
 
-def _dense(
-    node: Node, x: Tensor, zero: Tensor, w: Tensor, options: Options
-) -> tuple[Tensor, Tensor]:
+def _dense(node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target) -> tuple[Tensor, Tensor]:
     """The sums, and the zero point of the codes that they were made from."""
     groups, (outputs, share, *sizes) = node.params["groups"], w.shape
     window = sliding.window_of(node, sizes)
@@ -199,9 +196,9 @@ def _dense(
         taps = [groups, outputs // groups, -1, share * pixels if is_flat(each) else share]
         return w.move_axis(1, -1).reshape(taps).move_axis(1, -1)
 
-    packed = _pack(arrange, x.dtype, zero, options)
+    packed = _pack(arrange, x.dtype, zero, target)
     each = packed.each
-    x, zero = _words(x, zero, each, options)
+    x, zero = _words(x, zero, each, target)
     fill = zero.cast(x.dtype)
     if is_flat(each):
         x, window, _ = sliding.join_taps(node, x, window, fill)
@@ -220,9 +217,9 @@ def _dense(
 
 
 def _depthwise(
-    node: Node, x: Tensor, zero: Tensor, w: Tensor, options: Options
+    node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target
 ) -> tuple[Tensor, Tensor]:
-    (groups, _, *sizes), lanes = w.shape, options.level.lanes
+    (groups, _, *sizes), lanes = w.shape, target.level.lanes
     x, taps = _whole(x.cast(INT16), -1, 2 * lanes), product(sizes)
     # For each tap, words that pick the even channels, and words that pick the odd ones.
     pairs = _whole(w.reshape([groups, taps]).mT, 1, 2 * lanes).reshape([taps, -1, 1, lanes, 2])
@@ -238,27 +235,35 @@ def _centre(sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
     return sums if zero.is_constant and not zero.value().any() else sums - zero * totals
 
 
+@dataclass(frozen=True)
+class Integer(Arguments):
+    converts = True
+
+    input: View
+    padding: View
+    weights: View
+    method: str
+    window: sliding.Geometry
+    groups: Dim
+    depth: Dim
+    columns: Dim
+    safe_pairs: bool | None
+    limits: View | None = None
+
+
 @kernel
-def integer_conv(block: Block, node: Node) -> View:
+def integer_conv(block: Block[Target], node: Node) -> View:
     image, padding, weights, *energies = map(block.dense, node.inputs)
     each, separate = 4 // image.buffer.dtype.itemsize, node.params.get("separate", False)
     groups, depth = 1 if separate else node.inputs[2].shape[0], node.params["depth"]
-    fields = {
-        "input": image,
-        "padding": padding,
-        "weights": weights,
-        "method": "SMITH_DEPTHWISE" if separate else "SMITH_PAIRS" if each == 2 else "SMITH_BYTES",
-        "window": sliding.geometry(node, node.inputs[0].shape[-1] // each),
-        "groups": groups,
-        "depth": depth // each,
-        "columns": node.params["columns"],
-    }
-    if energies:
-        fields |= {"limits": energies[0], "safe_pairs": node.params["safe_pairs"]}
+    method = "SMITH_DEPTHWISE" if separate else "SMITH_PAIRS" if each == 2 else "SMITH_BYTES"
+    sizes = sliding.geometry(node, each), groups, depth // each, node.params["columns"]
+    arguments = Integer(
+        image, padding, weights, method, *sizes, node.params.get("safe_pairs"), *energies
+    )
     out = block.new(INT32, node.shape)
-    store = Loop("map", node.shape, out.load(), Term("sums", INT32))
     flops = 2 * product([1 if separate else depth, *node.params["window"].kernel, *node.shape])
-    epilogue = Epilogue(rest=store, staged=True)
-    source = "bounded" if energies else "integer"
-    block.add(Call(f"{source}_conv", source, "integer", fields, flops, epilogue, node.shape[-1]))
+    block.add(
+        Call("bounded_conv" if energies else "integer_conv", arguments, flops, plain_epilogue(out))
+    )
     return out

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Tensor, emit
-from onnxsmith.shapes import ceil_div, product
-from onnxsmith.targets.c.block import Block, kernel, storage_type
+from onnxsmith.schedule.block import Block, kernel, storage_type
+from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
+from onnxsmith.schedule.terms import View
+from onnxsmith.shapes import Dim, Shape, product
 from onnxsmith.targets.c.forms import compressed
-from onnxsmith.targets.c.options import Options
-from onnxsmith.targets.c.steps import Call, Epilogue
-from onnxsmith.targets.c.terms import View
+from onnxsmith.targets.c.packing import pack
+from onnxsmith.targets.c.target import Target
 
 
 def is_single(node: Node) -> bool:
@@ -19,16 +22,7 @@ def is_single(node: Node) -> bool:
     return storage_type(node.result_types[0].dtype) == FLOAT32
 
 
-def pack(matrices: Tensor, options: Options) -> Tensor:
-    """[..., depth, columns] as [..., panels, depth, panel width]."""
-    *leading, columns = matrices.shape
-    width = options.level.panel
-    panels, zeros = ceil_div(columns, width), [0] * len(leading)
-    padded = ops.pad(matrices, [*zeros, 0], [*zeros, panels * width - columns])
-    return padded.reshape([*leading, panels, width]).move_axis(-2, -3)
-
-
-def matmul(node: Node, options: Options) -> Tensor:
+def matmul(node: Node, target: Target) -> Tensor:
     a, b = map(Tensor, node.inputs)
     if not is_single(node):
         return ops.sum(a[..., None] * b[..., None, :, :], -2)
@@ -36,27 +30,35 @@ def matmul(node: Node, options: Options) -> Tensor:
     if b.node.op == "broadcast" and product(b.node.inputs[0].shape[:-2]) == 1:
         shared = Tensor(b.node.inputs[0])
         b = shared.reshape(shared.shape[-2:]).broadcast_to(b.shape[-2:])
-    if (unpacking := compressed.multiply(a, b, options)) is not None:
+    if (unpacking := compressed.multiply(a, b, target)) is not None:
         return unpacking
     matrices, depth, columns = product(b.shape[:-2]), *b.shape[-2:]
     rows = product(a.shape[:-1]) if b.rank == 2 else a.shape[-2]
     result = emit(
         packed_product,
         a.reshape([matrices, rows, depth]),
-        pack(b, options),
+        pack(b, target),
         type=TensorType(node.dtype, (matrices, rows, columns)),
     )
     return result.reshape(node.shape)
 
 
+@dataclass(frozen=True)
+class Product(Arguments):
+    left: View
+    panels: View
+    matrices: Dim
+    rows: Dim
+    depth: Dim
+    columns: Dim
+    left_strides: Shape
+
+
 @kernel
-def packed_product(block: Block, node: Node) -> View:
+def packed_product(block: Block[Target], node: Node) -> View:
     left, panels = block.strided(node.inputs[0]), block.dense(node.inputs[1])
     (matrices, rows, columns), depth = node.shape, node.inputs[0].shape[2]
     out = block.new(FLOAT32, node.shape)
-    fields: dict[str, object] = {"left": left, "panels": panels, "out": out}
-    fields |= {"matrices": matrices, "rows": rows, "depth": depth, "columns": columns}
-    fields["left_strides"] = left.layout.strides[:2]
-    flops = 2 * depth * product(node.shape)
-    block.add(Call("product", "product", "product", fields, flops, Epilogue(), columns))
+    arguments = Product(left, panels, matrices, rows, depth, columns, left.layout.strides[:2])
+    block.add(Call("product", arguments, 2 * depth * product(node.shape), plain_epilogue(out)))
     return out

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
-from onnxsmith.shapes import product
-from onnxsmith.targets.c.block import Block, kernel
+from onnxsmith.schedule.block import Block, kernel
+from onnxsmith.schedule.steps import Arguments, Call
+from onnxsmith.schedule.terms import View
+from onnxsmith.shapes import Dim, product
 from onnxsmith.targets.c.forms.products import is_single
-from onnxsmith.targets.c.options import Options
-from onnxsmith.targets.c.steps import Call
-from onnxsmith.targets.c.terms import View
+from onnxsmith.targets.c.target import Target
 
 
 def _as_rows(x: Tensor, axis: int) -> Tensor:
     return x.reshape([product(x.shape[:axis]), product(x.shape[axis:])])
 
 
-def softmax(node: Node, options: Options) -> Tensor | None:
+def softmax(node: Node, target: Target) -> Tensor | None:
     x, axis = Tensor(node.inputs[0]), node.params["axis"]
     if not is_single(node) or product(x.shape[axis + 1 :]) != 1:
         return None
@@ -25,7 +27,7 @@ def softmax(node: Node, options: Options) -> Tensor | None:
     return emit(along_rows, rows, type=rows.node.type, function="softmax").reshape(x.shape)
 
 
-def norm(node: Node, options: Options) -> Tensor | None:
+def norm(node: Node, target: Target) -> Tensor | None:
     if not is_single(node):
         return None
     x, *affine = map(Tensor, node.inputs)
@@ -50,13 +52,26 @@ def norm(node: Node, options: Options) -> Tensor | None:
     return result
 
 
+@dataclass(frozen=True)
+class Rows(Arguments):
+    input: View
+    out: View
+    rows: Dim
+    columns: Dim
+    input_stride: Dim
+    epsilon: float | None
+    centres: bool | None
+    scale: View | None = None
+    bias: View | None = None
+
+
 @kernel
-def along_rows(block: Block, node: Node) -> View:
-    source = block.strided(node.inputs[0])
-    fields: dict[str, object] = dict(zip(("scale", "bias"), map(block.dense, node.inputs[1:])))
-    out = block.new(FLOAT32, node.shape)
-    fields |= {"input": source, "out": out, "rows": node.shape[0], "columns": node.shape[1]}
-    fields["input_stride"] = source.layout.strides[0]
-    fields |= {key: node.params.get(key) for key in ("epsilon", "centres")}
-    block.add(Call(node.params["function"], "rows", "rows", fields, 8 * product(node.shape)))
+def along_rows(block: Block[Target], node: Node) -> View:
+    source, affine = block.strided(node.inputs[0]), list(map(block.dense, node.inputs[1:]))
+    out, (rows, columns) = block.new(FLOAT32, node.shape), node.shape
+    epsilon, centres = map(node.params.get, ("epsilon", "centres"))
+    arguments = Rows(
+        source, out, rows, columns, source.layout.strides[0], epsilon, centres, *affine
+    )
+    block.add(Call(node.params["function"], arguments, 8 * rows * columns))
     return out

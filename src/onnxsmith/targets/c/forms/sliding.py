@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnxsmith.core import ops
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Operand, Tensor, emit
+from onnxsmith.schedule.block import Kernel
 from onnxsmith.shapes import Dim, Shape
-from onnxsmith.targets.c.block import Kernel
 
 #: With fewer channels than this, one tap is too short a run, and a line of the kernel is one tap.
 _FEW_CHANNELS = 16
@@ -61,11 +62,24 @@ def slide(
     return emit(primitive, *inputs, type=type, window=window, **params).move_axis(-1, 1)
 
 
-def geometry(node: Node, channels: Dim) -> dict[str, object]:
-    """The `smith_window` of a node that `slide` made."""
-    window: Window = node.params["window"]
-    images, *inputs, _ = node.inputs[0].shape
-    missing = 3 - len(inputs)
-    rows = {"input": inputs, "output": node.shape[1:-1], **window._asdict()}
-    padded = {key: [*[int(key != "before")] * missing, *row] for key, row in rows.items()}
-    return {"images": images, "channels": channels, **padded}
+@dataclass(frozen=True)
+class Geometry:
+    """A `smith_window`: always three spatial axes."""
+
+    images: Dim
+    channels: Dim
+    input: Shape
+    output: Shape
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    before: Shape
+
+
+def geometry(node: Node, channels_in_word: int = 1) -> Geometry:
+    """Of a node that `slide` made."""
+    *counts, before = node.params["window"]
+    images, *sizes, channels = node.inputs[0].shape
+    missing = 3 - len(sizes)
+    rows = [(*[1] * missing, *row) for row in (sizes, node.shape[1:-1], *counts)]
+    return Geometry(images, channels // channels_in_word, *rows, before=(*[0] * missing, *before))  # type: ignore[misc]

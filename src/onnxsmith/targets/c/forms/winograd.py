@@ -12,11 +12,10 @@ from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.shapes import le
-from onnxsmith.targets.c.forms.products import pack
+from onnxsmith.shapes import le, typical
 from onnxsmith.targets.c.forms.sliding import reads_everything
-from onnxsmith.targets.c.options import Options
-from onnxsmith.targets.c.terms import typical
+from onnxsmith.targets.c.packing import pack
+from onnxsmith.targets.c.target import Target
 
 #: For each size of tile, what a kernel's three taps become at each point.
 _FILTERS = {
@@ -38,11 +37,11 @@ class Plan:
     block: int
 
 
-def _is_allowed(node: Node, options: Options) -> bool:
+def _is_allowed(node: Node, target: Target) -> bool:
     weights = node.inputs[1]
-    whole = all(size % options.level.lanes == 0 for size in weights.shape[:2])
+    whole = all(size % target.level.lanes == 0 for size in weights.shape[:2])
     suits = weights.static and whole and reads_everything(node)
-    return not options.exact and options.heap and suits and not _counts(weights)
+    return not target.exact and target.heap and suits and not _counts(weights)
 
 
 def _counts(weights: Node) -> bool:
@@ -50,10 +49,10 @@ def _counts(weights: Node) -> bool:
     return all(np.array_equal(kernel, np.round(kernel)) for kernel in static_value(weights))
 
 
-def choose(node: Node, options: Options) -> Plan | None:
+def choose(node: Node, target: Target) -> Plan | None:
     """The quickest tile, or None if a direct convolution is quicker."""
     weights, dilations = node.inputs[1], node.params["dilations"]
-    if weights.shape[2:] != (3, 3) or dilations != (1, 1) or not _is_allowed(node, options):
+    if weights.shape[2:] != (3, 3) or dilations != (1, 1) or not _is_allowed(node, target):
         return None
     outputs, channels = map(typical, weights.shape[:2])
     height, width = map(typical, node.shape[2:])
@@ -70,13 +69,13 @@ def choose(node: Node, options: Options) -> Plan | None:
     return Plan(size, min(max(_CACHED_FLOATS // ((size + 2) ** 2 * channels) // 6 * 6, 30), 60))
 
 
-def transform(weights: Tensor, size: int, options: Options) -> Tensor:
+def transform(weights: Tensor, size: int, target: Target) -> Tensor:
     """[outputs, channels, 3, 3] as [panels, points, channels, panel width]."""
     outputs, channels, _, _ = weights.shape
     both = np.einsum("yi,xj->xyij", _FILTERS[size], _FILTERS[size]).reshape(-1, 9)
     taps = weights.cast(FLOAT32).transpose([2, 3, 1, 0]).reshape([9, -1])
     points = ops.constant(both, taps.dtype) @ taps
-    return pack(points.reshape([-1, channels, outputs]), options).move_axis(0, 1)
+    return pack(points.reshape([-1, channels, outputs]), target).move_axis(0, 1)
 
 
 #: The finite points of `winograd1d.c`, and its limit on rows.
@@ -93,10 +92,10 @@ class LinePlan:
     block: int
 
 
-def choose_line(node: Node, options: Options) -> LinePlan | None:
+def choose_line(node: Node, target: Target) -> LinePlan | None:
     """The same choice for a convolution along one axis."""
     weights = node.inputs[1]
-    if len(weights.shape) != 3 or not _is_allowed(node, options):
+    if len(weights.shape) != 3 or not _is_allowed(node, target):
         return None
     outputs, channels, taps = map(typical, weights.shape)
     (dilation,), length = node.params["dilations"], node.shape[2]
@@ -113,7 +112,7 @@ def choose_line(node: Node, options: Options) -> LinePlan | None:
     return LinePlan(pieces, tiles // dilation) if worthwhile else None
 
 
-def transform_line(weights: Tensor, plan: LinePlan, options: Options) -> Tensor:
+def transform_line(weights: Tensor, plan: LinePlan, target: Target) -> Tensor:
     """[outputs, channels, taps] as [panels, points, pieces*channels, panel width]."""
     outputs, channels, taps = map(typical, weights.shape)
     gaps = _LINE_POINTS[:, None] - _LINE_POINTS + np.eye(7)
@@ -126,4 +125,4 @@ def transform_line(weights: Tensor, plan: LinePlan, options: Options) -> Tensor:
         filters[:, piece, tap] = [*finite[:, place], place == _LINE_TAPS - 1]
     rows = weights.cast(FLOAT32).transpose([2, 1, 0]).reshape([taps, -1])
     points = ops.constant(filters.reshape(-1, taps), FLOAT32) @ rows
-    return pack(points.reshape([8, plan.pieces * channels, outputs]), options).move_axis(0, 1)
+    return pack(points.reshape([8, plan.pieces * channels, outputs]), target).move_axis(0, 1)

@@ -20,7 +20,7 @@ static void sort_rows(const void *job, int64_t first, int64_t last, int thread) 
     const int64_t count = call->columns;
     (void)thread;
     for (int64_t row = first; row < last; row++) {
-        int64_t *const out = call->out + row * count, *from = out, *to = call->spare + row * count;
+        int64_t *const out = call->out + row * count, *from = out, *to = call->scratch + row * count;
         for (int64_t i = 0; i < count; i++) from[i] = i;
         for (int64_t run = 1; run < count; run *= 2) {
             for (int64_t at = 0; at < count; at += 2 * run)

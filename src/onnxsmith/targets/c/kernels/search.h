@@ -6,8 +6,8 @@
 
 typedef struct {
     const uint64_t *keys;
-    int64_t *out, *spare; /* Both as large as `keys`. */
-    int64_t rows, columns;
+    int64_t *out, *scratch; /* Both [rows, count]. */
+    int64_t rows, columns, count;
 } smith_argsort_call;
 
 /* Each row in ascending order; equal keys keep theirs. */

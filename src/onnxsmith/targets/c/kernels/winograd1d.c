@@ -28,7 +28,7 @@ static bool transform_input(const line_job *job, const float *line, int64_t x, f
     for (int64_t channel = 0; channel < channels; channel += LANES, to += LANES) {
         vec d[POINTS];
         SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_load(sources[i] + channel);
-        if (slope != 1)
+        if (slope)
             SMITH_UNROLL for (int i = 0; i < POINTS; i++) d[i] = vec_max(slope * d[i], d[i]);
         SMITH_UNROLL for (int i = 0; i < POINTS; i++) peaks[i] = smith_raise_peak(peaks[i], d[i]);
         const vec even[] = {d[2] + d[6] - 4.25f * d[4], d[6] + 0.25f * d[2] - 1.25f * d[4],
@@ -147,7 +147,7 @@ static void convolve_directly(const smith_winograd1d_call *call, const stretch *
         const float *from = x >= 0 && x < window->input[2] ? task->line + x * channels : call->zeros;
         for (int64_t channel = 0; channel < channels; channel += LANES) {
             const vec value = vec_load(from + channel);
-            vec_store(pixels + at + channel, vec_max(call->slope * value, value));
+            vec_store(pixels + at + channel, call->slope ? vec_max(call->slope * value, value) : value);
         }
     }
     smith_block block = {

@@ -18,7 +18,7 @@ typedef struct {
     float *out;
     /* For each thread, [points, (block + pieces)*dilation + 1, channels + 2*PANEL]. */
     float *scratch;
-    float slope; /* Of a leaky rectifier on the input: above 0, and 1 for none. */
+    float slope; /* Of a leaky rectifier on the input: between 0 and 1, or 0 for none. */
     smith_window window;
     int64_t pieces, columns;
     int64_t block; /* Runs of `dilation` tiles at a time; pieces*block*dilation is at most 384. */

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from onnxsmith import shapes
 from onnxsmith.core.graph import Graph, Node, Requirement, TensorType
+from onnxsmith.schedule import terms
+from onnxsmith.schedule.block import Block, Shared, storage_type
+from onnxsmith.schedule.steps import Assign, Branch, Check, Copy, Repeat
+from onnxsmith.schedule.terms import Buffer, Term, View
 from onnxsmith.shapes import Dim, Layout, Shape, symbol_name
-from onnxsmith.targets.c import terms
-from onnxsmith.targets.c.block import Block, Shared, storage_type
-from onnxsmith.targets.c.steps import Assign, Branch, Check, Copy, Repeat
-from onnxsmith.targets.c.terms import Buffer, Term, View
 
-LowerSubgraph: TypeAlias = Callable[[Shared, Graph, Sequence[Term]], Block]
+LowerSubgraph: TypeAlias = Callable[[Shared[Any], Graph, Sequence[Term]], Block[Any]]
 
 
-def lower_if(block: Block, node: Node, lower: LowerSubgraph) -> tuple[Term, ...]:
+def lower_if(block: Block[Any], node: Node, lower: LowerSubgraph) -> tuple[Term, ...]:
     condition = block.scalar(node.inputs[0])
     captured = [block.view(source).load(source.dtype) for source in node.inputs[1:]]
     results = [_variable(type) for type in node.result_types]
@@ -35,7 +35,7 @@ def lower_if(block: Block, node: Node, lower: LowerSubgraph) -> tuple[Term, ...]
     return tuple(map(_load, results, node.result_types))
 
 
-def lower_loop(block: Block, node: Node, lower: LowerSubgraph) -> tuple[Term, ...]:
+def lower_loop(block: Block[Any], node: Node, lower: LowerSubgraph) -> tuple[Term, ...]:
     graph: Graph = node.params["body"]
     count: int = node.params["carried"]
     starts, state = node.inputs[1 : 1 + count], graph.inputs[1 : 1 + count]
@@ -71,7 +71,7 @@ def lower_loop(block: Block, node: Node, lower: LowerSubgraph) -> tuple[Term, ..
 
 
 def _stack(
-    body: Block, loop: Node, buffer: Buffer, type: TensorType, output: Node, step: Dim
+    body: Block[Any], loop: Node, buffer: Buffer, type: TensorType, output: Node, step: Dim
 ) -> None:
     sizes = {}
     for kept, found in zip(type.shape[1:], output.shape):
@@ -85,7 +85,7 @@ def _stack(
 
 
 def _carry(
-    body: Block, buffers: Sequence[Buffer], state: Sequence[Node], outputs: Sequence[Node]
+    body: Block[Any], buffers: Sequence[Buffer], state: Sequence[Node], outputs: Sequence[Node]
 ) -> None:
     copies = []
     for buffer, before, after in zip(buffers, state, outputs):

@@ -5,23 +5,28 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from onnxsmith.shapes import Dim, symbol
-
-#: The context's number of threads, where it is not 1 for certain. No model can use the name.
-THREADS = symbol("$threads", 1, 1024)
-#: Whether the context holds the state that an earlier call left.
-RESUMED = symbol("$resumed", 0, 1)
+from onnxsmith.schedule.capabilities import Capabilities
 
 
 @dataclass(frozen=True)
 class Level:
     name: str
+    family: Literal["x86", "arm", "wasm", "generic"]
     #: Floats in a vector register.
     lanes: int
     #: Vectors across the register tile, which has six rows. Two for 16 registers, four for 32.
     tile_vectors: int
     #: What gcc and clang need to be told, when they already target the architecture.
     flags: tuple[str, ...] = ()
+    #: The least level 2 cache that a core of this level has; 0 for none.
+    cache_bytes: int = 1 << 18
+    has_threads: bool = True
+    #: Whether an operating system gives it a heap and files.
+    is_hosted: bool = True
+
+    @property
+    def has_cache(self) -> bool:
+        return self.cache_bytes > 0
 
     @property
     def panel(self) -> int:
@@ -36,12 +41,12 @@ _V4 = (*_V3, "-mavx512f", "-mavx512bw", "-mavx512cd", "-mavx512dq", "-mavx512vl"
 LEVELS = {
     level.name: level
     for level in (
-        Level("x86-64-v4", 16, 4, (*_V4, "-mprefer-vector-width=512")),
-        Level("x86-64-v3", 8, 2, _V3),
-        Level("aarch64", 4, 4),
-        Level("wasm32", 4, 2, ("-msimd128",)),
-        Level("cortex-m4", 1, 4),
-        Level("generic", 4, 2),
+        Level("x86-64-v4", "x86", 16, 4, (*_V4, "-mprefer-vector-width=512"), 1 << 20),
+        Level("x86-64-v3", "x86", 8, 2, _V3),
+        Level("aarch64", "arm", 4, 4),
+        Level("wasm32", "wasm", 4, 2, ("-msimd128",), has_threads=False),
+        Level("cortex-m4", "arm", 1, 4, cache_bytes=0, has_threads=False, is_hosted=False),
+        Level("generic", "generic", 4, 2),
     )
 }
 
@@ -64,25 +69,20 @@ DOT_PRODUCTS = (
 
 
 @dataclass(frozen=True)
-class Options:
+class Target(Capabilities):
     level: Level
     #: Do without the methods that round more than a plain sum: Winograd's, and int16 inputs.
     exact: bool = False
-    threaded: bool = True
-    #: Without a heap, every size must be known and the caller supplies the arena.
-    heap: bool = True
     #: Let a caller time each step.
     profiled: bool = True
-    #: Read each weight through a table of addresses, so that builds can share their weights.
-    weight_table: bool = False
     #: The kind of byte that the machine's dot product takes with signed weights, if it has one.
     byte_dot: Literal["unsigned", "signed"] | None = None
 
     @property
     def byte_product(self) -> str:
         """Without one, x86 sums unsigned bytes in int16, and others widen signed ones."""
-        return self.byte_dot or ("saturating" if self.level.name.startswith("x86") else "signed")
+        return self.byte_dot or ("saturating" if self.level.family == "x86" else "signed")
 
     @property
-    def threads(self) -> Dim:
-        return THREADS if self.threaded else 1
+    def cache_bytes(self) -> int:
+        return self.level.cache_bytes or super().cache_bytes

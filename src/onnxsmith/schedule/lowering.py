@@ -4,22 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core.contents import is_small
-from onnxsmith.core.dtypes import FLOAT32, HALVES, INT64, UINT64, DType, is_float, is_signed
+from onnxsmith.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    HALVES,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    is_float,
+    is_signed,
+    limits,
+)
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, Requirement
 from onnxsmith.core.primitives import VIEWS
+from onnxsmith.schedule import control, terms
+from onnxsmith.schedule.block import Block, Kernel, Shared, storage_type
+from onnxsmith.schedule.state import State
+from onnxsmith.schedule.steps import Argsort, Call, Check, Draw, Fill, Loop, Nonzero, Read, Step
+from onnxsmith.schedule.terms import Buffer, Term, View, viewed
+from onnxsmith.schedule.windows import WINDOWS, slide
 from onnxsmith.shapes import Dim, Layout, Shape, product
-from onnxsmith.targets.c import control, peepholes, terms
-from onnxsmith.targets.c.block import Block, Kernel, Shared, storage_type
-from onnxsmith.targets.c.state import State
-from onnxsmith.targets.c.steps import Call, Check, Draw, Fill, Loop, Read, Step
-from onnxsmith.targets.c.terms import Buffer, Term, View, viewed
 
 
-def lower_model(graph: Graph, shared: Shared, state: State) -> tuple[Graph, list[Step]]:
+def lower_model(graph: Graph, shared: Shared[Any], state: State) -> tuple[Graph, list[Step]]:
     """The graph as calls see it, whose requirements are left to the caller, and the steps."""
     call = state.attach(graph)
     inputs = state.values(graph) | {
@@ -39,18 +52,20 @@ def lower_model(graph: Graph, shared: Shared, state: State) -> tuple[Graph, list
     return call, block.steps
 
 
-def _lower_subgraph(shared: Shared, graph: Graph, inputs: Sequence[Term]) -> Block:
+def _lower_subgraph(shared: Shared[Any], graph: Graph, inputs: Sequence[Term]) -> Block[Any]:
     block = Block(shared, graph, inputs)
     block.steps += map(Check, graph.guards.get(None, ()))
     _lower_nodes(block)
     return block
 
 
-def _lower_nodes(block: Block) -> None:
+def _lower_nodes(block: Block[Any]) -> None:
     outputs = set(block.graph.outputs)
     for node in block.plan.computed:
         # Views and constants are shared by many nodes, and are no work of any of them.
-        block.origins = () if node.static or node.op in VIEWS else node.origins
+        block.origins = (
+            () if node.static or node.op in VIEWS or node.primitive is WINDOWS else node.origins
+        )
         result = _lower(block, node)
         if isinstance(result, tuple):
             block.results[node] = result
@@ -63,7 +78,7 @@ def _lower_nodes(block: Block) -> None:
             block.add(Check(requirement))
 
 
-def _lower(block: Block, node: Node) -> Term | tuple[Term, ...]:
+def _lower(block: Block[Any], node: Node) -> Term | tuple[Term, ...]:
     if node.op == "cast":
         return _cast(block.term(node.inputs[0]), node.dtype, node.params["carries"])
     if node.primitive.elementwise:
@@ -83,7 +98,7 @@ def _cast(value: Term, dtype: DType, carries: bool) -> Term:
     if carries and value.dtype in HALVES:
         value = _retyped(value, FLOAT32)
     if not (carries and dtype in HALVES):
-        return value if value.dtype == dtype else peepholes.cast(value, dtype)
+        return value if value.dtype == dtype else Term("cast", dtype, (value,))
     return _retyped(_cast(value, FLOAT32, False), dtype)
 
 
@@ -97,7 +112,7 @@ def _retyped(value: Term, dtype: DType) -> Term:
 # Sources.
 
 
-def _sizes(block: Block, node: Node) -> Term:
+def _sizes(block: Block[Any], node: Node) -> Term:
     values = node.params["values"]
     if len(set(values)) == 1:
         return Term("cast", node.dtype, (terms.number(values[0], node.shape),))
@@ -106,23 +121,23 @@ def _sizes(block: Block, node: Node) -> Term:
     return target.load()
 
 
-def _random(block: Block, node: Node) -> Term:
+def _random(block: Block[Any], node: Node) -> Term:
     name, key = block.shared.variable("key")
     block.add(Draw(name, node.params["seed"]))
     args = terms.number(key, node.shape), terms.position(Layout.dense(node.shape))
     return Term(node.params["distribution"], node.dtype, args)
 
 
-def _size(block: Block, node: Node) -> Term:
-    name, limits = node.binds[0], (node.params["low"], node.params["high"])
-    block.add(Read(name, block.view(node.inputs[0]), limits))
-    return terms.number(shapes.symbol(name, *limits))
+def _size(block: Block[Any], node: Node) -> Term:
+    name, ends = node.binds[0], (node.params["low"], node.params["high"])
+    block.add(Read(name, block.view(node.inputs[0]), ends))
+    return terms.number(shapes.symbol(name, *ends))
 
 
 # Views.
 
 
-def _reshape(block: Block, node: Node) -> Term:
+def _reshape(block: Block[Any], node: Node) -> Term:
     (source,) = node.inputs
     origins = block.origins
     if (result := terms.reshaped(block.term(source), node.shape)) is not None:
@@ -134,7 +149,7 @@ def _reshape(block: Block, node: Node) -> Term:
     )
 
 
-def _view(change: Callable[..., Layout]) -> Callable[[Block, Node], Term]:
+def _view(change: Callable[..., Layout]) -> Callable[[Block[Any], Node], Term]:
     return lambda block, node: viewed(
         block.term(node.inputs[0]), lambda layout: change(layout, **node.params)
     )
@@ -143,7 +158,7 @@ def _view(change: Callable[..., Layout]) -> Callable[[Block, Node], Term]:
 # Copies.
 
 
-def _assemble(block: Block, node: Node, parts: Sequence[tuple[Term, Shape, Shape]]) -> Term:
+def _assemble(block: Block[Any], node: Node, parts: Sequence[tuple[Term, Shape, Shape]]) -> Term:
     """Write each (formula, start, shape) into its place in one new buffer."""
     order = terms.preferred_order([part for part, _, _ in parts], len(node.shape))
     readers = block.graph.readers[node]
@@ -155,7 +170,7 @@ def _assemble(block: Block, node: Node, parts: Sequence[tuple[Term, Shape, Shape
     return whole.load(node.dtype)
 
 
-def _concat(block: Block, node: Node) -> Term:
+def _concat(block: Block[Any], node: Node) -> Term:
     start: list[Dim] = [0] * len(node.shape)
     parts = []
     for source in node.inputs:
@@ -165,9 +180,11 @@ def _concat(block: Block, node: Node) -> Term:
     return _assemble(block, node, parts)
 
 
-def _pad(block: Block, node: Node) -> Term:
+def _pad(block: Block[Any], node: Node) -> Term:
     source, fill = node.inputs
     before, after = node.params["before"], node.params["after"]
+    if _is_read_in_loops(block, node):
+        return _masked(block.view(source), block.term(fill), node)
     parts = [(block.term(source), before, source.shape)]
     for axis, size in enumerate(source.shape):
         for start, width in (0, before[axis]), (before[axis] + size, after[axis]):
@@ -176,6 +193,36 @@ def _pad(block: Block, node: Node) -> Term:
                 corner = (*before[:axis], start, *[0] * (len(shape) - axis - 1))
                 parts.append((_spread(block.term(fill), 0, shape), corner, shape))
     return _assemble(block, node, parts)
+
+
+def _is_read_in_loops(block: Block[Any], node: Node) -> bool:
+    """Whether no reader needs it in memory."""
+    readers = block.graph.readers[node]
+    return bool(readers) and all(
+        _is_read_in_loops(block, reader)
+        if reader.op in ("slice", "transpose")
+        else reader.primitive is WINDOWS or reader.primitive.elementwise or reader.op == "reduce"
+        for reader in readers
+    )
+
+
+def _masked(source: View, fill: Term, node: Node) -> Term:
+    """The padded tensor with no copy: a load that is made only inside the source."""
+    before, rank, layout = node.params["before"], len(node.shape), source.layout
+    tests = (
+        Term("inside", BOOL, (), Layout(node.shape, _unit(axis, rank), -before[axis]), detail=size)
+        for axis, size in enumerate(layout.shape)
+        if size != node.shape[axis]
+    )
+    offset = layout.offset - sum(count * stride for count, stride in zip(before, layout.strides))
+    args = _spread(fill, 0, node.shape), *tests
+    return Term(
+        "masked", node.dtype, args, Layout(node.shape, layout.strides, offset), source.buffer
+    )
+
+
+def _unit(axis: int, rank: int) -> Shape:
+    return tuple(int(other == axis) for other in range(rank))
 
 
 # Indexing.
@@ -191,7 +238,9 @@ def _spread(term: Term, axis: int, shape: Shape) -> Term:
     return viewed(term, change)
 
 
-def _indexed(block: Block, node: Node, table: View, indices: Sequence[Node], axis: int) -> Term:
+def _indexed(
+    block: Block[Any], node: Node, table: View, indices: Sequence[Node], axis: int
+) -> Term:
     """A load of `table[:, i, j]`."""
     end, layout, inner = axis + len(indices), table.layout, indices[0].shape
     shape = layout.shape[:axis] + inner + layout.shape[end:]
@@ -223,11 +272,11 @@ def _is_in_range(index: Node, size: Dim) -> bool:
     return values.min(initial=0) >= 0 and shapes.lt(int(values.max(initial=0)), size).holds is True
 
 
-def _gather(block: Block, node: Node) -> Term:
+def _gather(block: Block[Any], node: Node) -> Term:
     return _indexed(block, node, block.view(node.inputs[0]), node.inputs[1:], node.params["axis"])
 
 
-def _scatter(block: Block, node: Node) -> Term:
+def _scatter(block: Block[Any], node: Node) -> Term:
     source, updates, *indices = node.inputs
     result = block.new(storage_type(node.dtype), node.shape)
     block.write(result, block.term(source))
@@ -236,13 +285,11 @@ def _scatter(block: Block, node: Node) -> Term:
     return result.load(node.dtype)
 
 
-def _nonzero(block: Block, node: Node) -> Term:
+def _nonzero(block: Block[Any], node: Node) -> Term:
     (source,) = node.inputs
     flags = block.dense(source)
     out, found = block.new(INT64, source.shape), block.new(INT64, ())
-    fields: dict[str, object] = {"flags": flags, "out": out, "found": found}
-    fields["count"] = source.shape[0]
-    block.add(Call("nonzero", "search", "nonzero", fields))
+    block.add(Call("nonzero", Nonzero(flags, out, found, source.shape[0])))
     block.add(Read(node.binds[0], found))
     return View(out.buffer, Layout.dense(node.shape)).load()
 
@@ -250,18 +297,36 @@ def _nonzero(block: Block, node: Node) -> Term:
 # Along axes.
 
 
-def _along(block: Block, node: Node) -> Term:
+def _along(block: Block[Any], node: Node) -> Term:
     (source,) = node.inputs
     value = block.term(source)
     axes = node.params["axes"] if node.op == "reduce" else (node.params["axis"],)
     order = terms.preferred_order([value], len(node.shape))
     result = block.new(storage_type(node.dtype), node.shape, order)
     target = View(result.buffer, result.layout.broadcast(source.shape)).load(node.dtype)
-    block.add(Loop(node.op, source.shape, target, value, node.params["combine"], axes))
+    combine = node.params["combine"]
+    if node.op == "cumulative":
+        block.add(Loop("cumulative", source.shape, target, value, combine, axes))
+        return result.load(node.dtype)
+    total = Term("reduce", value.dtype, (value,), detail=combine)
+    if node.op == "argreduce":
+        total = _first_place(value, total, source.shape, axes[0])
+    block.add(Loop("reduce", source.shape, target, total, axes=axes))
     return result.load(node.dtype)
 
 
-def _argsort(block: Block, node: Node) -> Term:
+def _first_place(value: Term, best: Term, shape: Shape, axis: int) -> Term:
+    """As a second reduction, since both then vectorise. If there is a NaN, it is the best."""
+    dtype = INT32 if shapes.bounds(shape[axis])[1] <= limits(INT32)[1] else INT64
+    found = Term("eq", BOOL, (value, best))
+    if is_float(value.dtype):
+        found = Term("or", BOOL, (found, Term("isnan", BOOL, (value,))))
+    place = Term("cast", dtype, (terms.position(Layout(shape, _unit(axis, len(shape)))),))
+    chosen = Term("where", dtype, (found, place, Term("literal", dtype, detail=limits(dtype)[1])))
+    return Term("cast", INT64, (Term("reduce", dtype, (chosen,), detail="min"),))
+
+
+def _argsort(block: Block[Any], node: Node) -> Term:
     (source,) = node.inputs
     value, axis = block.term(source), node.params["axis"]
     if is_float(source.dtype):
@@ -270,16 +335,17 @@ def _argsort(block: Block, node: Node) -> Term:
         sign = Term("literal", UINT64, detail=is_signed(source.dtype) << 63)
         key = Term("xor", UINT64, (Term("cast", UINT64, (value,)), sign))
     order = [*(other for other in range(len(node.shape)) if other != axis), axis]
-    keys = block.new(UINT64, node.shape, order)
+    keys = block.new(UINT64, source.shape, order)
     block.write(keys, Term("not", UINT64, (key,)) if node.params["descending"] else key)
-    out, spare = block.new(INT64, node.shape, order), block.new(INT64, node.shape)
+    out, scratch = block.new(INT64, node.shape, order), block.new(INT64, node.shape)
     rows = product(node.shape[other] for other in order[:-1])
-    fields = {"keys": keys, "out": out, "spare": spare, "rows": rows, "columns": node.shape[axis]}
-    block.add(Call("argsort", "search", "argsort", fields))
+    block.add(
+        Call("argsort", Argsort(keys, out, scratch, rows, source.shape[axis], node.shape[axis]))
+    )
     return out.load()
 
 
-_RULES: dict[str, Callable[[Block, Node], Term]] = {
+_RULES: dict[str, Callable[[Block[Any], Node], Term]] = {
     "sizes": _sizes,
     "iota": lambda block, node: terms.position(Layout.dense(node.shape)),
     "random": _random,
@@ -288,6 +354,7 @@ _RULES: dict[str, Callable[[Block, Node], Term]] = {
     "transpose": _view(Layout.transpose),
     "broadcast": _view(Layout.broadcast),
     "slice": _view(Layout.slice),
+    "windows": _view(slide),
     "concat": _concat,
     "pad": _pad,
     "gather": _gather,

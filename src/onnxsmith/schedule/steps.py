@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from typing import ClassVar
 
 from onnxsmith.core.graph import Origin, Requirement
-from onnxsmith.shapes import Dim, Shape
-from onnxsmith.targets.c.terms import Buffer, Term, View, walk
+from onnxsmith.schedule.terms import Buffer, Term, View, walk
+from onnxsmith.shapes import Dim, Layout, Shape, product
 
 
 @dataclass(eq=False, kw_only=True)
@@ -37,7 +38,8 @@ def _buffers(*terms: Term) -> Iterator[Buffer]:
 class Loop(Step):
     """Generated loops over `shape`, which compute `value` and write it to the load `target`."""
 
-    #: "map", "scatter", or along `axes`: "reduce", "argreduce", "cumulative".
+    #: "map" writes every element, and "reduce" one for each row: the terms "reduce" go along
+    #: `axes`. "cumulative" writes the running `combine` along them, and "scatter" may combine.
     kind: str
     shape: Shape
     target: Term
@@ -49,65 +51,89 @@ class Loop(Step):
         return _buffers(self.target, self.value)
 
 
-@dataclass
-class Epilogue:
-    """See `epilogue.h`."""
+@dataclass(frozen=True)
+class Arguments:
+    """What one kind of kernel takes: views, sizes, numbers, tuples, and records or calls."""
 
-    bias: View | None = None
-    residual: View | None = None
-    low: float | None = None
-    high: float | None = None
-    rest: Loop | None = None
-    #: Whether `rest` is all there is, and reads the term "sums" from the kernel's own stack.
-    staged: bool = False
+    #: Whether its epilogue may give another type. If not, the sums are first written in place.
+    converts: ClassVar[bool] = False
+    #: The fields that hold nothing before or after the call.
+    scratch_fields: ClassVar[tuple[str, ...]] = ("scratch",)
+
+
+@dataclass(frozen=True)
+class Argsort(Arguments):
+    """The places of the least `count` keys of each row, in order. Equal keys keep theirs."""
+
+    keys: View
+    out: View
+    scratch: View
+    rows: Dim
+    columns: Dim
+    count: Dim
+
+
+@dataclass(frozen=True)
+class Nonzero(Arguments):
+    flags: View
+    out: View
+    found: View
+    count: Dim
 
 
 @dataclass(eq=False)
 class Call(Step):
-    """A hand-written kernel: `smith_FUNCTION(context, &(smith_STRUCT_call){FIELDS})`."""
+    """A hand-written kernel, or a library's."""
 
     function: str
-    #: The kernel's file in `kernels/`, less its suffix.
-    source: str
-    struct: str
-    #: Views, dimensions, floats, booleans, names of constants, tuples, nested fields and calls.
-    fields: dict[str, object]
+    arguments: Arguments
     flops: Dim = 0
-    #: For a kernel that takes one. Its field "out" is then a dense matrix of this many columns.
-    epilogue: Epilogue | None = None
-    columns: Dim = 0
+    #: For a kernel whose result is a dense matrix: what becomes of the term "sums", and where it
+    #: goes. The last axis is the matrix's columns.
+    epilogue: Loop | None = None
+    #: What becomes of the term "operand" as the kernel reads it.
+    prologue: Term | None = None
 
     @property
-    def open_result(self) -> View | None:
-        """The result, if more work can still be added to the epilogue."""
-        if self.epilogue is None:
-            return None
-        if rest := self.epilogue.rest:
-            return rest.target.view if rest.value.op == "sums" else None
-        out = self.fields["out"]
-        return out if isinstance(out, View) else None
+    def result(self) -> View:
+        assert self.epilogue and self.epilogue.target.view
+        return self.epilogue.target.view
 
     @property
     def parts(self) -> list[Call]:
-        """The calls among its fields."""
-        return [value for value in self.fields.values() if isinstance(value, Call)]
+        """The calls among its arguments."""
+        return [value for value in _leaves(self.arguments) if isinstance(value, Call)]
 
     def views(self) -> Iterator[View]:
-        """What the kernel itself reads or writes."""
-        epilogue = self.epilogue or Epilogue()
-        values = (*self.fields.values(), epilogue.bias, epilogue.residual)
-        yield from (value for value in values if isinstance(value, View))
-        for part in self.parts:
-            yield from part.views()
+        """Those among its own arguments."""
+        return (value for value in _leaves(self.arguments) if isinstance(value, View))
 
     def loops(self) -> Iterator[Loop]:
-        """The generated code that it calls."""
-        return (c.epilogue.rest for c in (self, *self.parts) if c.epilogue and c.epilogue.rest)
+        return (call.epilogue for call in (self, *self.parts) if call.epilogue)
 
     def buffers(self) -> Iterator[Buffer]:
-        yield from (view.buffer for view in self.views())
-        for loop in self.loops():
-            yield from loop.buffers()
+        for call in self, *self.parts:
+            yield from (view.buffer for view in call.views())
+            yield from call.epilogue.buffers() if call.epilogue else ()
+            yield from _buffers(call.prologue) if call.prologue else ()
+
+
+def plain_epilogue(result: View, bias: View | None = None) -> Loop:
+    """Stores a kernel's sums, after adding one number for each column if there is a `bias`."""
+    *outer, columns = result.layout.shape
+    matrix, value = Layout.dense((product(outer), columns)), Term("sums", result.buffer.dtype)
+    if bias:
+        spread = View(bias.buffer, Layout(matrix.shape, (0, 1), bias.layout.offset))
+        value = Term("add", value.dtype, (value, spread.load()))
+    return Loop("map", matrix.shape, View(result.buffer, matrix).load(), value)
+
+
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, tuple):
+        return (leaf for item in value for leaf in _leaves(item))
+    if is_dataclass(value) and not isinstance(value, View | Call):
+        return _leaves(tuple(vars(value).values()))
+    return iter([value])
 
 
 @dataclass(eq=False)

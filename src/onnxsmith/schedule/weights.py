@@ -12,7 +12,8 @@ from onnxsmith.core.dtypes import Array, DType, convert
 from onnxsmith.core.evaluator import carried_value
 from onnxsmith.core.graph import Node
 from onnxsmith.runtime.weights import aligned
-from onnxsmith.targets.c.terms import Buffer, typical
+from onnxsmith.schedule.terms import Buffer
+from onnxsmith.shapes import typical
 
 
 class Weights:

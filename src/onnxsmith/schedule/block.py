@@ -5,29 +5,31 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import FLOAT32, DType, is_narrow_float
 from onnxsmith.core.evaluator import carried_value, static_value
 from onnxsmith.core.graph import Graph, Node, Origin, Primitive, Type
+from onnxsmith.schedule import fusion, terms
+from onnxsmith.schedule.capabilities import Capabilities
+from onnxsmith.schedule.steps import Loop, Read, Step
+from onnxsmith.schedule.terms import Buffer, Term, View
+from onnxsmith.schedule.weights import Weights
 from onnxsmith.shapes import Dim, Expr, Layout, Shape, symbol
-from onnxsmith.targets.c import fusion, terms
-from onnxsmith.targets.c.options import Options
-from onnxsmith.targets.c.steps import Loop, Read, Step
-from onnxsmith.targets.c.terms import Buffer, Term, View
-from onnxsmith.targets.c.weights import Weights
+
+T = TypeVar("T", bound=Capabilities)
 
 
 @dataclass
-class Shared:
+class Shared(Generic[T]):
     """What the blocks of one model have in common."""
 
-    options: Options
+    target: T
     weights: Weights = field(default_factory=Weights)
     counter: Iterator[int] = field(default_factory=itertools.count)
     #: For the outputs of graphs that become state, by position: what stores them there.
-    sinks: dict[tuple[Graph, int], list[Callable[[Block, Node], None]]] = field(
+    sinks: dict[tuple[Graph, int], list[Callable[[Block[T], Node], None]]] = field(
         default_factory=dict
     )
 
@@ -39,7 +41,7 @@ class Shared:
 
 @dataclass(frozen=True, eq=False)
 class Kernel(Primitive):
-    """A primitive of this target alone, which knows how to call its hand-written kernel."""
+    """A primitive of one target alone, which knows how to call its hand-written kernel."""
 
     lower: Callable[..., View | tuple[View, ...]] = field(kw_only=True)
 
@@ -58,9 +60,9 @@ def storage_type(dtype: DType) -> DType:
     return FLOAT32 if is_narrow_float(dtype) else dtype
 
 
-class Block:
-    def __init__(self, shared: Shared, graph: Graph, inputs: Sequence[Term]) -> None:
-        self.shared, self.options, self.graph = shared, shared.options, graph
+class Block(Generic[T]):
+    def __init__(self, shared: Shared[T], graph: Graph, inputs: Sequence[Term]) -> None:
+        self.shared, self.target, self.graph = shared, shared.target, graph
         self.plan = fusion.plan(graph)
         self.steps: list[Step] = []
         self.values: dict[Node, Term] = dict(zip(graph.inputs, inputs))

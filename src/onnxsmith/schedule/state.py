@@ -10,20 +10,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.graph import Graph, Node, Requirement, TensorType
 from onnxsmith.core.tensor import Tensor, emit
+from onnxsmith.passes.caches import changed_rows
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
 from onnxsmith.runtime.streams import Pair
-from onnxsmith.shapes import Dim, Layout, Shape, product, symbol, symbol_name, symbols_of
-from onnxsmith.targets.c import terms
-from onnxsmith.targets.c.appends import endings, find_appends
-from onnxsmith.targets.c.block import Block, Shared, kernel, storage_type
-from onnxsmith.targets.c.forms.caches import changed_rows
-from onnxsmith.targets.c.options import RESUMED
-from onnxsmith.targets.c.steps import (
+from onnxsmith.schedule import terms
+from onnxsmith.schedule.appends import endings, find_appends
+from onnxsmith.schedule.block import Block, Shared, kernel, storage_type
+from onnxsmith.schedule.capabilities import RESUMED
+from onnxsmith.schedule.steps import (
     Assign,
     Branch,
     Check,
@@ -36,7 +36,8 @@ from onnxsmith.targets.c.steps import (
     Step,
     Swap,
 )
-from onnxsmith.targets.c.terms import Buffer, Term, View
+from onnxsmith.schedule.terms import Buffer, Term, View
+from onnxsmith.shapes import Dim, Layout, Shape, product, symbol, symbol_name, symbols_of
 
 
 @dataclass(eq=False)
@@ -59,7 +60,7 @@ class _Held:
     def layout(self, shape: Shape) -> Layout:
         return Layout.dense(shape, sorted(range(len(shape)), key=lambda axis: axis != self.axis))
 
-    def check_fit(self, block: Block, shape: Shape) -> None:
+    def check_fit(self, block: Block[Any], shape: Shape) -> None:
         for axis, (declared, found) in enumerate(zip(self.type.shape, shape)):
             if isinstance(declared, int):
                 message = f"axis {axis} of the state {self.name!r} must keep its size"
@@ -69,7 +70,7 @@ class _Held:
 class State:
     """Call `prepare` before forms are chosen, and `attach` once the graph is final."""
 
-    def __init__(self, pairs: Sequence[Pair], shared: Shared) -> None:
+    def __init__(self, pairs: Sequence[Pair], shared: Shared[Any]) -> None:
         self._pairs, self._shared = pairs, shared
         self._held: dict[int, _Held] = {}
         #: The symbols that the call's own inputs give values to.
@@ -126,7 +127,7 @@ class State:
             for place, held in self._held.items()
         }
 
-    def enclose(self, block: Block) -> None:
+    def enclose(self, block: Block[Any]) -> None:
         """Put the steps that take up the state before those of the model, and keep it after."""
         if not self._held:
             return
@@ -189,7 +190,7 @@ class State:
                 ]
         return steps
 
-    def _replace(self, held: _Held, block: Block, node: Node) -> None:
+    def _replace(self, held: _Held, block: Block[Any], node: Node) -> None:
         value = block.term(node)
         if held.replaced is None:
             held.replaced = self._shared.variable("replaced")[1]
@@ -200,7 +201,7 @@ class State:
 
 
 @kernel
-def extend(block: Block, node: Node) -> View:
+def extend(block: Block[Any], node: Node) -> View:
     """The first `kept` places of a state along its growing axis, and then the other inputs."""
     held: _Held = node.params["held"]
     assert held.axis is not None

@@ -11,7 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxsmith.core.dtypes import INT64, DType
-from onnxsmith.shapes import Dim, Layout, Shape, evaluate, product, symbols_of
+from onnxsmith.shapes import Dim, Layout, Shape, product, typical
+
+#: The most terms that fusion gathers in one formula, which bounds a compiler's time.
+LONGEST_FORMULA = 160
 
 
 @dataclass(eq=False)
@@ -37,12 +40,16 @@ class Term:
     """`op` is an elementwise primitive, or one of these:
 
     load        reads `buffer` through `layout`; `args` are further indices, with `detail` strides
+    masked      a load where all of `args[1:]` hold, and `args[0]` elsewhere
+    inside      whether the address that `layout` gives is at least 0 and less than `detail`
+    reduce      `args[0]` combined by `detail` along the axes of the loop
     position    the address that `layout` gives, as a number: iota, and sizes
     literal     the number `detail`
     index       `args[0]` counted from the front and checked; `detail` is (size, message)
     same        `args[0]`, unrounded, between float32 and half precision
-    sums        an integer kernel's own result, in its epilogue
-    any other   the function of that name in `scalar.h`
+    sums        a kernel's own result, in its epilogue
+    operand     what a kernel reads, in its prologue
+    any other   a function of the target's own
     """
 
     op: str
@@ -116,6 +123,26 @@ def rebuild(root: Term, change: Callable[[Term], Term]) -> Term:
     return copies[root]
 
 
+def inlined(root: Term, buffer: Buffer, formula: Term) -> Term:
+    """With the formula in place of each load of the buffer."""
+
+    def change(term: Term) -> Term:
+        if term.buffer is not buffer:
+            return term
+        return formula if term.dtype == formula.dtype else Term("same", term.dtype, (formula,))
+
+    return rebuild(root, change)
+
+
+def deduplicated(root: Term) -> Term:
+    """With one term for all that are alike."""
+    known: dict[object, Term] = {}
+    return rebuild(
+        root,
+        lambda t: known.setdefault((t.op, t.dtype, t.args, t.layout, t.buffer, repr(t.detail)), t),
+    )
+
+
 def viewed(root: Term, change: Callable[[Layout], Layout]) -> Term:
     return rebuild(root, lambda t: t if t.layout is None else replace(t, layout=change(t.layout)))
 
@@ -128,11 +155,6 @@ def reshaped(root: Term, shape: Shape) -> Term | None:
             return None
         changed[old] = new
     return viewed(root, changed.__getitem__)
-
-
-def typical(dim: Dim) -> int:
-    """A guess at a size, for choices that affect only speed."""
-    return evaluate(dim, dict.fromkeys(symbols_of([dim]), 100))
 
 
 def storage_order(layout: Layout) -> list[int]:
@@ -170,7 +192,7 @@ def _as_strided(load: Term) -> Layout:
     """Its layout, if each index were to count along the axes on which it depends."""
     assert load.layout is not None
     strides = list(load.layout.strides)
-    for index, stride in zip(load.args, load.detail or ()):
+    for index, stride in zip(load.args, load.detail or ()):  # A masked load has no `detail`.
         for axis in set().union(*map(_moving, layouts(index))):
             strides[axis] = stride if strides[axis] == 0 else strides[axis]
     return replace(load.layout, strides=tuple(strides))

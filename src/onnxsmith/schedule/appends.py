@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from onnxsmith import shapes
 from onnxsmith.core.graph import Graph, Node, Requirement
+from onnxsmith.passes.caches import LENGTH_AXIS
 from onnxsmith.runtime.streams import Pair
-from onnxsmith.targets.c.forms.caches import LENGTH_AXIS
 
 
 class Ending(NamedTuple):

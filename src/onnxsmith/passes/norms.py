@@ -6,11 +6,12 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.passes.driver import Uses, on
 from onnxsmith.shapes import Dim
-from onnxsmith.targets.c.options import Options
 
 
-def normalise(node: Node, options: Options) -> Tensor | None:
+@on("instance_norm", "group_norm")
+def normalise(node: Node, uses: Uses) -> Tensor | None:
     x, scale, bias = map(Tensor, node.inputs)
     if x.rank < 3 or {x.dtype, scale.dtype, bias.dtype} != {FLOAT32}:
         return None
@@ -27,7 +28,8 @@ def normalise(node: Node, options: Options) -> Tensor | None:
     return ((x - centre) * factor + bias).reshape(node.shape)
 
 
-def undo_reshape(node: Node, options: Options) -> Tensor | None:
+@on("reshape")
+def undo_reshape(node: Node, uses: Uses) -> Tensor | None:
     """There and back, as after `normalise`. Either way alone might copy an image."""
     (source,) = node.inputs
     returns = source.op == "reshape" and source.inputs[0].shape == node.shape

@@ -6,11 +6,12 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.passes.driver import Uses, on
 from onnxsmith.passes.patterns import unbroadcast
-from onnxsmith.targets.c.options import Options
 
 
-def turn_halves(node: Node, options: Options) -> Tensor | None:
+@on("add")
+def turn_halves(node: Node, uses: Uses) -> Tensor | None:
     """`x*cos + concat(-second, first)*sin`, over the last axis cut in its two halves.
 
     There the concatenation is only a view, and its sign moves to the sines, which layers share.

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onnxsmith.runtime.weights import aligned
-from onnxsmith.targets.c.steps import Repeat, Step
-from onnxsmith.targets.c.terms import Buffer, typical
+from onnxsmith.schedule.steps import Repeat, Step
+from onnxsmith.schedule.terms import Buffer
+from onnxsmith.shapes import typical
 
 
 @dataclass

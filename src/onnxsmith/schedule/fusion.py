@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from onnxsmith.core.graph import Graph, Node, TensorType
 from onnxsmith.core.primitives import VIEWS
-from onnxsmith.targets.c.terms import typical
+from onnxsmith.schedule.windows import WINDOWS
+from onnxsmith.shapes import typical
 
-#: The most operations in one generated loop, which bounds the C compiler's time.
+#: The most operations in one generated loop, which bounds a compiler's time.
 _MOST_FUSED = 48
 #: A constant is computed now unless that makes it this much larger than what it is made from.
 _MOST_INFLATION, _ALWAYS_FOLDED = 16, 1 << 16
@@ -50,8 +51,8 @@ def plan(graph: Graph) -> Plan:
             continue
         computed.append(node)
         own, passed = uses.get(node, set()), {_Use(node)}
-        if node.op in VIEWS:
-            repeats = node.op == "broadcast"
+        if node.op in VIEWS or node.primitive is WINDOWS:
+            repeats = node.op == "broadcast" or node.primitive is WINDOWS
             passed = {_Use(use.root, node, use.repeats or repeats) for use in own}
             if len(passed) < len(own):
                 passed = {_Use(node, node, repeats=True)}

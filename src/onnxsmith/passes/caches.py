@@ -7,14 +7,15 @@ from onnxsmith.core import ops
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.passes.driver import Uses, on
 from onnxsmith.shapes import Dim
-from onnxsmith.targets.c.options import Options
 
 #: Caches are [batch, heads, length, width].
 LENGTH_AXIS = 2
 
 
-def write_cache(node: Node, options: Options) -> Tensor:
+@on("write_cache")
+def write_cache(node: Node, uses: Uses) -> Tensor:
     kept, rest = changed_rows(node)
     joined = ops.concat([Tensor(node.inputs[0]).narrow(LENGTH_AXIS, 0, kept), rest], LENGTH_AXIS)
     return ops.with_shape(joined, node.shape)

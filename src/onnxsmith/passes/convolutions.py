@@ -1,0 +1,56 @@
+"""Convolutions in terms of simpler ones."""
+
+from __future__ import annotations
+
+from onnxsmith.core import composites, ops
+from onnxsmith.core.graph import Node
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.passes.driver import Uses, on
+from onnxsmith.shapes import ceil_div, le, product
+
+
+@on("conv_transpose")
+def split_phases(node: Node, uses: Uses) -> Tensor | None:
+    """As one plain convolution with a set of output channels for each phase of the strides."""
+    strides, groups = node.params["strides"], node.params["groups"]
+    known = all(isinstance(size, int) and size > 0 for size in node.inputs[1].shape)
+    if not known or set(node.params["dilations"]) != {1}:
+        return None
+    x, w, *bias = map(Tensor, node.inputs)
+    channels, share, *sizes = w.shape
+    rank, phases = len(sizes), product(strides)
+    taps = [ceil_div(size, stride) for size, stride in zip(sizes, strides)]
+    spare = [count * stride - size for count, stride, size in zip(taps, strides, sizes)]
+    paired = [size for pair in zip(taps, strides) for size in pair]
+    w = ops.pad(w, [0] * w.rank, [0, 0, *spare]).reshape(
+        [groups, channels // groups, share, *paired]
+    )
+    tap_axes, phase_axes = range(3, w.rank, 2), range(4, w.rank, 2)
+    w = ops.flip(w, *tap_axes).transpose([0, *phase_axes, 2, 1, *tap_axes])
+    reach = tuple(count - 1 for count in taps)
+    result = composites.conv(
+        x,
+        w.reshape([groups * phases * share, channels // groups, *taps]),
+        strides=(1,) * rank,
+        dilations=(1,) * rank,
+        before=reach,
+        after=reach,
+        groups=groups,
+    ).move_axis(1, -1)
+    batch, *places, _ = result.shape
+    result = result.reshape([batch, *places, groups, phases, share])
+    if bias:
+        repeated = bias[0].reshape([groups, 1, share]).broadcast_to([groups, phases, share])
+        result = result + repeated.reshape([-1]).reshape([groups, phases, share])
+    result = result.reshape([batch, *places, groups, *strides, share])
+    interleaved = [axis for i in range(rank) for axis in (1 + i, rank + 2 + i)]
+    result = result.transpose([0, *interleaved, rank + 1, result.rank - 1])
+    full = [count * stride for count, stride in zip(places, strides)]
+    result = result.reshape([batch, *full, groups * share]).move_axis(-1, 1)
+    before = [0, 0, *(-cut for cut in node.params["before"])]
+    after = [want - have - added for want, have, added in zip(node.shape, result.shape, before)]
+    # What is added beyond the full result, as output padding, holds the bias alone.
+    if bias and not all(le(count, 0).holds for count in (*before, *after)):
+        bare = composites.conv_transpose(x, Tensor(node.inputs[1]), **node.params)
+        return bare + bias[0].reshape([node.shape[1], *[1] * rank])
+    return ops.with_shape(ops.pad(result, before, after), node.shape)

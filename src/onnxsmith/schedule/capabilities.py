@@ -1,0 +1,32 @@
+"""What a target declares about itself. Passes and the scheduler ask this, and infer nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxsmith.shapes import Dim, symbol
+
+#: The context's number of threads, where it is not 1 for certain. No model can use the name.
+THREADS = symbol("$threads", 1, 1024)
+#: Whether the context holds the state that an earlier call left.
+RESUMED = symbol("$resumed", 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """A target extends this with what only its own kernels ask."""
+
+    threaded: bool = True
+    #: Without a heap, every size must be known and the caller supplies the arena.
+    heap: bool = True
+    #: Read each weight through a table of addresses, so that builds can share their weights.
+    weight_table: bool = False
+
+    @property
+    def threads(self) -> Dim:
+        return THREADS if self.threaded else 1
+
+    @property
+    def cache_bytes(self) -> int:
+        """What one thread can read a second time at little cost."""
+        return 1 << 18
