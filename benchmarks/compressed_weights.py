@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import onnxsmith
-from onnxsmith.tools.comparing.samples import run_on_samples
-from onnxsmith.tools.compile import prepare
+from onnxsmith.engine.preparing import prepare
+from onnxsmith.verbs.comparing.samples import run_on_samples
 
 KINDS = "float16", "int8", "int4"
 #: Long enough for the last build's threads to stop spinning.

@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from onnxsmith.targets import c
 from tests.support.models import restart_draws
 
 
@@ -32,3 +33,17 @@ def _ctrl_c_raises():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch):
+    """The graphs that the C target has been asked to build, starting from an empty cache."""
+    monkeypatch.setenv("ONNXSMITH_CACHE", str(tmp_path / "cache"))
+    graphs, build = [], c.build
+
+    def counted(graph, *arguments, **keywords):
+        graphs.append(graph)
+        return build(graph, *arguments, **keywords)
+
+    monkeypatch.setattr(c, "build", counted)
+    return graphs

@@ -12,56 +12,62 @@ if TYPE_CHECKING:
     from onnxsmith import backend as backend
     from onnxsmith import ops as ops
     from onnxsmith.core.tensor import Tensor as Tensor
-    from onnxsmith.operators.registry import operator as operator
-    from onnxsmith.tools.compile import compile as compile
-    from onnxsmith.tools.compiled import CompiledModel as CompiledModel
-    from onnxsmith.tools.export import export as export
-    from onnxsmith.tools.inspect import inspect as inspect
-    from onnxsmith.tools.load import load as load
-    from onnxsmith.tools.pickling import unpickle as unpickle
-    from onnxsmith.tools.rewrite.convert import convert as convert
-    from onnxsmith.tools.rewrite.infer_shapes import infer_shapes as infer_shapes
-    from onnxsmith.tools.rewrite.simplify import simplify as simplify
-    from onnxsmith.tools.session import InferenceSession as InferenceSession
-    from onnxsmith.tools.session import NodeArg as NodeArg
-    from onnxsmith.tools.session_options import ExecutionMode as ExecutionMode
-    from onnxsmith.tools.session_options import GraphOptimizationLevel as GraphOptimizationLevel
-    from onnxsmith.tools.session_options import RunOptions as RunOptions
-    from onnxsmith.tools.session_options import SessionOptions as SessionOptions
-    from onnxsmith.tools.session_options import disable_telemetry_events as disable_telemetry_events
-    from onnxsmith.tools.session_options import get_available_providers as get_available_providers
-    from onnxsmith.tools.session_options import get_device as get_device
-    from onnxsmith.tools.session_options import (
+    from onnxsmith.engine.compiled import CompiledModel as CompiledModel
+    from onnxsmith.engine.pickling import unpickle as unpickle
+    from onnxsmith.interfaces.onnxruntime.options import ExecutionMode as ExecutionMode
+    from onnxsmith.interfaces.onnxruntime.options import (
+        GraphOptimizationLevel as GraphOptimizationLevel,
+    )
+    from onnxsmith.interfaces.onnxruntime.options import RunOptions as RunOptions
+    from onnxsmith.interfaces.onnxruntime.options import SessionOptions as SessionOptions
+    from onnxsmith.interfaces.onnxruntime.options import (
+        disable_telemetry_events as disable_telemetry_events,
+    )
+    from onnxsmith.interfaces.onnxruntime.options import (
+        get_available_providers as get_available_providers,
+    )
+    from onnxsmith.interfaces.onnxruntime.options import get_device as get_device
+    from onnxsmith.interfaces.onnxruntime.options import (
         set_default_logger_severity as set_default_logger_severity,
     )
-    from onnxsmith.tools.verify import verify as verify
+    from onnxsmith.interfaces.onnxruntime.session import InferenceSession as InferenceSession
+    from onnxsmith.interfaces.onnxruntime.session import NodeArg as NodeArg
+    from onnxsmith.operators.registry import operator as operator
+    from onnxsmith.verbs.compile import compile as compile
+    from onnxsmith.verbs.export import export as export
+    from onnxsmith.verbs.inspect import inspect as inspect
+    from onnxsmith.verbs.load import load as load
+    from onnxsmith.verbs.rewrite.convert import convert as convert
+    from onnxsmith.verbs.rewrite.infer_shapes import infer_shapes as infer_shapes
+    from onnxsmith.verbs.rewrite.simplify import simplify as simplify
+    from onnxsmith.verbs.verify import verify as verify
 
 #: Each public name -> the module that defines it, or that it is.
 _HOMES = {
-    "CompiledModel": "tools.compiled",
-    "ExecutionMode": "tools.session_options",
-    "GraphOptimizationLevel": "tools.session_options",
-    "InferenceSession": "tools.session",
-    "NodeArg": "tools.session",
-    "RunOptions": "tools.session_options",
-    "SessionOptions": "tools.session_options",
+    "CompiledModel": "engine.compiled",
+    "ExecutionMode": "interfaces.onnxruntime.options",
+    "GraphOptimizationLevel": "interfaces.onnxruntime.options",
+    "InferenceSession": "interfaces.onnxruntime.session",
+    "NodeArg": "interfaces.onnxruntime.session",
+    "RunOptions": "interfaces.onnxruntime.options",
+    "SessionOptions": "interfaces.onnxruntime.options",
     "Tensor": "core.tensor",
     "backend": "backend",
-    "compile": "tools.compile",
-    "convert": "tools.rewrite.convert",
-    "disable_telemetry_events": "tools.session_options",
-    "export": "tools.export",
-    "get_available_providers": "tools.session_options",
-    "get_device": "tools.session_options",
-    "infer_shapes": "tools.rewrite.infer_shapes",
-    "inspect": "tools.inspect",
-    "load": "tools.load",
+    "compile": "verbs.compile",
+    "convert": "verbs.rewrite.convert",
+    "disable_telemetry_events": "interfaces.onnxruntime.options",
+    "export": "verbs.export",
+    "get_available_providers": "interfaces.onnxruntime.options",
+    "get_device": "interfaces.onnxruntime.options",
+    "infer_shapes": "verbs.rewrite.infer_shapes",
+    "inspect": "verbs.inspect",
+    "load": "verbs.load",
     "operator": "operators.registry",
     "ops": "ops",
-    "set_default_logger_severity": "tools.session_options",
-    "unpickle": "tools.pickling",
-    "verify": "tools.verify",
-    "simplify": "tools.rewrite.simplify",
+    "set_default_logger_severity": "interfaces.onnxruntime.options",
+    "unpickle": "engine.pickling",
+    "verify": "verbs.verify",
+    "simplify": "verbs.rewrite.simplify",
 }
 
 __all__ = ["OnnxsmithError", "OnnxsmithWarning"]

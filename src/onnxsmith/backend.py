@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from onnxsmith.engine.compiled import CompiledModel
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.files.versions import USABLE_OPSETS
-from onnxsmith.tools.compile import compile
-from onnxsmith.tools.compiled import CompiledModel
+from onnxsmith.verbs.compile import compile
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -99,7 +99,7 @@ def test_wrong_usage_has_its_own_status(command):
 
 
 def test_bench_checks_and_times_peers_and_profiles(command, monkeypatch):
-    monkeypatch.setattr("onnxsmith.tools.bench.timing.PEERS", ["onnxruntime"])
+    monkeypatch.setattr("onnxsmith.verbs.bench.timing.PEERS", ["onnxruntime"])
     result = command("bench m.onnx --peers --profile --trace t.json --seconds 0 --json")
     assert [(e["engine"], e["mismatch"]) for e in result["engines"]] == [
         ("onnxsmith", None),

@@ -8,8 +8,8 @@ import pytest
 
 import onnxsmith
 from onnxsmith import files
+from onnxsmith.engine.state_pairs import trace_with_state
 from onnxsmith.operators import trace_model
-from onnxsmith.tools.state_pairs import trace_with_state
 from tests.support.models import assert_same, check, model, normal
 
 FAR = 2**63 - 1

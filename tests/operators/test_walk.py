@@ -12,6 +12,7 @@ from onnxsmith.core.builder import Builder
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import TensorType
 from onnxsmith.core.tensor import Tensor
+from onnxsmith.engine.preparing import prepare
 from onnxsmith.errors import (
     DefinitionError,
     InputError,
@@ -24,7 +25,6 @@ from onnxsmith.files.limits import MAX_NESTING, MAX_RANK
 from onnxsmith.operators import NeedsShapeError, registry, trace_model, trace_node
 from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import symbol
-from onnxsmith.tools.compile import prepare
 from tests.support.models import assert_same, check, model, normal
 
 UNARY = "(float[n,4] x) => (float[] y)"

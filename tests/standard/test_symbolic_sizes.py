@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from onnxsmith.tools.compile import prepare
+from onnxsmith.engine.preparing import prepare
 from tests.support.batches import batches
 from tests.support.symbolic import operators, symbolic_cases
 from tests.support.symbolic_seeds import SIZELESS

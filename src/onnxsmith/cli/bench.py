@@ -23,8 +23,8 @@ from onnxsmith.errors import InputError, OnnxsmithError
 
 if TYPE_CHECKING:
     from onnxsmith.runtime.library import KernelTime
-    from onnxsmith.tools.bench.profile import Limits
-    from onnxsmith.tools.bench.timing import Timing
+    from onnxsmith.verbs.bench.profile import Limits
+    from onnxsmith.verbs.bench.timing import Timing
 
 _SHOWN_INPUTS = 4
 _SHOWN_KERNELS = 30
@@ -55,8 +55,8 @@ def bench(
     """Measure compile time, latency and peak memory."""
     from onnxsmith.cli.running import describe_value, first_call
     from onnxsmith.runtime import machine
-    from onnxsmith.tools.bench import profile as profiler
-    from onnxsmith.tools.bench.timing import PEERS, installed_peers, time_engines
+    from onnxsmith.verbs.bench import profile as profiler
+    from onnxsmith.verbs.bench.timing import PEERS, installed_peers, time_engines
 
     if peers and (values or outputs):
         raise InputError("--peers runs the whole model, so it takes neither --value nor --outputs")

@@ -46,8 +46,8 @@ def _entries(action: Action) -> list[store.Entry]:
 
 def _by_model(entries: list[store.Entry]) -> list[list[store.Entry]]:
     """The other entries are code and summaries, which are many and small."""
+    from onnxsmith.engine.builds import RECORD
     from onnxsmith.runtime.weights import WEIGHTS
-    from onnxsmith.tools.builds import RECORD
 
     groups: dict[str, list[store.Entry]] = {}
     for entry in entries:

@@ -34,9 +34,9 @@ def convert(
 
     The result goes to MODEL.opsetN.onnx unless -o says otherwise.
     """
-    from onnxsmith.tools.rewrite.checked import write_checked
-    from onnxsmith.tools.rewrite.convert import converted_model
-    from onnxsmith.tools.rewrite.destination import destination
+    from onnxsmith.verbs.rewrite.checked import write_checked
+    from onnxsmith.verbs.rewrite.convert import converted_model
+    from onnxsmith.verbs.rewrite.destination import destination
 
     keywords = options.keywords(dims, shapes, values)
     with (

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from onnxsmith.cli.printing import console, print_problem
 
 if TYPE_CHECKING:
-    from onnxsmith.tools.comparing.compare import Comparison
-    from onnxsmith.tools.comparing.differences import Difference
+    from onnxsmith.verbs.comparing.compare import Comparison
+    from onnxsmith.verbs.comparing.differences import Difference
 
 _SHOWN_OUTPUTS = 3
 

@@ -63,8 +63,8 @@ def export(
 
     The folder is MODEL_FORMAT, beside the model, unless -o says otherwise.
     """
-    from onnxsmith.tools.comparing.drift import drift_on_samples
-    from onnxsmith.tools.export import describe_export
+    from onnxsmith.verbs.comparing.drift import drift_on_samples
+    from onnxsmith.verbs.export import describe_export
 
     keywords = options.keywords(dims, shapes, values, outputs, state, weights)
     keywords |= {"name": name, "cpu": cpu, "system": system, "static": static, "exact": exact}

@@ -29,7 +29,7 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show what a model takes, gives, holds and costs, and which targets take it."""
-    from onnxsmith.tools.inspect import inspect
+    from onnxsmith.verbs.inspect import inspect
 
     with progress("tracing"):
         report = inspect(model, opset=opset, **options.keywords(dims, shapes, values, outputs))

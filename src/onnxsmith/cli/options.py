@@ -155,7 +155,7 @@ def _dimension(setting: str, text: str) -> int | str | None:
 
 def _value(text: str) -> Any:
     if text.lower().endswith((".npy", ".npz", ".pb")):
-        from onnxsmith.tools.arrays import read_array
+        from onnxsmith.verbs.arrays import read_array
 
         return read_array(Path(text).expanduser())
     # A quoted string matches as a whole, and so stays as it is.

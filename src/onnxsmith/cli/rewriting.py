@@ -10,7 +10,7 @@ import typer
 from onnxsmith.cli.printing import console
 
 if TYPE_CHECKING:
-    from onnxsmith.tools.comparing.compare import Comparison
+    from onnxsmith.verbs.comparing.compare import Comparison
 
 NoCheck = Annotated[
     bool, typer.Option("--no-check", help="Do not compare the outputs of the two models.")

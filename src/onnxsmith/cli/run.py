@@ -26,7 +26,7 @@ def run(
 ) -> None:
     """Compile a model and run it once. -o saves the outputs as .npz, or one as .npy or .pb."""
     from onnxsmith.cli.running import describe_value, first_call
-    from onnxsmith.tools.arrays import write_outputs
+    from onnxsmith.verbs.arrays import write_outputs
 
     keywords = options.keywords(dims, shapes, values, outputs, weights=weights)
     keywords |= {"target": target.value, "threads": threads, "exact": exact}

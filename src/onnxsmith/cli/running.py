@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onnxsmith.cli.printing import print_problem, progress
-from onnxsmith.tools.arrays import read_inputs
-from onnxsmith.tools.compile import prepare
-from onnxsmith.tools.feeds import listed
-from onnxsmith.tools.variants import Variants
+from onnxsmith.engine.feeds import listed
+from onnxsmith.engine.preparing import prepare
+from onnxsmith.engine.variants import Variants
+from onnxsmith.verbs.arrays import read_inputs
 
 if TYPE_CHECKING:
-    from onnxsmith.tools.comparing.compare import Comparison
+    from onnxsmith.verbs.comparing.compare import Comparison
 
 
 class FirstCall(NamedTuple):
@@ -42,14 +42,14 @@ def first_call(
         feeds = read_inputs(arguments or (), {x.name: x.dtype for x in variants.first.inputs})
         report("Running")
         if random := [name for name in names if name not in feeds]:
-            from onnxsmith.tools.comparing.samples import run_on_samples
+            from onnxsmith.verbs.comparing.samples import run_on_samples
 
             feeds, results = run_on_samples(variants, feeds, seed)
         else:
             results = variants.run(feeds)
         drift = None
         if options.get("weights"):
-            from onnxsmith.tools.comparing.drift import drift_of_call
+            from onnxsmith.verbs.comparing.drift import drift_of_call
 
             report("Running with the weights as they are")
             drift = drift_of_call(model, feeds, results, **options)

@@ -34,8 +34,8 @@ def simplify(
 
     The result goes to MODEL.simplified.onnx unless -o says otherwise.
     """
-    from onnxsmith.tools.rewrite.destination import destination
-    from onnxsmith.tools.rewrite.simplify_file import simplify_file
+    from onnxsmith.verbs.rewrite.destination import destination
+    from onnxsmith.verbs.rewrite.simplify_file import simplify_file
 
     keywords = options.keywords(dims, shapes, values, outputs)
     starts = options.split_list(cut_inputs or "")

@@ -36,9 +36,9 @@ def verify(
     json: options.Json = False,
 ) -> None:
     """Check the outputs against a judge. -o saves the first node that diverges, in a folder."""
-    from onnxsmith.tools.arrays import read_inputs
-    from onnxsmith.tools.compile import prepare
-    from onnxsmith.tools.verify import verify
+    from onnxsmith.engine.preparing import prepare
+    from onnxsmith.verbs.arrays import read_inputs
+    from onnxsmith.verbs.verify import verify
 
     keywords = options.keywords(dims, shapes, values, outputs)
     with progress(f"Verifying {model.name}"):

@@ -4,12 +4,12 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from onnxsmith.engine.state_pairs import find_pairs
 from onnxsmith.operators import trace_model
 from onnxsmith.runtime.toolchain import zig_compiler
 from onnxsmith.schedule import steps
 from onnxsmith.shapes import evaluate, product
 from onnxsmith.targets import c
-from onnxsmith.tools.state_pairs import find_pairs
 from tests.support import decoders, native
 from tests.support.models import assert_same, check, model, normal
 

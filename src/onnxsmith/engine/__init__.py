@@ -1,0 +1,1 @@
+"""From a source and its options to something callable: variants, segments, feeds and streams."""

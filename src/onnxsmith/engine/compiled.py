@@ -1,0 +1,96 @@
+"""What `compile` and `load` return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from onnxsmith.engine.pickling import reduced
+from onnxsmith.runtime.library import MismatchError
+from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.streams import Holder, Stream, left_in_call
+
+if TYPE_CHECKING:
+    from onnxsmith.engine.stages import Stage
+
+
+class Runnable(Protocol):
+    """The variants of a model, or an exported library."""
+
+    target: str
+    first: Stage
+    has_state: bool
+
+    def stages(self) -> Iterator[Stage]: ...
+
+    def run(self, inputs: Mapping[str, Any], /) -> list[Any]: ...
+
+    def holder(self) -> Holder:
+        """For the state of a new stream."""
+
+    def settle(self) -> None:
+        """Prepare for a long life, in which the model's file may go."""
+
+    def to_data(self) -> dict[str, Any]:
+        """Its part of a pickle."""
+
+
+class CompiledModel:
+    """A model that is ready to run. It is safe across threads and `fork`, and it pickles."""
+
+    def __init__(self, runnable: Runnable) -> None:
+        runnable.settle()
+        self._runnable, first = runnable, runnable.first
+        self._inputs, self._outputs = left_in_call(first.inputs, first.outputs, first.pairs)
+        self._names = [port.name for port in first.inputs]
+        self._direct = None
+        plain = all(port.is_plain for port in first.inputs + first.outputs)
+        if first.library and plain and not runnable.has_state:
+            self._direct = first.library.run
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The name, type and symbolic shape of each input."""
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """The same for each output, with sizes as formulas over those of the inputs."""
+        return self._outputs
+
+    @property
+    def interpreted(self) -> list[str]:
+        """The nodes that run on NumPy, not as native code, in the variants built so far."""
+        stages = self._runnable.stages()
+        return list(dict.fromkeys(node for stage in stages for node in stage.interpreted))
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs in the graph's order. The caller owns them. Any state starts afresh."""
+        # The library makes its own checks, so the usual call pays for no others.
+        if self._direct and type(inputs) is dict and len(inputs) == len(self._names):
+            try:
+                return self._direct([inputs[name] for name in self._names])
+            except (KeyError, MismatchError):
+                pass
+        return (self.stream() if self._runnable.has_state else self._runnable).run(inputs)
+
+    def stream(self) -> Stream:
+        """A new sequence of calls, each of which takes up the state that the last one left."""
+        return Stream(self._runnable.holder())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("CompiledModel", self._runnable.to_data())
+
+    @staticmethod
+    def _from_data(data: dict[str, Any]) -> CompiledModel:
+        if "folder" in data:
+            from onnxsmith.engine.exported import ExportedLibrary
+
+            return CompiledModel(ExportedLibrary.from_data(data))
+        from onnxsmith.engine.preparing import restore
+
+        return CompiledModel(restore(data))
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<CompiledModel for {self._runnable.target}: ({inputs}) -> ({outputs})>"

@@ -1,0 +1,79 @@
+"""An exported library folder, ready to run. It needs neither onnx nor a C compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxsmith.engine import feeds
+from onnxsmith.engine.stages import Choices, Stage
+from onnxsmith.engine.streams import InContext
+from onnxsmith.errors import BuildError, InputError
+from onnxsmith.runtime import exported, machine
+from onnxsmith.runtime.exported import Labels, Manifest
+from onnxsmith.runtime.library import Library
+from onnxsmith.runtime.ports import unpack
+from onnxsmith.runtime.streams import Holder
+
+
+class ExportedLibrary:
+    """One stage, with no model to build others from. Its pickle only names the folder."""
+
+    def __init__(self, folder: Path, threads: int | None, identity: str | None = None) -> None:
+        self._folder, self._threads = folder, threads and int(threads)
+        self._manifest = manifest = Manifest.read(folder)
+        if identity not in (None, manifest.identity):
+            raise BuildError(f"{folder} holds another export than the one that was pickled")
+        binary = exported.check_runnable(manifest, folder)
+        code, weights = exported.open_code(binary, folder), exported.open_weights(manifest, folder)
+        threads = self._threads or machine.default_threads()
+        self._library = Library(code, [weights], threads, prefix=binary.prefix)
+        self.target, self.has_state = manifest.cpu, manifest.has_state
+        self.first = Stage(Choices({}, {}, {}, None), manifest.inputs, manifest.outputs)
+        self.first.library = None if manifest.labels else self._library
+
+    def stages(self) -> Iterator[Stage]:
+        yield self.first
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        ports = self.first.inputs
+        feeds.check_names(inputs, ports)
+        arrays = [x for port in ports for x in feeds.flatten(port, inputs.get(port.name))]
+        _, conflict = feeds.read_sizes((part for port in ports for part in port.parts), arrays)
+        if conflict:
+            raise InputError(conflict)
+        return self._read_outputs(self._library.run(arrays))
+
+    def holder(self) -> Holder:
+        return InContext(self._library, self.first.inputs, self._read_outputs)
+
+    def settle(self) -> None:
+        """All that it needs is open."""
+
+    def to_data(self) -> dict[str, Any]:
+        folder = {"path": str(self._folder), "identity": self._manifest.identity}
+        return {"folder": folder | {"threads": self._threads}}
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> ExportedLibrary:
+        folder = data["folder"]
+        return ExportedLibrary(Path(folder["path"]), folder["threads"], folder["identity"])
+
+    def _read_outputs(self, arrays: list[NDArray[Any]]) -> list[Any]:
+        ports = self.first.outputs
+        tables = (self._manifest.labels.get(part.name) for port in ports for part in port.parts)
+        return unpack(ports, map(_labelled, arrays, tables))
+
+
+def _labelled(array: NDArray[Any], labels: Labels | None) -> NDArray[Any]:
+    """The strings or the maps that the model gives."""
+    if labels is None:
+        return array
+    if labels.form == "index":
+        return np.array(labels.values, object).take(array.ravel()).reshape(array.shape)
+    maps = (dict(zip(labels.values, row)) for row in array.tolist())
+    return np.fromiter(maps, object, len(array))

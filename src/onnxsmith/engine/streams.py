@@ -1,0 +1,92 @@
+"""The two places for a stream's state: a library's context, or arrays that Python passes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnxsmith.engine import feeds as checks
+from onnxsmith.errors import InputError
+from onnxsmith.runtime.ports import Port, numpy_dtype, unpack
+from onnxsmith.runtime.streams import Holder, left_in_call, placed
+
+if TYPE_CHECKING:
+    from onnxsmith.engine.variants import Variants
+    from onnxsmith.runtime.library import Library
+
+
+def new_holder(variants: Variants) -> Holder:
+    first = variants.first
+    if first.library and first.pairs:
+        inputs, outputs = left_in_call(first.inputs, first.outputs, first.pairs)
+        return InContext(first.library, inputs, partial(unpack, outputs))
+    return InArrays(variants)
+
+
+class InContext:
+    """For a library that was built with the pairs."""
+
+    def __init__(
+        self,
+        library: Library,
+        inputs: Sequence[Port],
+        read_outputs: Callable[[list[Any]], list[Any]],
+    ) -> None:
+        self._context = library.own_context()
+        self._inputs, self._read_outputs = inputs, read_outputs
+
+    def reset(self) -> None:
+        self._context.reset()
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        checks.check_names(inputs, self._inputs)
+        arrays = [x for port in self._inputs for x in checks.flatten(port, inputs.get(port.name))]
+        return self._read_outputs(self._context.resume(arrays))
+
+
+class InArrays:
+    """For the reference target, and for models that need variants or NumPy."""
+
+    def __init__(self, variants: Variants) -> None:
+        self._variants, first = variants, variants.first
+        self._inputs, self._outputs = left_in_call(first.inputs, first.outputs, first.pairs)
+        taken, given = placed(first.inputs), placed(first.outputs)
+        self._pairs = [(given[p.output].name, taken[p.input], p.start) for p in first.pairs]
+        self._state: dict[str, Any] = {}
+
+    def reset(self) -> None:
+        self._state = {}
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        if not self._pairs:
+            return self._variants.run(inputs)
+        checks.check_names(inputs, self._inputs)
+        sizes = _sizes(self._inputs, inputs)
+        feeds = {**inputs, **(self._state or self._start(sizes))}
+        _sizes(self._variants.first.inputs, feeds, "; reset the stream to change it")
+        names = (port.name for port in self._variants.first.outputs)
+        results = dict(zip(names, self._variants.run(feeds)))
+        state = {port.name: results[output] for output, port, _ in self._pairs}
+        _sizes([port for _, port, _ in self._pairs], state)
+        self._state = state
+        return [results[port.name] for port in self._outputs]
+
+    def _start(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        state = {}
+        for _, port, start in self._pairs:
+            shape = [sizes[n] if isinstance(n, str) else n for n in start]
+            zero = "" if port.dtype == "string" else 0
+            state[port.name] = np.full(shape, zero, numpy_dtype(port.dtype))
+        return state
+
+
+def _sizes(ports: Sequence[Port], values: Mapping[str, Any], advice: str = "") -> dict[str, int]:
+    """The size of each symbol, once the values are known to fit their ports and each other."""
+    arrays = [array for port in ports for array in checks.flatten(port, values.get(port.name))]
+    sizes, conflict = checks.read_sizes((part for port in ports for part in port.parts), arrays)
+    if conflict:
+        raise InputError(conflict + advice)
+    return sizes

@@ -1,0 +1,71 @@
+"""Opens the pickles of commit a6cef19, which name private objects where they lay then.
+
+`OLD_NAMES` has what stands for each. Builds in such a pickle served only that very commit, so the
+model is compiled again.
+"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from onnxsmith.engine.compiled import CompiledModel
+from onnxsmith.engine.engines import Native, Reference
+from onnxsmith.engine.source import IN_MEMORY, Source
+from onnxsmith.engine.stages import Choices
+from onnxsmith.engine.variants import Variants
+from onnxsmith.interfaces.onnxruntime import options as session_options
+from onnxsmith.interfaces.onnxruntime.session import InferenceSession
+from onnxsmith.verbs.load import load
+
+
+def _source(label: str, files: dict[str, bytes]) -> Source:
+    return Source.from_data({"label": label, "in_memory": label == IN_MEMORY, "files": files})
+
+
+def _native(threads: int | None, exact: bool, *builds: object) -> Native:
+    return Native(threads, exact)
+
+
+def _loaded_library(folder: Path, threads: int | None) -> CompiledModel:
+    return load(folder, threads=threads)
+
+
+def _choices(cls: type, *fields: Any) -> Choices:
+    dims, shapes, values, outputs, _, _, state, weights = fields
+    return Choices(dims, shapes, values, outputs, state=state, weights=weights)
+
+
+class _Unused:
+    def __new__(cls, *fields: object) -> _Unused:
+        return super().__new__(cls)
+
+
+class _Session(InferenceSession):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._serve(state["_compiled"], state["_compiled"]._runnable.summary, state["_options"])
+        self.__class__ = InferenceSession  # type: ignore[assignment]
+
+
+#: By module of `onnxsmith.tools`, and name. Where the pickle has `__new__` called, it is a class.
+OLD_NAMES: dict[str, dict[str, Any]] = {
+    "compiled": {"CompiledModel": CompiledModel},
+    "engines": {"_restore": _native, "Reference": Reference},
+    "fingerprints": {"Platform": _Unused},
+    "load": {"LoadedModel": _loaded_library},
+    "session": {"InferenceSession": _Session},
+    "session_options": {
+        "ExecutionMode": session_options.ExecutionMode,
+        "GraphOptimizationLevel": session_options.GraphOptimizationLevel,
+        "SessionOptions": session_options.SessionOptions,
+    },
+    "source": {"_restore": _source, "Summary": _Unused},
+    "stages": {"Choices": type("Choices", (), {"__new__": _choices})},
+    "variants": {"Variants": Variants},
+}
+
+for _name, _objects in OLD_NAMES.items():
+    sys.modules[f"{__name__}.{_name}"] = _module = ModuleType(f"{__name__}.{_name}")
+    vars(_module).update(_objects)

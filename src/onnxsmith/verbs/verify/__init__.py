@@ -1,0 +1,154 @@
+"""`onnxsmith.verify`: check a target or a model against another, and find where they part."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsmith.engine.keywords import as_names, check_paths, check_tables
+from onnxsmith.engine.source import Model, Source
+from onnxsmith.errors import InputError, OnnxsmithWarning
+from onnxsmith.verbs.comparing.differences import Difference
+from onnxsmith.verbs.comparing.samples import Scale
+from onnxsmith.verbs.comparing.trials import TrialSearch
+from onnxsmith.verbs.verify import divergence
+from onnxsmith.verbs.verify.judging import TargetAndJudge
+
+#: Sizes that fill a vector, that leave a remainder, and that are larger than a tile.
+_SCALES = Scale(1, 16), Scale(2, 7), Scale(3, 37)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of inputs."""
+
+    shapes: dict[str, list[int]]
+    #: One for each output, but for those that depend on random draws.
+    differences: list[Difference]
+
+    @property
+    def ok(self) -> bool:
+        return not any(item.problem for item in self.differences)
+
+    def __str__(self) -> str:
+        shapes = [f"{name} {shape}" for name, shape in self.shapes.items()]
+        inputs = ", ".join([*shapes[:3], "..."] if len(shapes) > 3 else shapes) or "no inputs"
+        if problems := [f"output {item}" for item in self.differences if item.problem]:
+            return f"{inputs}: {'; '.join(problems[:3])}"
+        if not self.differences:
+            return f"{inputs}: nothing to compare"
+        error = max(item.error for item in self.differences)
+        return f"{inputs}: the outputs agree to {error:.1e}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if the outputs agree in every trial, and the trials put them to the test."""
+
+    trials: list[Trial]
+    #: The outputs that were not compared, since they depend on random draws.
+    random: list[str]
+    #: The first node whose result differs.
+    divergence: str | None
+    #: Where a NaN in the outputs first appears.
+    first_nan: str | None
+    #: The folder that holds the diverging node as a model, with its inputs.
+    saved: Path | None
+    #: Why the trials prove nothing, although they agree.
+    unchecked: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.unchecked and all(trial.ok for trial in self.trials)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        notes = {
+            "Not checked": self.unchecked,
+            "Not compared, being random": ", ".join(self.random),
+            "First to diverge": self.divergence,
+            "First NaN": self.first_nan,
+            "Saved for a bug report in": self.saved,
+        }
+        lines = [*self.trials, *(f"{title}: {text}" for title, text in notes.items() if text)]
+        return "\n".join(map(str, lines))
+
+
+def verify(
+    model: Model,
+    against: Model = "reference",
+    *,
+    target: str = "cpu",
+    inputs: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    output: str | os.PathLike[str] | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    exact: bool = False,
+    force: bool = False,
+) -> Verification:
+    """Compare a model's outputs on a target with those of a judge.
+
+    Args:
+        model: A path, bytes or a `ModelProto`.
+        against: "reference", "onnxruntime", or another model, which runs on the reference target.
+        target: What runs `model`.
+        inputs: Inputs by name. Any others are random, at several sizes.
+        tolerance: For floats, as a share of each element's scale; 1e-3 for float32.
+        seed: Of the random inputs.
+        output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
+        force: Let those two replace files of the user's.
+
+    The other keywords are those of `compile`.
+    """
+    check_tables(inputs=inputs)
+    check_paths(output=output)
+    outputs = as_names("outputs", outputs)
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+    if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
+        raise InputError(f"the tolerance must be 0 or more, not {tolerance!r}")
+    options = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
+    judge = against if against in ("reference", "onnxruntime") else Source(against)
+    if judge == "reference" and target == "reference":
+        raise InputError("the reference target cannot be its own judge: name another")
+    settings = {"target": target, "threads": threads, "exact": exact}
+    sides = TargetAndJudge(Source(model), judge, settings, options, tolerance)
+    trials, random = [], dict[str, None]()
+    first_nan = None
+    rival = judge.load() if isinstance(judge, Source) else None
+    search = TrialSearch(sides.subject(), inputs or {}, seed, rival)
+    names = [port.name for port in sides.subject().first.outputs]
+    for feeds, computed in search.run(_SCALES):
+        results = dict(zip(names, computed))
+        found = sides.compare(feeds, results)
+        random |= dict.fromkeys(name for name in results if name not in found)
+        arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
+        trials.append(Trial({name: list(x.shape) for name, x in arrays.items()}, [*found.values()]))
+        with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
+            if first_nan is None and any(map(divergence.has_nan, results.values())):
+                first_nan = divergence.first_nan(sides, feeds)
+            if not trials[-1].ok:
+                culprit = divergence.locate(sides, feeds)
+                saved = Path(output) if culprit and output else None
+                if culprit and saved:
+                    divergence.save(sides, culprit, saved, force)
+                where = str(culprit) if culprit else None
+                return Verification(trials, list(random), where, first_nan, saved)
+    unchecked = search.shortfall
+    if not any(trial.differences for trial in trials):
+        unchecked = "every output is random; name values from before the draws with --outputs"
+    return Verification(trials, list(random), None, first_nan, None, unchecked)

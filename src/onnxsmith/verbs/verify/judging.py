@@ -1,0 +1,117 @@
+"""A target and its judge, each able to compute any values of a model."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+
+from onnxsmith import files
+from onnxsmith.engine.feeds import normalise
+from onnxsmith.engine.preparing import prepare
+from onnxsmith.engine.source import Source
+from onnxsmith.engine.tracing import interpreter
+from onnxsmith.engine.variants import Variants
+from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.runtime.ports import unpack
+from onnxsmith.verbs.bench.worker import import_onnxruntime
+from onnxsmith.verbs.comparing.differences import Difference, differences, nearby_results
+
+#: The names of values to compute; None for the outputs.
+Names = Sequence[str] | None
+
+
+@dataclass
+class TargetAndJudge:
+    source: Source
+    #: Another model runs on the reference target.
+    judge: Literal["reference", "onnxruntime"] | Source
+    #: The target, and the keywords that only it takes.
+    settings: Mapping[str, Any]
+    #: `dims`, `shapes`, `values` and `outputs`.
+    options: Mapping[str, Any]
+    tolerance: float | None
+    _prepared: dict[object, Variants] = field(default_factory=dict, init=False)
+
+    def subject(self, names: Names = None) -> Variants:
+        return self._prepare(self.source, names, **self.settings)
+
+    def reference(self, names: Names = None) -> Variants:
+        return self._prepare(self.source, names, target="reference")
+
+    def expected(self, feeds: Mapping[str, Any], names: Names = None) -> list[Any]:
+        """The judge's answer."""
+        if isinstance(self.judge, Source):
+            return self._prepare(self.judge, names, target="reference").run(feeds)
+        if self.judge == "reference":
+            return self.reference(names).run(feeds)
+        return self._ask_onnxruntime(feeds, names or self.options.get("outputs"))
+
+    def compare(
+        self, feeds: Mapping[str, Any], results: Mapping[str, Any]
+    ) -> dict[str, Difference]:
+        """For each output that does not depend on random draws."""
+        names = [port.name for port in self.subject().first.outputs]  # One may stand twice.
+        got = [results[name] for name in names]
+        nearby = nearby_results(self.expected, feeds)
+        found = differences(names, got, self.expected(feeds), self.tolerance, nearby=nearby)
+        random = self.random_values(feeds) if any(item.problem for item in found) else ()
+        return {item.name: item for item in found if item.name not in random}
+
+    def random_values(self, feeds: Mapping[str, Any], names: Names = None) -> set[str]:
+        """Those that change from draw to draw, where target and judge do not draw alike."""
+        if self.settings["target"] == "reference" and self.judge != "onnxruntime":
+            return set()
+        stage, arrays, _ = self.reference(names).select(feeds)
+        if stage.graph is None or not stage.graph.is_random:
+            return set()
+        run = interpreter(stage.graph)
+        first, second = (unpack(stage.outputs, run(arrays)) for _ in range(2))
+        found = differences([port.name for port in stage.outputs], first, second, 0)
+        return {item.name for item in found if item.problem}
+
+    def _prepare(self, source: Source, names: Names, **settings: Any) -> Variants:
+        options = {**self.options, "outputs": names or self.options.get("outputs")}
+        if names:
+            return prepare(source, seed=0, **settings, **options)
+        if (key := (source, settings["target"])) not in self._prepared:
+            self._prepared[key] = prepare(source, seed=0, **settings, **options)
+        return self._prepared[key]
+
+    def _ask_onnxruntime(self, feeds: Mapping[str, Any], names: Names) -> list[Any]:
+        if not importlib.util.find_spec("onnxruntime"):
+            raise InputError("onnxruntime is not installed, so it cannot be the judge")
+        onnxruntime, proto = import_onnxruntime(), files.to_proto(self.source.load())
+        if names:
+            del proto.graph.output[:]
+            proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        ports = {port.name: port for port in self.subject().first.inputs}
+        given = {k: normalise(ports[k], x) if k in ports else x for k, x in feeds.items()}
+        for info in proto.graph.input:
+            if info.name in (self.options.get("shapes") or ()):
+                info.type.tensor_type.ClearField("shape")
+            if (value := (self.options.get("values") or {}).get(info.name)) is not None:
+                is_tensor = info.type.HasField("tensor_type")
+                given[info.name] = (
+                    _as_declared(value, info.type.tensor_type) if is_tensor else value
+                )
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            content = proto.SerializeToString()
+            session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
+            return list(session.run(None, given))
+        except Exception as error:  # Its errors share no base.
+            raise UnsupportedError(f"onnxruntime cannot run the model: {error}") from None
+
+
+def _as_declared(value: Any, type: onnx.TypeProto.Tensor) -> Any:
+    """A value from the command line has neither the input's type nor its rank."""
+    array = np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(type.elem_type))
+    if type.HasField("shape") and array.ndim != len(type.shape.dim):
+        return array.reshape([dim.dim_value or -1 for dim in type.shape.dim])
+    return array
