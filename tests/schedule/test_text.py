@@ -25,10 +25,56 @@ DENSE = model(
 )
 NORM = model(
     """(float[n,8,50] x) => (float[n,8,50] y) {
-        m = ReduceMean(x, axis)  d = Sub(x, m)  a = Abs(d)  s = ReduceMax(a, axis)  y = Div(d, s)}""",
+        m = ReduceMean(x, axis)  d = Sub(x, m)  a = Abs(d)
+        s = ReduceMax(a, axis)  y = Div(d, s)}""",
     axis=np.array([1]),
 )
 POOL = model(
     "(double[1,1,n] x) => (double[1,1,?] y) {y = MaxPool<kernel_shape=[3], pads=[1,1]>(x)}"
 )
 ARGMAX = model("(float[n,100] x) => (int64[n,1] y) {y = ArgMax<axis=1>(x)}")
+
+
+def test_bias_and_activation_move_into_a_product():
+    sizes = "matrices=1, rows=n, depth=8, columns=16"
+    call = f"product(left=in0, panels=w0, {sizes}, left_strides=[0, 8])"
+    before = f"""
+        t0: float32[1, n, 16]
+        {call}
+          t0[16, 1] = sums
+        out0: float32[n, 16]
+        map [n, 16]:
+          out0[16, 1] = max(t0[16, 1] + w1[0, 1], 0)"""
+    after = f"""
+        out0: float32[n, 16]
+        {call}
+          out0[16, 0, 1] = max(sums + w1[0, 0, 1], 0)"""
+    assert_reads(DENSE, "lowered", before)
+    assert_reads(DENSE, "epilogues", after)
+
+
+def test_a_spelt_out_norm_is_one_loop_with_two_reductions():
+    assert schedule(NORM, "lowered").count("float32[") == 5
+    after = """
+        out0: float32[n, 8, 50]
+        map [n, 8, 50] along [1]:
+          v0 = reduce_add(in0[400, 50, 1])
+          v1 = in0[400, 50, 1] - (v0 / 8)
+          v2 = reduce_max(abs(v1))
+          out0[400, 50, 1] = v1 / v2"""
+    assert_reads(NORM, "rows", after)
+
+
+def test_a_pool_with_no_kernel_reads_its_windows_in_place():
+    after = """
+        out0: float64[1, 1, n, 1]
+        reduce [1, 1, n, 3] along [3]:
+          out0[0, 0, 1, 0] = reduce_max(in0[0, 0, 1, 1]@-1 if 0 <= [0, 0, 1, 1]@-1 < n else -inf)
+        """
+    assert_reads(POOL, "rows", after)
+
+
+def test_an_arg_reduction_is_two_reductions():
+    *_, head, best, place, store = schedule(ARGMAX, "rows").splitlines()
+    assert (head, best) == ("reduce [n, 100] along [1]:", "  v0 = reduce_max(in0[100, 1])")
+    assert place.startswith("  v1 = reduce_min(where(") and store == "  out0[1, 0] = int64(v1)"

@@ -16,7 +16,7 @@ from onnxsmith.schedule.terms import Buffer, Term
 from onnxsmith.shapes import Layout, Shape, product, typical
 
 #: These cost less to compute again than to store.
-_CHEAP = {"load", "literal", "reduce", "add", "sub", "mul", "neg", "abs", "cast", "same"}
+_CHEAP = {"load", "add", "sub", "mul", "neg", "abs", "cast", "same"}
 _CHEAP |= {"eq", "lt", "le", "min", "max", "where", "not", "and", "or"}
 #: How many steps back a loop looks for what it reads.
 _REACH = 12
@@ -84,16 +84,27 @@ def _finish_reduction(source: Loop, reader: Loop, target: Capabilities) -> Loop 
 
 def _share_rows(source: Loop, reader: Loop, target: Capabilities) -> Loop | None:
     """The reader goes over each whole row again."""
+    if source.kind == "map" and not _is_cheap(source.value, source.axes):
+        return None
     if not source.axes:
-        cheap = all(term.op in _CHEAP for term in terms.walk(source.value))
-        moved = _reshaped(source, reader.shape) if cheap and reader.axes else None
+        moved = _reshaped(source, reader.shape) if reader.axes else None
         return moved and _substituted(moved, reader)
     if reader.axes and (reader.shape, reader.axes) != (source.shape, source.axes):
         return None
-    if source.kind == "map" or not _stays_cached(source, target):
+    if not _stays_cached(source, target):
         return None
     moved = _reshaped(reader, source.shape)
     return moved and _substituted(source, replace(moved, axes=source.axes))
+
+
+def _is_cheap(value: Term, axes: tuple[int, ...]) -> bool:
+    """Whether it may be computed again in each sweep. What is the same all along a row is not."""
+    moving = set[Term]()
+    for term in terms.walk(value):
+        own = term.layout and (not axes or any(term.layout.strides[axis] != 0 for axis in axes))
+        if own or (term.op != "reduce" and moving.intersection(term.args)):
+            moving.add(term)
+    return all(term.op in _CHEAP for term in moving)
 
 
 def _stays_cached(loop: Loop, target: Capabilities) -> bool:

@@ -167,9 +167,9 @@ def compressed_product(block: Block[Target], node: Node) -> View:
     out, segment, scratch = block.new(FLOAT32, node.shape), node.params["segment"], None
     if segment:
         scratch = block.new(FLOAT32, (ceil_div(depth, segment), rows, segment // 2 + 1))
-    coding: tuple[float, str] = node.params["zero"], f"SMITH_{node.params['coding'].upper()}"
+    zero, coding = node.params["zero"], f"SMITH_{node.params['coding'].upper()}"
     sizes = rows, depth, columns, left.layout.strides[0], node.params["block"], segment
-    arguments = Compressed(left, stored, *coding, *sizes, scratch, *views)
+    arguments = Compressed(left, stored, zero, coding, *sizes, scratch, *views)
     name = "fixed_product" if segment else "compressed_product"
     block.add(Call(name, arguments, 2 * depth * rows * columns, plain_epilogue(out)))
     return out

@@ -27,7 +27,8 @@ static void smith_map_0(const smith_value *values, int64_t row, int64_t row_end,
 }
 
 static int measure(smith_context *context, sizes *n, int64_t *shapes) {
-    (void)n, (void)shapes;
+    void **data = NULL;
+    (void)n, (void)shapes, (void)data;
     context->status = SMITH_OK;
     static const smith_size_rule rules[] = {
         {0, 2147483647, 0, "axis 0 of input 'x' has size #, not 0 to 2147483647"},
@@ -56,15 +57,16 @@ int smith_run(smith_context *context, void **data, int64_t *shapes) {
     smith_product(context, &(smith_product_call){
         .left = (const float *)data[0],
         .panels = (const float *)(context->weights + 0),
-        .out = (float *)data[1],
         .matrices = 1,
         .rows = n->batch_0,
         .depth = 4,
         .columns = 2,
         .left_strides = {0, 4},
+        .out = (float *)data[1],
         .epilogue = {.bias = (const float *)(context->weights + 256), .rest = smith_map_0,
             .values = (smith_value[]){{(float *)data[1]}}},
     });
+    SMITH_TRY(smith_poll(context));
     return SMITH_OK;
 }
 

@@ -49,52 +49,46 @@ static void kws_smith_reduce_2(const kws_smith_value *values, int64_t row, int64
     (void)first, (void)last;
     for (; row < row_end; row++) {
         const int64_t i0 = row;
-        float total = 0.0f;
-        const float v1 = p2[i0];
-        float partial[32];
-        for (int lane = 0; lane < 32; lane++) partial[lane] = 0.0f;
-        int64_t done = 0;
-        for (; done + 32 <= 125; done += 32)
-            for (int lane = 0; lane < 32; lane++) {
-                const int64_t j0 = done + lane;
-                (void)j0;
-                const float v0 = p1[i0 + j0 * 4];
-                const float v2 = v0 + v1;
-                const float v3 = 0.0f > v2 ? 0.0f : v2;
-                partial[lane] = partial[lane] + v3;
+        float r0 = 0.0f;
+        {
+            const int64_t stop = 125;
+            if (0 < stop) {
+                const float v1 = p2[i0];
+                int64_t done = 0;
+                while (done + 8 <= stop) {
+                    const int64_t limit = stop;
+                    float partial[8];
+                    for (int lane = 0; lane < 8; lane++) partial[lane] = 0.0f;
+                    for (; done + 8 <= limit; done += 8)
+                        for (int lane = 0; lane < 8; lane++) {
+                            const int64_t j0 = done + lane;
+                            (void)j0;
+                            const float v0 = p1[i0 + j0 * 4];
+                            const float v2 = v0 + v1;
+                            const float v3 = 0.0f > v2 ? 0.0f : v2;
+                            partial[lane] = partial[lane] + v3;
+                        }
+                    for (int lane = 0; lane < 4; lane++) partial[lane] = partial[lane] + partial[lane + 4];
+                    for (int lane = 0; lane < 4; lane++) r0 = r0 + partial[lane];
+                }
+                for (int64_t j0 = done; j0 < stop; j0++) {
+                    const float v0 = p1[i0 + j0 * 4];
+                    const float v2 = v0 + v1;
+                    const float v3 = 0.0f > v2 ? 0.0f : v2;
+                    r0 = r0 + v3;
+                }
             }
-        for (int lane = 0; lane < 16; lane++) partial[lane] = partial[lane] + partial[lane + 16];
-        for (int lane = 0; lane < 8; lane++) partial[lane] = partial[lane] + partial[lane + 8];
-        for (int lane = 0; lane < 4; lane++) partial[lane] = partial[lane] + partial[lane + 4];
-        for (int lane = 0; lane < 4; lane++)
-            total = total + partial[lane];
-        for (int64_t j0 = done; j0 < 125; j0++) {
-            const float v0 = p1[i0 + j0 * 4];
-            const float v2 = v0 + v1;
-            const float v3 = 0.0f > v2 ? 0.0f : v2;
-            total = total + v3;
         }
-        p0[i0] = total;
-    }
-}
-
-/* For GlobalAveragePool 'pool' */
-static void kws_smith_map_3(const kws_smith_value *values, int64_t row, int64_t row_end,
-    int64_t first, int64_t last) {
-    float *p0 = (float *)values[0].data;
-    const float *p1 = values[1].data;
-    for (; row < row_end; row++) {
-        SMITH_INDEPENDENT
-        for (int64_t i = first; i < last; i++) {
-            const float v0 = p1[i];
-            const float v1 = v0 / 125.0f;
-            p0[i] = v1;
+        {
+            const float v0 = r0 / 125.0f;
+            p0[i0] = v0;
         }
     }
 }
 
 static int measure(kws_smith_context *context, sizes *n, int64_t *shapes) {
-    (void)n, (void)shapes;
+    void **data = NULL;
+    (void)n, (void)shapes, (void)data;
     context->status = SMITH_OK;
     static const kws_smith_size_rule rules[] = {
         {1, 1, 0, "axis 0 of input 'mfcc' has size #, not 1"},
@@ -137,13 +131,13 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
         .input = (float *)(context->arena + 0),
         .zeros = (const float *)(context->weights + 0),
         .panels = (const float *)(context->weights + 64),
-        .out = (float *)(context->arena + 2368),
         .window = {.images = 1, .channels = 1, .input = {1, 49, 12}, .output = {1, 25, 5},
             .kernel = {1, 10, 1}, .strides = {1, 2, 2}, .dilations = {1, 1, 1}, .before = {0, 5,
             0}},
         .groups = 1,
         .depth = 4,
         .columns = 4,
+        .out = (float *)(context->arena + 2368),
         .epilogue = {.bias = (const float *)(context->weights + 704), .clamps = true, .low = 0.0f,
             .high = __builtin_inff()},
     });
@@ -153,10 +147,10 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
         .input = (float *)(context->arena + 2368),
         .padding = (const float *)(context->weights + 0),
         .weights = (const float *)(context->weights + 768),
-        .out = (float *)(context->arena + 0),
         .window = {.images = 1, .channels = 4, .input = {1, 25, 5}, .output = {1, 25, 5},
             .kernel = {1, 3, 3}, .strides = {1, 1, 1}, .dilations = {1, 1, 1}, .before = {0, 1, 1}},
         .combine = SMITH_WEIGHTED_SUM,
+        .out = (float *)(context->arena + 0),
         .epilogue = {.bias = (const float *)(context->weights + 960), .clamps = true, .low = 0.0f,
             .high = __builtin_inff()},
     });
@@ -165,12 +159,12 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
     kws_smith_product(context, &(kws_smith_product_call){
         .left = (float *)(context->arena + 0),
         .panels = (const float *)(context->weights + 1024),
-        .out = (float *)(context->arena + 2048),
         .matrices = 1,
         .rows = 125,
         .depth = 4,
         .columns = 4,
         .left_strides = {0, 4},
+        .out = (float *)(context->arena + 2048),
     });
 
     /* Conv 'conv2', Relu 'relu2', GlobalAveragePool 'pool' */
@@ -178,30 +172,24 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
         {(float *)(context->arena + 0)},
         {(float *)(context->arena + 2048)},
         {(const float *)(context->weights + 1088)},
-    }, 4, 1, 0.9 * (125));
-
-    /* GlobalAveragePool 'pool' */
-    kws_smith_run_loop(context, kws_smith_map_3, (kws_smith_value[]){
-        {(float *)(context->arena + 64)},
-        {(float *)(context->arena + 0)},
-    }, 1, 4, 1.1);
+    }, 4, 1, 1.9 * (125));
 
     /* Gemm 'dense' */
     kws_smith_product(context, &(kws_smith_product_call){
-        .left = (float *)(context->arena + 64),
+        .left = (float *)(context->arena + 0),
         .panels = (const float *)(context->weights + 1152),
-        .out = (float *)(context->arena + 0),
         .matrices = 1,
         .rows = 1,
         .depth = 4,
         .columns = 12,
         .left_strides = {0, 0},
+        .out = (float *)(context->arena + 64),
         .epilogue = {.bias = (const float *)(context->weights + 1344)},
     });
 
     /* Softmax 'softmax' */
     kws_smith_softmax(context, &(kws_smith_rows_call){
-        .input = (float *)(context->arena + 0),
+        .input = (float *)(context->arena + 64),
         .out = (float *)data[1],
         .rows = 1,
         .columns = 12,
