@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from onnxsmith.runtime.weights import aligned
@@ -65,19 +65,26 @@ def lifetimes(steps: Sequence[Step]) -> dict[Buffer, range]:
     return {buffer: always if buffer.role == "state" else life for buffer, life in lives.items()}
 
 
-def _bytes(buffer: Buffer) -> int:
+def footprint(buffer: Buffer) -> int:
     return aligned(typical(buffer.count) * buffer.dtype.itemsize)
+
+
+def first_fit(size: int, taken: Iterable[tuple[int, int]]) -> int:
+    """The lowest offset at which `size` bytes meet none of these spans, each a start and an end."""
+    offset = 0
+    for start, end in sorted(taken):
+        if offset + size <= start:
+            break
+        offset = max(offset, end)
+    return offset
 
 
 def _pack_arena(plan: MemoryPlan, buffers: list[Buffer], lives: dict[Buffer, range]) -> None:
     """Largest first, each at the lowest offset that is free throughout its life."""
     taken: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-    for buffer in sorted(buffers, key=_bytes, reverse=True):
-        size, offset = _bytes(buffer), 0
-        for start, end in sorted({span for time in lives[buffer] for span in taken[time]}):
-            if offset + size <= start:
-                break
-            offset = max(offset, end)
+    for buffer in sorted(buffers, key=footprint, reverse=True):
+        size = footprint(buffer)
+        offset = first_fit(size, {span for time in lives[buffer] for span in taken[time]})
         plan.offsets[buffer] = offset
         plan.arena_bytes = max(plan.arena_bytes, offset + size)
         for time in lives[buffer]:
@@ -88,7 +95,7 @@ def _share_slots(plan: MemoryPlan, buffers: list[Buffer], lives: dict[Buffer, ra
     """Each takes the free slot that is likely nearest to its size, and was used last."""
     slots: list[tuple[int, int]] = []
     for buffer in buffers:
-        size, life = _bytes(buffer), lives[buffer]
+        size, life = footprint(buffer), lives[buffer]
         free = [
             (max(held, size) / max(min(held, size), 1), -until, index)
             for index, (held, until) in enumerate(slots)

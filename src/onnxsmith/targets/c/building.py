@@ -18,7 +18,7 @@ from onnxsmith.runtime import cache, toolchain
 from onnxsmith.runtime.code import CODE
 from onnxsmith.runtime.machine import default_threads, features, native_level
 from onnxsmith.runtime.toolchain import Compiler
-from onnxsmith.targets.c.sources import included, kernel_files
+from onnxsmith.targets.c.sources import kernel_files, with_includes
 from onnxsmith.targets.c.target import DOT_PRODUCTS, LEVELS, DotProduct, Level, Target
 
 #: Nothing here changes a result but contraction: NaN and infinity behave as the standard says.
@@ -131,7 +131,7 @@ def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[
     options = _options(flags)
 
     def build_object(name: str) -> Path:
-        needed = _with_headers(name, files)
+        needed = with_includes([name], files.get)
 
         def build(folder: Path) -> None:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -148,15 +148,6 @@ def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[
         return list(pool.map(build_object, names))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _with_headers(name: str, files: Mapping[str, str]) -> dict[str, str]:
-    needed, pending = {}, [name]
-    while pending:
-        if (file := pending.pop()) not in needed:
-            needed[file] = files[file]
-            pending += included(files[file])
-    return needed
 
 
 def _run(compiler: Compiler, options: Sequence[str], folder: str | Path) -> None:

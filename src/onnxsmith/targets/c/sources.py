@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import resources
 
@@ -67,21 +67,35 @@ def kernel_files(
     }
     config = [f"/* The weights are packed for {level.name}, which these numbers describe. */"]
     config += [f"#define SMITH_{name} {value}" for name, value in settings.items()]
-    files = {"config.h": _join([config])}
-    pending = [f"{name}.c" for name in names]
-    pending += [name for source in generated for name in included(source)]
+    config_file = {"config.h": _join([config])}
+    roots = [f"{name}.c" for name in names]
+    roots += [name for source in generated for name in _included(source)]
+    files = with_includes(roots, _kernel_text, _implementation)
+    return dict(sorted((files | config_file).items()))
+
+
+def with_includes(
+    names: Iterable[str],
+    read: Callable[[str], str | None],
+    companions: Callable[[str], Iterable[str]] = lambda name: (),
+) -> dict[str, str]:
+    """Those of these files that `read` finds, all that they include, and the companions of each."""
+    files, pending = {}, list(names)
     while pending:
         name = pending.pop()
-        if name not in files and (source := _kernel_text(name)) is not None:
+        if name not in files and (source := read(name)) is not None:
             files[name] = source
-            pending += included(source)
-            if name != "library.h":
-                pending.append(name[:-1] + "c")
-    return dict(sorted(files.items()))
+            pending += [*_included(source), *companions(name)]
+    return files
 
 
-def included(source: str) -> list[str]:
+def _included(source: str) -> list[str]:
     return re.findall(r'^#include "(\w+\.h)"', source, re.MULTILINE)
+
+
+def _implementation(header: str) -> list[str]:
+    """The generated code implements most of `library.h`, and only some builds want the rest."""
+    return [] if header == "library.h" else [header[:-1] + "c"]
 
 
 @cache

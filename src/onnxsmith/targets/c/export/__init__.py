@@ -1,7 +1,7 @@
 """A model as a folder for people without Python: C sources, or a shared library.
 
-Both wrap what `generate` writes in the functions of `model.h`, which `templates/api.c.in` defines
-over a table of the inputs and outputs.
+Both wrap what `generate` writes in the functions of `model.h`, which `templates/api.c.jinja`
+defines over a table of the inputs and outputs.
 """
 
 from __future__ import annotations
@@ -20,8 +20,9 @@ from onnxsmith.runtime.exported import Labels, Manifest
 from onnxsmith.runtime.streams import Pair, left_in_call
 from onnxsmith.runtime.weights import WEIGHTS
 from onnxsmith.targets.c import LEVELS, Program, generate, text
-from onnxsmith.targets.c.export import checksums, firmware, interface, templating, toolchains
+from onnxsmith.targets.c.export import checksums, firmware, interface, templates, toolchains
 from onnxsmith.targets.c.export.labels import without_labels
+from onnxsmith.targets.c.export.prefixes import rename
 from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, write_recipes
 from onnxsmith.targets.c.export.settings import Settings, resolve
 
@@ -32,7 +33,7 @@ _CONSTANTS = "weights.c"
 
 def write_c(traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings) -> None:
     export = _Export(traced, pairs, folder, settings)
-    sources = export.sources() | {"npy.h": templating.read("npy.h")}
+    sources = export.sources() | {"npy.h": templates.read("npy.h")}
     sources.pop("library.c", None)  # It is for Python.
     _write(folder / SOURCE_FOLDER, sources)
     if settings.static:
@@ -89,14 +90,14 @@ class _Export:
         _announce(self._labels)
 
     def fill(self, file: str) -> str:
-        return templating.fill(self._template(f"{file}.in"), self._values)
+        return templates.render(self._template(f"{file}.jinja"), self._values)
 
     def sources(self) -> dict[str, str]:
         prefixes = {"smith_": f"{self._settings.prefix}smith_"}
         files = dict(self.program.files)
         files["graph.c"] = files.pop("model.c")
         files["api.c"] = self.fill("api.c")
-        files = {name: templating.rename(source, prefixes) for name, source in files.items()}
+        files = {name: rename(source, prefixes) for name, source in files.items()}
         headers = ["processor.h"] if self._settings.static else ["processor.h", "mapping.h"]
         return files | {"ports.h": self.fill("ports.h")} | {h: self._template(h) for h in headers}
 
@@ -119,7 +120,7 @@ class _Export:
     def _template(self, file: str) -> str:
         name = self._settings.name
         prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
-        return templating.rename(templating.read(file), prefixes)
+        return rename(templates.read(file), prefixes)
 
     def _template_values(self, graph: Graph) -> dict[str, object]:
         settings, name = self._settings, self._settings.name
@@ -134,24 +135,24 @@ class _Export:
             "cpu": settings.level.name,
             "static": settings.static,
             "state": self._has_state,
-            "and threads": " and threads" * settings.threaded,
+            "threaded": settings.threaded,
             "inputs": interface.declarations(inputs, {}),
             "outputs": interface.declarations(outputs, sentences),
             "labels": tables,
             "ports": "\n".join(rows),
-            "input count": len(inputs),
-            "output count": len(outputs),
-            "rank sum": sum(member.rank for member in inputs + outputs),
-            "weights bytes": self.program.weights.size,
+            "input_count": len(inputs),
+            "output_count": len(outputs),
+            "rank_sum": sum(member.rank for member in inputs + outputs),
+            "weights_bytes": self.program.weights.size,
             "magic": text.string(exported.TRAILER_MAGIC),
             "fingerprint": text.string(self._fingerprint),
         }
         if arena := self._arena:
-            values["output offsets"] = ", ".join(map(str, arena.output_offsets))
-            values |= {"value bytes": arena.value_bytes, "arena bytes": arena.bytes}
+            values["output_offsets"] = arena.output_offsets
+            values |= {"value_bytes": arena.value_bytes, "arena_bytes": arena.bytes}
         else:
             sums = checksums.fletcher_sums(self._folder / WEIGHTS, self.program.weights.size)
-            values["sum"], values["sum of sums"] = map(hex, sums)
+            values["sum"], values["sum_of_sums"] = map(hex, sums)
         return values
 
 

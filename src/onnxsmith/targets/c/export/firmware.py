@@ -10,11 +10,11 @@ import numpy as np
 from onnxsmith.core.graph import Graph
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime.weights import aligned
-from onnxsmith.schedule.memory import lifetimes
+from onnxsmith.schedule.memory import first_fit, footprint, lifetimes
 from onnxsmith.schedule.steps import flatten
 from onnxsmith.schedule.terms import Buffer
 from onnxsmith.schedule.weights import Weights
-from onnxsmith.shapes import symbols_of, typical
+from onnxsmith.shapes import symbols_of
 from onnxsmith.targets.c import Program
 
 #: Room for the context, and for aligning the arena. `api.c` asserts that it is enough.
@@ -46,21 +46,13 @@ def plan_arena(program: Program) -> Arena:
     placed: dict[Buffer, int] = {}
     for output in outputs:
         rivals = {b: at for b, at in offsets.items() if lives[b].stop > lives[output].start}
-        offset = 0
-        for start, end in sorted((at, at + _bytes(b)) for b, at in (rivals | placed).items()):
-            if offset + _bytes(output) <= start:
-                break
-            offset = max(offset, end)
-        placed[output] = offset
-    ends = [offset + _bytes(output) for output, offset in placed.items()]
+        taken = ((at, at + footprint(b)) for b, at in (rivals | placed).items())
+        placed[output] = first_fit(footprint(output), taken)
+    ends = [offset + footprint(output) for output, offset in placed.items()]
     arena = Arena(list(placed.values()), max([program.memory.arena_bytes, *ends]))
     if arena.bytes >= 2**63:
         raise UnsupportedError(f"--static needs {arena.bytes} bytes, more than C can address")
     return arena
-
-
-def _bytes(buffer: Buffer) -> int:
-    return aligned(typical(buffer.count) * buffer.dtype.itemsize)
 
 
 def _require_known_sizes(program: Program) -> None:

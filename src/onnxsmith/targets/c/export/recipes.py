@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from onnxsmith.targets.c.building import FLAGS
-from onnxsmith.targets.c.export import templating
+from onnxsmith.targets.c.export import templates
 from onnxsmith.targets.c.export.settings import Settings
 
 SOURCE_FOLDER = "model_src"
@@ -29,23 +28,16 @@ def write_recipes(sources: Sequence[str], settings: Settings) -> dict[str, str]:
     compiler, archiver = _CROSS_TOOLS.get(settings.level.name, ("", ""))
     values = {
         "name": settings.name,
-        "NAME": settings.name.upper(),
         "cpu": settings.level.name,
         "static": settings.static,
-        "bare metal": settings.bare_metal,
+        "bare_metal": settings.bare_metal,
         "compiler": compiler,
         "archiver": archiver,
         "libraries": "-lm -pthread" if settings.threaded else "-lm",
-        "cpu flags": " ".join(cpu_flags),
-        "cpu flag list": ";".join(cpu_flags),
-        "flags": _folded(flags, " \\\n\t"),
-        "flag list": _folded(flags, "\n  "),
-        "sources": _folded(sources, " \\\n\t"),
-        "source paths": _folded((f"{SOURCE_FOLDER}/{name}" for name in sources), "\n  "),
+        "cpu_flags": cpu_flags,
+        "flags": flags,
+        "sources": sources,
+        "source_paths": [f"{SOURCE_FOLDER}/{name}" for name in sources],
     }
     names = "Makefile", "CMakeLists.txt"
-    return {name: templating.fill(templating.read(f"{name}.in"), values) for name in names}
-
-
-def _folded(words: Iterable[str], separator: str) -> str:
-    return separator.join(textwrap.wrap(" ".join(words), 84, break_on_hyphens=False))
+    return {name: templates.render(templates.read(f"{name}.jinja"), values) for name in names}
