@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from onnxsmith import backend as backend
     from onnxsmith import ops as ops
     from onnxsmith.core.tensor import Tensor as Tensor
-    from onnxsmith.engine.compiled import CompiledModel as CompiledModel
+    from onnxsmith.engine.compiled_model import CompiledModel as CompiledModel
     from onnxsmith.engine.pickling import unpickle as unpickle
     from onnxsmith.interfaces.onnxruntime.options import ExecutionMode as ExecutionMode
     from onnxsmith.interfaces.onnxruntime.options import (
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 #: Each public name -> the module that defines it, or that it is.
 _HOMES = {
-    "CompiledModel": "engine.compiled",
+    "CompiledModel": "engine.compiled_model",
     "ExecutionMode": "interfaces.onnxruntime.options",
     "GraphOptimizationLevel": "interfaces.onnxruntime.options",
     "InferenceSession": "interfaces.onnxruntime.session",

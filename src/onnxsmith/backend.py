@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,15 +9,16 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from onnxsmith.engine.compiled import CompiledModel
+from onnxsmith.engine.compiled_model import CompiledModel
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.files.versions import USABLE_OPSETS
+from onnxsmith.options import CompileKeywords, keywords_of
 from onnxsmith.verbs.compile import compile
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 #: onnx's test runner passes keywords of its own, such as tolerances, along with these.
-_KEYWORDS = inspect.signature(compile).parameters.keys() - {"model"}
+_KEYWORDS = {"target", *keywords_of(CompileKeywords)}
 
 
 class Prepared(base.BackendRep):

@@ -11,11 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from onnxsmith.engine.compiled import CompiledModel
-from onnxsmith.engine.engines import Native, Reference
+from onnxsmith.engine.compiled_model import CompiledModel
+from onnxsmith.engine.dispatch import Variants
+from onnxsmith.engine.preparing import prepare
 from onnxsmith.engine.source import IN_MEMORY, Source
-from onnxsmith.engine.stages import Choices
-from onnxsmith.engine.variants import Variants
 from onnxsmith.interfaces.onnxruntime import options as session_options
 from onnxsmith.interfaces.onnxruntime.session import InferenceSession
 from onnxsmith.verbs.load import load
@@ -25,17 +24,29 @@ def _source(label: str, files: dict[str, bytes]) -> Source:
     return Source.from_data({"label": label, "in_memory": label == IN_MEMORY, "files": files})
 
 
-def _native(threads: int | None, exact: bool, *builds: object) -> Native:
-    return Native(threads, exact)
+def _native(threads: int | None, exact: bool, *builds: object) -> dict[str, Any]:
+    return {"threads": threads, "exact": exact}
+
+
+class _Reference(dict[str, Any]):
+    def __new__(cls) -> _Reference:
+        reference = super().__new__(cls)
+        reference["target"] = "reference"
+        return reference
+
+
+def _variants(source: Source, engine: dict[str, Any], choices: dict[str, Any]) -> Variants:
+    return prepare(source, **engine, **choices)
 
 
 def _loaded_library(folder: Path, threads: int | None) -> CompiledModel:
     return load(folder, threads=threads)
 
 
-def _choices(cls: type, *fields: Any) -> Choices:
+def _choices(cls: type, *fields: Any) -> dict[str, Any]:
     dims, shapes, values, outputs, _, _, state, weights = fields
-    return Choices(dims, shapes, values, outputs, state=state, weights=weights)
+    traced = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
+    return traced | {"state": state, "weights": weights}
 
 
 class _Unused:
@@ -52,7 +63,7 @@ class _Session(InferenceSession):
 #: By module of `onnxsmith.tools`, and name. Where the pickle has `__new__` called, it is a class.
 OLD_NAMES: dict[str, dict[str, Any]] = {
     "compiled": {"CompiledModel": CompiledModel},
-    "engines": {"_restore": _native, "Reference": Reference},
+    "engines": {"_restore": _native, "Reference": _Reference},
     "fingerprints": {"Platform": _Unused},
     "load": {"LoadedModel": _loaded_library},
     "session": {"InferenceSession": _Session},
@@ -63,7 +74,7 @@ OLD_NAMES: dict[str, dict[str, Any]] = {
     },
     "source": {"_restore": _source, "Summary": _Unused},
     "stages": {"Choices": type("Choices", (), {"__new__": _choices})},
-    "variants": {"Variants": Variants},
+    "variants": {"Variants": _variants},
 }
 
 for _name, _objects in OLD_NAMES.items():

@@ -224,7 +224,7 @@ def test_a_clash_parts_only_the_axes_that_clash():
     for lengths in (3, 0, 0), (3, 2, 2), (3, 1, 2), (4, 4, 1), (3, 0, 0):
         feeds = {name: normal(2, n) for name, n in zip("xpq", lengths)}
         assert_same(variants.run(feeds), [-feeds["x"], feeds["p"] + feeds["q"]])
-    shapes = [[port.shape for port in stage.inputs] for stage in variants.stages()]
+    shapes = [[port.shape for port in variant.inputs] for variant in variants.loaded()]
     assert [[len(set(column)) for column in zip(*ports)] for ports in shapes] == [
         [1, 1],
         [1, 2],

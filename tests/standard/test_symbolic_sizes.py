@@ -13,8 +13,8 @@ SHARES = [OPERATORS[start : start + 30] for start in range(0, len(OPERATORS), 30
 
 
 def count_builds(variants):
-    """Each stage that can run is one trace, and on cpu one run of the C compiler."""
-    return sum(stage.run is not None for stage in variants.stages())
+    """Each variant that can run is one trace, and on cpu one run of the C compiler."""
+    return sum(variant.run is not None for variant in variants.loaded())
 
 
 def test_no_operator_is_left_out():

@@ -20,6 +20,7 @@ from onnxsmith.cli.printing import (
     progress,
 )
 from onnxsmith.errors import InputError, OnnxsmithError
+from onnxsmith.options import RunKeywords
 
 if TYPE_CHECKING:
     from onnxsmith.runtime.library import KernelTime
@@ -32,6 +33,7 @@ _SHOWN_NODES = 2
 _MAX_REPEATS = 1000
 
 
+@options.taking(RunKeywords)
 def bench(
     model: options.Model,
     inputs: options.Inputs = None,
@@ -41,16 +43,10 @@ def bench(
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel.")] = False,
     trace: Annotated[Path | None, typer.Option(help="Write a trace for Perfetto here.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each engine.")] = 2.0,
-    target: options.Target = options.TargetName.cpu,
-    dims: options.Dims = None,
-    shapes: options.Shapes = None,
-    values: options.Values = None,
-    outputs: options.Outputs = None,
-    weights: options.Weights = None,
-    threads: options.Threads = None,
-    exact: options.Exact = False,
+    target: options.Target = "cpu",
     seed: options.Seed = 0,
     json: options.Json = False,
+    **keywords: Any,
 ) -> None:
     """Measure compile time, latency and peak memory."""
     from onnxsmith.cli.running import describe_value, first_call
@@ -58,14 +54,13 @@ def bench(
     from onnxsmith.verbs.bench import profile as profiler
     from onnxsmith.verbs.bench.timing import PEERS, installed_peers, time_engines
 
-    if peers and (values or outputs):
+    if peers and keywords.keys() & {"values", "outputs"}:
         raise InputError("--peers runs the whole model, so it takes neither --value nor --outputs")
     engines = ["onnxsmith", *(installed_peers() if peers else ())]
     for absent in (name for name in PEERS if peers and name not in engines):
         print_problem("warning", f"{absent} is not installed")
-    threads = threads or machine.default_threads()
-    keywords = options.keywords(dims, shapes, values, outputs, weights=weights)
-    keywords |= {"target": target.value, "threads": threads, "exact": exact}
+    threads = keywords.setdefault("threads", machine.default_threads())
+    keywords["target"] = target
     call = first_call(model, inputs, seed, keywords)
     with progress("Timing") as report:
         timings = time_engines(engines, model, call.inputs, call.outputs, keywords, seconds, report)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,71 +11,39 @@ import onnxsmith
 from onnxsmith.cli import options
 from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import console, format_bytes, print_json, print_table, progress
+from onnxsmith.engine.targets import EXPORTERS, open_exporter
+from onnxsmith.options import BuildKeywords, ExportKeywords, Options
 
-
-class Format(StrEnum):
-    c = "c"
-    library = "library"
-    torch = "torch"
-
-
-To = Annotated[Format, typer.Option("--to", help="What to write.", show_default=False)]
-Name = Annotated[
-    str | None, typer.Option("--name", help="The start of every C name.", show_default="model")
-]
-Cpu = Annotated[
-    str | None,
-    typer.Option(
-        "--cpu",
-        help="native, x86-64-v3, x86-64-v4, aarch64, wasm32, cortex-m4 or generic.",
-        show_default="native",
-    ),
-]
-System = Annotated[
-    str | None,
-    typer.Option("--system", help="Cross-compile a library for linux, macos or windows."),
-]
-Static = Annotated[
-    bool, typer.Option("--static", help="C for firmware: no heap, no threads and no files.")
+To = Annotated[
+    Literal[*EXPORTERS],  # type: ignore[valid-type]
+    typer.Option("--to", help="What to write.", show_default=False),
 ]
 
 
+@options.taking(ExportKeywords)
 def export(
     model: options.Model,
     to: To,
     output: options.Output = None,
-    dims: options.Dims = None,
-    shapes: options.Shapes = None,
-    values: options.Values = None,
-    outputs: options.Outputs = None,
-    state: options.State = None,
-    weights: options.Weights = None,
-    name: Name = None,
-    cpu: Cpu = None,
-    system: System = None,
-    static: Static = False,
-    exact: options.Exact = False,
     force: options.Force = False,
     json: options.Json = False,
+    **keywords: Any,
 ) -> None:
     """Write a model as a folder that works without onnxsmith.
 
     The folder is MODEL_FORMAT, beside the model, unless -o says otherwise.
     """
     from onnxsmith.verbs.comparing.drift import drift_on_samples
-    from onnxsmith.verbs.export import describe_export
 
-    keywords = options.keywords(dims, shapes, values, outputs, state, weights)
-    keywords |= {"name": name, "cpu": cpu, "system": system, "static": static, "exact": exact}
-    folder = output or model.parent / f"{model.stem}_{to.value}"
+    checked = Options.check(keywords, ExportKeywords)
+    folder = output or model.parent / f"{model.stem}_{to}"
     drift = None
     with progress("exporting") as report:
-        written = onnxsmith.export(model, folder, to=to.value, force=force, **keywords)
-        facts = {} if to is Format.torch else describe_export(folder, written)
-        if weights:
+        written = onnxsmith.export(model, folder, to=to, force=force, **keywords)
+        facts = open_exporter(to, checked).facts(folder, written)
+        if checked.weights:
             report("measuring how far the outputs moved")
-            stateless = options.keywords(dims, shapes, values, outputs, weights=weights)
-            drift = drift_on_samples(model, **stateless)
+            drift = drift_on_samples(model, **checked.keywords(BuildKeywords))
     sizes = {str(path): path.stat().st_size for path in written}
     if json:
         print_json({"folder": folder, "files": sizes, **facts, **drift_figures(drift)})

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from onnxsmith.cli import options
 from onnxsmith.cli.printing import console, format_bytes, print_json, print_table, progress
+from onnxsmith.engine.targets import ENGINES, EXPORTERS
+from onnxsmith.options import ExportKeywords
 
+Schedule = Annotated[
+    bool, typer.Option("--schedule", help="Print only the steps that --target would run.")
+]
+Stage = Annotated[
+    str | None,
+    typer.Argument(help="After --schedule, an earlier stage: traced, optimised, lowered, ..."),
+]
+Target = Annotated[
+    Literal[*ENGINES, *EXPORTERS],  # type: ignore[valid-type]
+    typer.Option("--target", help="Whose schedule to print."),
+]
 Nodes = Annotated[bool, typer.Option("--nodes", help="List each node with its shapes.")]
 Opset = Annotated[
     int | None, typer.Option("--opset", help="Also say what stands in the way of this opset.")
@@ -18,23 +31,29 @@ Opset = Annotated[
 _SHOWN_NOTES = 8
 
 
+@options.taking(ExportKeywords)
 def inspect(
     model: options.Model,
+    stage: Stage = None,
+    schedule: Schedule = False,
+    target: Target = "cpu",
     nodes: Nodes = False,
     opset: Opset = None,
-    dims: options.Dims = None,
-    shapes: options.Shapes = None,
-    values: options.Values = None,
-    outputs: options.Outputs = None,
     json: options.Json = False,
+    **keywords: Any,
 ) -> None:
     """Show what a model takes, gives, holds and costs, and which targets take it."""
     from onnxsmith.verbs.inspect import inspect
 
+    if stage and not schedule:
+        raise typer.BadParameter(f"{stage!r} can only be a stage, after --schedule")
     with progress("tracing"):
-        report = inspect(model, opset=opset, **options.keywords(dims, shapes, values, outputs))
+        report = inspect(model, opset=opset, schedule=stage or schedule, target=target, **keywords)
     if json:
         print_json(report)
+        return
+    if schedule:
+        print(report["schedule"])
         return
     opsets = ", ".join(f"{domain} {version}" for domain, version in report["opsets"].items())
     maker = f", from {report['producer']}" if report["producer"] else ""

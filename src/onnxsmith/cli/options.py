@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import ast
+import functools
+import inspect
 import re
-from collections.abc import Iterator, Sequence
-from enum import StrEnum
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import typer
 
+from onnxsmith.engine.targets import ENGINES
 from onnxsmith.errors import InputError
+from onnxsmith.options import Group, WeightType, keywords_of
 
 _BOOLEANS = {"true": "True", "false": "False"}
 #: Ways to leave a size free without naming it.
 _UNNAMED = "?", "None", "-1"
-
-
-class TargetName(StrEnum):
-    cpu = "cpu"
-    reference = "reference"
-
-
-class WeightsName(StrEnum):
-    float16 = "float16"
-    int8 = "int8"
-    int4 = "int4"
 
 
 Model = Annotated[Path, typer.Argument(help="The ONNX file.", show_default=False)]
@@ -59,25 +51,9 @@ Outputs = Annotated[
     str | None,
     typer.Option("--outputs", metavar="NAMES", help="Cut the graph at these values: a,b."),
 ]
-State = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--state",
-        metavar="OUTPUT=INPUT",
-        help="Keep an output as an input of the next call: 'present.*=past.*'.",
-    ),
-]
-Threads = Annotated[
-    int | None,
-    typer.Option("--threads", min=1, help="Threads for each call.", show_default="physical cores"),
-]
-Target = Annotated[TargetName, typer.Option("--target", help="Native code, or NumPy.")]
-Exact = Annotated[
-    bool, typer.Option("--exact", help="Use no method that rounds more, such as Winograd's.")
-]
-Weights = Annotated[
-    WeightsName | None,
-    typer.Option("--weights", help="Compress large float weights, and say how far outputs move."),
+Target = Annotated[
+    Literal[*ENGINES],  # type: ignore[valid-type]
+    typer.Option("--target", help="What runs the model."),
 ]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -87,24 +63,94 @@ Force = Annotated[
 ]
 
 
-def keywords(
-    dims: Sequence[str] | None = None,
-    shapes: Sequence[str] | None = None,
-    values: Sequence[str] | None = None,
-    outputs: str | None = None,
-    state: Sequence[str] | None = None,
-    weights: WeightsName | None = None,
-) -> dict[str, Any]:
-    """The keywords that the library's functions take for these options. Absent ones are omitted."""
-    parsed = {
-        "dims": {name: _size(f"--dim {name}={text}", text) for name, text in _pairs("--dim", dims)},
-        "shapes": {name: _shape(name, text) for name, text in _pairs("--shape", shapes)},
-        "values": {name: _value(text) for name, text in _pairs("--value", values)},
-        "outputs": split_list(outputs or ""),
-        "state": dict(_pairs("--state", state)),
-        "weights": weights and weights.value,
-    }
-    return {keyword: value for keyword, value in parsed.items() if value}
+class Flag(NamedTuple):
+    """How the command line gives one of `onnxsmith.options`."""
+
+    annotation: Any
+    #: From what was typed to the keyword's value.
+    read: Callable[[Any], Any] = lambda typed: typed
+
+
+def _flag(type: Any, name: str, help: str, **details: Any) -> Any:
+    return Annotated[type, typer.Option(name, help=help, **details)]
+
+
+FLAGS = {
+    "dims": Flag(
+        Dims,
+        lambda typed: {
+            name: _size(f"--dim {name}={text}", text) for name, text in _pairs("--dim", typed)
+        },
+    ),
+    "shapes": Flag(
+        Shapes, lambda typed: {name: _shape(name, text) for name, text in _pairs("--shape", typed)}
+    ),
+    "values": Flag(
+        Values, lambda typed: {name: _value(text) for name, text in _pairs("--value", typed)}
+    ),
+    "outputs": Flag(Outputs, lambda typed: split_list(typed) or None),
+    "state": Flag(
+        _flag(
+            list[str] | None,
+            "--state",
+            "Keep an output as an input of the next call: 'present.*=past.*'.",
+            metavar="OUTPUT=INPUT",
+        ),
+        lambda typed: dict(_pairs("--state", typed)),
+    ),
+    "weights": Flag(
+        _flag(WeightType | None, "--weights", "Compress large float weights. It moves the outputs.")
+    ),
+    "exact": Flag(_flag(bool, "--exact", "Use no method that rounds more, such as Winograd's.")),
+    "threads": Flag(
+        _flag(
+            int | None, "--threads", "Threads for each call.", min=1, show_default="physical cores"
+        )
+    ),
+    "name": Flag(_flag(str | None, "--name", "The start of every C name.", show_default="model")),
+    "cpu": Flag(
+        _flag(
+            str | None,
+            "--cpu",
+            "native, x86-64-v3, x86-64-v4, aarch64, wasm32, cortex-m4 or generic.",
+            show_default="native",
+        )
+    ),
+    "system": Flag(
+        _flag(str | None, "--system", "Cross-compile a library for linux, macos or windows.")
+    ),
+    "static": Flag(_flag(bool, "--static", "C for firmware: no heap, no threads and no files.")),
+}
+
+
+def taking(group: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the flags of a group of options, which it receives as `**keywords`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        names = keywords_of(group)
+
+        @functools.wraps(command)
+        def with_flags(**typed: Any) -> None:
+            given = keywords(**{name: typed.pop(name) for name in names})
+            command(**typed, **given)
+
+        *own, _ = inspect.signature(command, eval_str=True).parameters.values()
+        for name in names:
+            annotation = FLAGS[name].annotation
+            default = False if get_args(annotation)[0] is bool else None
+            kind = inspect.Parameter.KEYWORD_ONLY
+            own.append(inspect.Parameter(name, kind, default=default, annotation=annotation))
+        vars(with_flags)["__signature__"] = inspect.Signature(own)
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+        return with_flags
+
+    return decorate
+
+
+def keywords(*in_order: Any, **by_name: Any) -> dict[str, Any]:
+    """The library's keywords for what was typed after these `FLAGS`. Absent ones are omitted."""
+    typed = dict(zip(FLAGS, in_order)) | by_name
+    return {name: FLAGS[name].read(x) for name, x in typed.items() if x not in (None, False, [])}
 
 
 def _pairs(option: str, settings: Sequence[str] | None) -> Iterator[tuple[str, str]]:

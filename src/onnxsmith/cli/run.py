@@ -7,29 +7,24 @@ from typing import Any
 from onnxsmith.cli import options
 from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import print_json, print_table
+from onnxsmith.options import RunKeywords
 
 
+@options.taking(RunKeywords)
 def run(
     model: options.Model,
     inputs: options.Inputs = None,
     output: options.Output = None,
-    target: options.Target = options.TargetName.cpu,
-    dims: options.Dims = None,
-    shapes: options.Shapes = None,
-    values: options.Values = None,
-    outputs: options.Outputs = None,
-    weights: options.Weights = None,
-    threads: options.Threads = None,
-    exact: options.Exact = False,
+    target: options.Target = "cpu",
     seed: options.Seed = 0,
     json: options.Json = False,
+    **keywords: Any,
 ) -> None:
     """Compile a model and run it once. -o saves the outputs as .npz, or one as .npy or .pb."""
     from onnxsmith.cli.running import describe_value, first_call
     from onnxsmith.verbs.arrays import write_outputs
 
-    keywords = options.keywords(dims, shapes, values, outputs, weights=weights)
-    keywords |= {"target": target.value, "threads": threads, "exact": exact}
+    keywords["target"] = target
     call = first_call(model, inputs, seed, keywords)
     if output:
         write_outputs(output, call.outputs)

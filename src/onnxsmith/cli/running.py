@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onnxsmith.cli.printing import print_problem, progress
+from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed
 from onnxsmith.engine.preparing import prepare
-from onnxsmith.engine.variants import Variants
 from onnxsmith.verbs.arrays import read_inputs
 
 if TYPE_CHECKING:
@@ -53,12 +53,14 @@ def first_call(
 
             report("Running with the weights as they are")
             drift = drift_of_call(model, feeds, results, **options)
-    stage = variants.select(feeds)[0]
-    if stage.interpreted and options["target"] == "cpu":
-        print_problem("warning", f"not native, and run by NumPy: {listed(stage.interpreted, str)}")
+    variant = variants.select(feeds)[0]
+    if variant.interpreted and options["target"] == "cpu":
+        print_problem(
+            "warning", f"not native, and run by NumPy: {listed(variant.interpreted, str)}"
+        )
     feeds = {name: feeds[name] for name in names} | feeds
-    outputs = {port.name: value for port, value in zip(stage.outputs, results)}
-    return FirstCall(variants, seconds, feeds, random, outputs, list(stage.interpreted), drift)
+    outputs = {port.name: value for port, value in zip(variant.outputs, results)}
+    return FirstCall(variants, seconds, feeds, random, outputs, list(variant.interpreted), drift)
 
 
 def describe_value(value: Any) -> dict[str, Any]:

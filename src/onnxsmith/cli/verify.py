@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from onnxsmith.cli import options
 from onnxsmith.cli.printing import console, print_json, progress
+from onnxsmith.options import RunKeywords
 
 
+@options.taking(RunKeywords)
 def verify(
     model: options.Model,
     inputs: options.Inputs = None,
@@ -24,36 +26,28 @@ def verify(
         ),
     ] = None,
     output: options.Output = None,
-    target: options.Target = options.TargetName.cpu,
-    dims: options.Dims = None,
-    shapes: options.Shapes = None,
-    values: options.Values = None,
-    outputs: options.Outputs = None,
-    threads: options.Threads = None,
-    exact: options.Exact = False,
+    target: options.Target = "cpu",
     seed: options.Seed = 0,
     force: options.Force = False,
     json: options.Json = False,
+    **keywords: Any,
 ) -> None:
     """Check the outputs against a judge. -o saves the first node that diverges, in a folder."""
     from onnxsmith.engine.preparing import prepare
     from onnxsmith.verbs.arrays import read_inputs
     from onnxsmith.verbs.verify import verify
 
-    keywords = options.keywords(dims, shapes, values, outputs)
     with progress(f"Verifying {model.name}"):
         ports = prepare(model, "reference", **keywords).first.inputs if inputs else ()
         result = verify(
             model,
             against,
-            target=target.value,
+            target=target,
             inputs=read_inputs(inputs or (), {port.name: port.dtype for port in ports}),
             tolerance=tolerance,
             seed=seed,
             output=output,
             force=force,
-            threads=threads,
-            exact=exact,
             **keywords,
         )
     if json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -52,3 +52,9 @@ def _format_value(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_format_value, value))}]"
     return str(value)
+
+
+def describe_nodes(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The ONNX nodes that these came from."""
+    computed = (node for node in nodes if node.op not in ("input", "constant", "weight"))
+    return tuple(dict.fromkeys(str(origin) for node in computed for origin in node.origins))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxsmith.engine import fingerprints
-from onnxsmith.engine.packing import Pack, Packs
+from onnxsmith.engine.weight_packs import Pack, Packs
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.code import CODE, Code
@@ -20,9 +20,9 @@ RECORD = "build.json"
 
 
 class Build(NamedTuple):
-    #: `Stage.to_json`; None where the stage has to be traced on every start.
-    stage: Any
-    #: None for a stage that needs more choices. It lies in a cache entry of its own.
+    #: `Variant.to_json`; None where the variant has to be traced on every start.
+    variant: Any
+    #: None for a variant that needs more choices. It lies in a cache entry of its own.
     code: Code | None = None
     packs: Sequence[Pack] = ()
     #: For each weight that the code reads, the number of its pack and its offset there.
@@ -93,20 +93,22 @@ class Builds:
             key: Code(cache.put(key, {CODE: content}) / CODE, content)
             for key, content in data["code"].items()
         }
-        for name, (stage, code_key, numbers, places) in data["builds"].items():
-            self._held[name] = Build(stage, code.get(code_key), [packs[n] for n in numbers], places)
+        for name, (variant, code_key, numbers, places) in data["builds"].items():
+            self._held[name] = Build(
+                variant, code.get(code_key), [packs[n] for n in numbers], places
+            )
 
     def _read(self, name: str) -> Build | None:
         if not (folder := cache.find(key := _key(name))):
             return None
         with suppress(BuildError, OSError):  # The cache has just been cleared.
-            stage, code_key, wanted, places = json.loads((folder / RECORD).read_bytes())
+            variant, code_key, wanted, places = json.loads((folder / RECORD).read_bytes())
             if code_key is None:
-                return Build(stage)
+                return Build(variant)
             packs = [pack for pack_key, _ in wanted if (pack := self.packs.find(pack_key))]
             found = [[pack.key, pack.weights.digest] for pack in packs]
             if found == wanted and (code_folder := cache.find(code_key)):
-                return Build(stage, Code.read(code_folder / CODE), packs, places)
+                return Build(variant, Code.read(code_folder / CODE), packs, places)
         cache.discard(key)  # One of its parts is damaged, or was evicted.
         return None
 
@@ -125,4 +127,4 @@ def _key(name: str) -> str:
 
 
 def _plain(build: Build, packs: Sequence[Any]) -> list[Any]:
-    return [build.stage, build.code and build.code.path.parent.name, packs, build.places]
+    return [build.variant, build.code and build.code.path.parent.name, packs, build.places]

@@ -5,8 +5,9 @@ Pickles exist in the world: every release must go on reading each format. Keys m
     class       "CompiledModel" or "InferenceSession"
     folder      for a loaded library: its path, its identity and its threads
     source      for any other: the model's files, as `Source.to_data` has them
-    engine      the target, its settings, and builds that only the same release reads
-    choices     the keywords of `compile`
+    target      its name
+    options     the keywords of `compile`
+    engine      builds, which only the same release reads
     session     the fields of its `SessionOptions`
 """
 

@@ -11,7 +11,7 @@ from onnxsmith.core.builder import Builder
 from onnxsmith.core.dtypes import INT64, Array
 from onnxsmith.core.graph import Graph, Node, Requirement, TensorType, ancestors
 from onnxsmith.core.tensor import as_tensor
-from onnxsmith.engine.stages import Runner
+from onnxsmith.engine.variant import Runner
 from onnxsmith.shapes import Dim, bounds, symbol, symbol_name, symbols_of
 
 #: What passes between segments: the value of a node of the whole graph, or that of a symbol.

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import onnx
     import onnx_ir as ir
 
-    from onnxsmith.engine.stages import Runner
+    from onnxsmith.engine.variant import Runner
 
 Model: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 

@@ -14,7 +14,7 @@ from onnxsmith.runtime.ports import Port, numpy_dtype, unpack
 from onnxsmith.runtime.streams import Holder, left_in_call, placed
 
 if TYPE_CHECKING:
-    from onnxsmith.engine.variants import Variants
+    from onnxsmith.engine.dispatch import Variants
     from onnxsmith.runtime.library import Library
 
 

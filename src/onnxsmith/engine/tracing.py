@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,30 +14,36 @@ import onnx_ir as ir
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.dtypes import Array, dtype_name
 from onnxsmith.core.evaluator import Evaluator
-from onnxsmith.core.graph import Graph, Literal, Node, Weight
+from onnxsmith.core.graph import Graph, Literal, Weight
 from onnxsmith.core.tensor import NeedsValueError
 from onnxsmith.engine.source import Source
-from onnxsmith.engine.stages import Choices, Needs, Runner, Stage, spell
 from onnxsmith.engine.state_pairs import find_pairs, trace_with_state
+from onnxsmith.engine.variant import Choices, Needs, Runner, Variant, spell
 from onnxsmith.errors import ResourceError
 from onnxsmith.files.elements import dtype_from_onnx
-from onnxsmith.operators import NeedsShapeError, trace_model
+from onnxsmith.operators import NeedsShapeError, TracedModel, trace_model
 from onnxsmith.operators.interface import declared_shape
 from onnxsmith.passes.compression import compress_weights
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Kind, Port
+from onnxsmith.runtime.streams import Pair
 
-_SOURCES = frozenset(["input", "constant", "weight"])
+
+def trace_as_chosen(
+    model: ir.Model, choices: Choices, **more: Any
+) -> tuple[TracedModel, tuple[Pair, ...]]:
+    """The graph that every target starts from, and the pairs of its state."""
+    options, chosen = choices.options, partial(trace_model, model, **choices.for_trace(), **more)
+    traced, pairs = trace_with_state(chosen, options.state)
+    return replace(traced, graph=compress_weights(traced.graph, options.weights)), pairs
 
 
-def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
-    """The stage, not yet able to run, and its graph; no graph if it needs more choices."""
+def trace(source: Source, choices: Choices) -> tuple[Variant, Graph | None]:
+    """The variant, not yet able to run, and its graph; no graph if it needs more choices."""
     model = source.load()
     try:
-        chosen = partial(trace_model, model, **choices.for_trace())
-        traced, pairs = trace_with_state(chosen, choices.state)
-        graph = compress_weights(traced.graph, choices.weights)
-        return Stage(choices, traced.inputs, traced.outputs, pairs=pairs), graph
+        traced, pairs = trace_as_chosen(model, choices)
+        return Variant(choices, traced.inputs, traced.outputs, pairs=pairs), traced.graph
     except NeedsValueError as error:
         ranks = error.unranked if isinstance(error, NeedsShapeError) else ()
         if not (ranks or error.inputs or error.symbols):
@@ -52,8 +58,8 @@ def trace(source: Source, choices: Choices) -> tuple[Stage, Graph | None]:
         if not (ranks or values or error.symbols):
             raise
         needs = Needs(ranks, values, error.symbols, str(error))
-        pairs = find_pairs(choices.state, inputs, outputs, None)
-        return Stage(choices, inputs, outputs, needs, pairs=pairs), None
+        pairs = find_pairs(choices.options.state, inputs, outputs, None)
+        return Variant(choices, inputs, outputs, needs, pairs=pairs), None
 
 
 def interpreter(graph: Graph, seed: int | None = None) -> Runner:
@@ -71,12 +77,6 @@ def interpreter(graph: Graph, seed: int | None = None) -> Runner:
             raise ResourceError(f"not enough memory for the outputs: {error}") from None
 
     return run
-
-
-def describe_nodes(nodes: Iterable[Node]) -> tuple[str, ...]:
-    """The ONNX nodes that these came from."""
-    origins = (origin for node in nodes if node.op not in _SOURCES for origin in node.origins)
-    return tuple(dict.fromkeys(map(str, origins)))
 
 
 def graph_digest(graph: Graph) -> str:

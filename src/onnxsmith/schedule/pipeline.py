@@ -8,6 +8,7 @@ from typing import Generic
 
 from onnxsmith.core.graph import Graph
 from onnxsmith.core.text import format_graph
+from onnxsmith.errors import InputError
 from onnxsmith.passes import optimise
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule.block import Shared, T
@@ -65,8 +66,12 @@ class Pipeline(Generic[T]):
         observe("memory", lambda: format_steps(steps, memory))
         return Schedule(call, steps, shared.weights, memory)
 
-    def describe(self, graph: Graph, target: T, stage: str, pairs: Sequence[Pair] = ()) -> str:
-        """The text of one of `stages`."""
+    def describe(
+        self, graph: Graph, target: T, stage: str | None = None, pairs: Sequence[Pair] = ()
+    ) -> str:
+        """The text of one of `stages`; by default, of the last."""
+        if (stage := stage or self.stages[-1]) not in self.stages:
+            raise InputError(f"there is no stage {stage!r}: choose from {', '.join(self.stages)}")
         texts = []
         self.run(
             graph, target, pairs, lambda name, text: texts.append(text() if name == stage else "")

@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Unpack
 
-from onnxsmith.engine.compiled import CompiledModel
+from onnxsmith.engine.compiled_model import CompiledModel
 from onnxsmith.engine.preparing import prepare
 from onnxsmith.engine.source import Model
+from onnxsmith.options import CompileKeywords
 
 
-def compile(
-    model: Model,
-    target: str = "cpu",
-    *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    outputs: Sequence[str] | None = None,
-    state: Mapping[str, str] | None = None,
-    weights: str | None = None,
-    threads: int | None = None,
-    exact: bool = False,
-) -> CompiledModel:
+def compile(model: Model, target: str = "cpu", **options: Unpack[CompileKeywords]) -> CompiledModel:
     """Make a model ready to run. One build serves every size of its symbolic dimensions.
 
     Args:
@@ -39,6 +27,4 @@ def compile(
         threads: How many work on one call; by default, the physical cores available.
         exact: Use no method that rounds more than a plain sum, such as Winograd's.
     """
-    options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
-    options |= {"state": state, "weights": weights}
-    return CompiledModel(prepare(model, target, threads=threads, exact=exact, **options))
+    return CompiledModel(prepare(model, target, **options))

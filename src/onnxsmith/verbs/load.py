@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from onnxsmith.engine.compiled import CompiledModel
-from onnxsmith.engine.exported import ExportedLibrary
-from onnxsmith.engine.keywords import check_threads
+from onnxsmith.engine.compiled_model import CompiledModel
+from onnxsmith.engine.loaded_library import LoadedLibrary
 from onnxsmith.errors import InputError
+from onnxsmith.options import Options, RunKeywords
 
 
 def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> CompiledModel:
@@ -22,5 +22,5 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Compi
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"load takes the path of a folder, not {type(folder).__name__}")
-    check_threads(threads)
-    return CompiledModel(ExportedLibrary(Path(folder).resolve(), threads))
+    options = Options.check({"threads": threads}, RunKeywords)
+    return CompiledModel(LoadedLibrary(Path(folder).resolve(), options.threads))

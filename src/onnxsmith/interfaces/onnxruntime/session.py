@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
-from onnxsmith.engine.compiled import CompiledModel
+from onnxsmith.engine.compiled_model import CompiledModel
 from onnxsmith.engine.feeds import unknown_name
 from onnxsmith.engine.pickling import reduced
 from onnxsmith.engine.preparing import prepare, restore

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
+from onnxsmith.core.text import describe_nodes
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.collector import collector_paused
-from onnxsmith.runtime import library
+from onnxsmith.options import Options
+from onnxsmith.runtime import library, machine
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule import Pipeline, Schedule, fuse_epilogues, fuse_rows
@@ -33,6 +35,8 @@ __all__ = [
     "generate",
     "has_native_form",
     "measure_limits",
+    "native_target",
+    "without_native_form",
 ]
 
 
@@ -57,6 +61,20 @@ def has_native_form(node: Node) -> bool:
     return all(has_native_form(inner) for graph in graphs for inner in graph.nodes)
 
 
+def without_native_form(graph: Graph) -> tuple[str, ...]:
+    """The ONNX nodes that C cannot compute. A constant needs no form, unless it is handed out."""
+    computed = [*(node for node in graph.nodes if not node.static), *graph.outputs]
+    foreign = [node for node in computed if not has_native_form(node)]
+    return describe_nodes(foreign) or ("passing on strings or maps",) * bool(foreign)
+
+
+def native_target(options: Options) -> Target:
+    """This very machine."""
+    level = LEVELS[machine.native_level()]
+    dot = building.find_dot_product(level, building.find_compiler())
+    return Target.of(level, options, weight_table=True, byte_dot=dot.takes if dot else None)
+
+
 @collector_paused()
 def generate(graph: Graph, target: Target, pairs: Sequence[Pair] = ()) -> Program:
     """Each size of the graph's inputs must be a number or a symbol."""
@@ -69,22 +87,15 @@ def generate(graph: Graph, target: Target, pairs: Sequence[Pair] = ()) -> Progra
 
 
 def build(
-    graph: Graph,
-    *,
-    level: str,
-    exact: bool = False,
-    pairs: Sequence[Pair] = (),
-    progress: Callable[[str], None] | None = None,
+    graph: Graph, options: Options, pairs: Sequence[Pair], report: Callable[[str], None]
 ) -> tuple[Code, Weights]:
     """A library for this machine, in the cache, and the weights whose addresses it takes."""
-    report = progress or (lambda stage: None)
-    compiler = building.find_compiler()
+    target, compiler = native_target(options), building.find_compiler()
     report("Generating C")
-    dot = building.find_dot_product(LEVELS[level], compiler)
-    target = Target(LEVELS[level], exact, weight_table=True, byte_dot=dot.takes if dot else None)
     program = generate(graph, target, pairs)
     report("Compiling C")
-    flags = building.machine_flags(LEVELS[level], compiler, dot)
+    dot = building.find_dot_product(target.level, compiler)
+    flags = building.machine_flags(target.level, compiler, dot)
     files = program.files | kernel_files(["python"], target)
     folder = building.cached_library(files, compiler, flags, "code")
     return Code.read(folder / CODE), program.weights

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from onnxsmith.options import Options
 from onnxsmith.schedule.capabilities import Capabilities
 
 
@@ -77,6 +78,11 @@ class Target(Capabilities):
     profiled: bool = True
     #: The kind of byte that the machine's dot product takes with signed weights, if it has one.
     byte_dot: Literal["unsigned", "signed"] | None = None
+
+    @staticmethod
+    def of(level: Level, options: Options, **abilities: Any) -> Target:
+        """For a build here and for an export alike."""
+        return Target(level, exact=options.exact, **abilities)
 
     @property
     def byte_product(self) -> str:

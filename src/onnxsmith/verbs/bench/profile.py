@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed
-from onnxsmith.engine.variants import Variants
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime import machine
 from onnxsmith.runtime.replacing import check_suffix, replacing
@@ -28,11 +28,11 @@ class Limits(NamedTuple):
 
 
 def profile(variants: Variants, feeds: Mapping[str, Any], repeats: int) -> list[KernelTime]:
-    stage, arrays, _ = variants.select(feeds)
-    if stage.library is None:
-        nodes = listed(stage.interpreted, str)
+    variant, arrays, _ = variants.select(feeds)
+    if variant.library is None:
+        nodes = listed(variant.interpreted, str)
         raise UnsupportedError(f"only native code can be profiled, and NumPy runs {nodes}")
-    return stage.library.profile(arrays, repeats)
+    return variant.library.profile(arrays, repeats)
 
 
 def measure_limits(threads: int) -> Limits:

@@ -73,7 +73,7 @@ def compare_models(
             second = prepare(rewritten, "reference", seed=seed)
             taken = {port.name for port in second.first.inputs}
             for feeds, expected in trials:
-                given = {**first.first.choices.values, **feeds}
+                given = {**first.engine.options.values, **feeds}
                 results = second.run({name: given[name] for name in taken & given.keys()})
                 found += differences(
                     names, results, expected, nearby=nearby_results(first.run, feeds)

@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxsmith.core.dtypes import BOOL, Array, DType, convert, is_float, limits
 from onnxsmith.engine import feeds as checks
-from onnxsmith.engine.variants import Variants
+from onnxsmith.engine.dispatch import Variants
 from onnxsmith.errors import InputError, ResourceError
 from onnxsmith.operators import trace_model
 from onnxsmith.runtime.ports import Port, numpy_dtype
@@ -55,19 +55,19 @@ class Sampler:
     """Draws the inputs that are not given."""
 
     def __init__(self, variants: Variants, given: Mapping[str, Any], seed: int, keys: Keys) -> None:
-        self._variants, self._given, stage = variants, dict(given), variants.first
-        names = [port.name for port in stage.inputs]
+        self._variants, self._given, variant = variants, dict(given), variants.first
+        names = [port.name for port in variant.inputs]
         if given.keys() - names:  # Do not hide a misspelt name behind a random input.
             defaults = [name for name, _, _ in variants.summary.defaults]
             if unknown := [name for name in given if name not in names + defaults]:
                 raise InputError(checks.unknown_name("input", unknown[0], names))
-        self.missing = [port for port in stage.inputs if port.name not in given]
+        self.missing = [port for port in variant.inputs if port.name not in given]
         if not self.missing:
             return
         self._generator = np.random.default_rng(seed)
-        model, options = variants.source.load(), stage.choices.for_trace()
-        self.graph = stage.graph or trace_model(model, **options, lenient=True).graph
-        known = [port for port in stage.inputs if port.name in given]
+        model, options = variants.source.load(), variant.choices.for_trace()
+        self.graph = variant.graph or trace_model(model, **options, lenient=True).graph
+        known = [port for port in variant.inputs if port.name in given]
         arrays = [array for port in known for array in checks.flatten(port, given[port.name])]
         self._fixed, _ = checks.read_sizes((part for port in known for part in port.parts), arrays)
         self._deciders = size_deciders(self.graph)

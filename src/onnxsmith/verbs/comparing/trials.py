@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed, normalise
 from onnxsmith.engine.preparing import prepare
-from onnxsmith.engine.variants import Variants
 from onnxsmith.errors import InputError, ResourceError
 from onnxsmith.operators.survey import origin_of
 from onnxsmith.operators.tracing import needed_nodes, values_by_name
+from onnxsmith.options import TraceKeywords
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.verbs.comparing.categories import Lookup, find_lookups, keys_by_column
 from onnxsmith.verbs.comparing.differences import has_floats, tensors_in
@@ -162,14 +163,10 @@ class TrialSearch:
         names = dict.fromkeys(x.operand.name for x in self._lookups if x.operand.producer())
         if not names:
             return None
-        choices = self._variants.first.choices
-        options: dict[str, Any] = {
-            "dims": choices.dims,
-            "shapes": choices.shapes,
-            "values": choices.values,
-        }
+        options = self._variants.engine.options.keywords(TraceKeywords)
+        options["outputs"] = list(names)
         source = self._variants.source
-        return prepare(source, "reference", seed=self._seed, outputs=list(names), **options)
+        return prepare(source, "reference", seed=self._seed, **options)
 
 
 def _numbers_in(result: Any) -> Any:

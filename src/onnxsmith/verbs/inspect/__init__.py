@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Unpack
 
 import onnx_ir as ir
 
@@ -14,12 +14,11 @@ from onnxsmith import files
 from onnxsmith.core.dtypes import dtype_name
 from onnxsmith.core.graph import Origin, Requirement
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.engine.keywords import as_names, check_tables
 from onnxsmith.operators import TracedModel, Value, trace_model
-from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.operators.ports import holds_maps
 from onnxsmith.operators.survey import operator_name, origin_of
 from onnxsmith.operators.values import describe
+from onnxsmith.options import ExportKeywords, Options, TraceKeywords
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import Port
@@ -31,28 +30,27 @@ from onnxsmith.verbs.inspect.costs import (
     work_of_graph,
     work_of_node,
 )
-from onnxsmith.verbs.inspect.obstacles import target_report
+from onnxsmith.verbs.inspect.obstacles import schedule_text, target_report
 
 
 def inspect(
     model: files.Source,
     *,
     opset: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
-    outputs: Sequence[str] | None = None,
+    schedule: bool | str = False,
+    target: str = "cpu",
+    **options: Unpack[ExportKeywords],
 ) -> dict[str, Any]:
     """A report on the model, of plain data that JSON can hold.
 
     A size, a count of operations or one of bytes is a number, or a formula in Python's syntax over
     the inputs' dimensions. With `opset`, the report also says what keeps the model from it.
+    With `schedule`, it has the steps that `target` would run, as text; a name in place of True asks
+    for an earlier stage. The other keywords are those of `export`.
     """
-    check_tables(dims=dims, shapes=shapes, values=values)
-    outputs = as_names("outputs", outputs)
+    checked = Options.check(options, ExportKeywords)
     loaded = files.load(model)
-    options: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
-    traced = trace_model(loaded, **options, lenient=True)
+    traced = trace_model(loaded, **checked.keywords(TraceKeywords), lenient=True)
     work = work_of_graph(traced.graph)
     nodes = [node for graph in files.all_graphs(loaded) for node in graph]
     named = {v.name: found for v, found in traced.values.items() if v.graph is loaded.graph}
@@ -69,11 +67,14 @@ def inspect(
         "flops_complete": work.complete and not traced.skipped,
         "activation_bytes": _formula(activation_bytes(traced.graph, traced.ranges), traced),
         "requirements": _requirements(traced),
-        "targets": target_report(loaded, traced, options),
+        "targets": target_report(loaded, traced, checked),
         "nodes": _nodes(loaded, traced),
     }
+    if schedule:
+        stage = schedule if isinstance(schedule, str) else None
+        report["schedule"] = schedule_text(loaded, checked, target, stage)
     if opset is not None:
-        specialise(loaded, dims, shapes, values)
+        specialise(loaded, checked.dims, checked.shapes, checked.values)
         report["opset"] = _conversion(loaded, opset)
     return report
 

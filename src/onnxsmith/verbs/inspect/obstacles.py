@@ -1,77 +1,71 @@
-"""What stands between a model and each target."""
+"""What each target makes of a model. The targets themselves answer."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import NeedsValueError
-from onnxsmith.engine.tracing import describe_nodes
-from onnxsmith.errors import UnsupportedError
-from onnxsmith.operators import NeedsShapeError, TracedModel, trace_model
-from onnxsmith.targets import c
-from onnxsmith.targets.c.export.labels import without_labels
-from onnxsmith.targets.torch.lowering import lower
-from onnxsmith.targets.torch.notes import Notes
-from onnxsmith.targets.torch.program import translate
-
-_COMPILED = ("reference", "cpu")
-_EXPORTED = ("c", "library", "torch")
+from onnxsmith.engine.targets import ENGINES, EXPORTERS, Engine, open_engine, open_exporter
+from onnxsmith.engine.tracing import trace_as_chosen
+from onnxsmith.engine.variant import Choices
+from onnxsmith.errors import OnnxsmithError, UnsupportedError
+from onnxsmith.operators import NeedsShapeError, TracedModel
+from onnxsmith.options import CompileKeywords, Options
+from onnxsmith.targets.exporter import Traced
+from onnxsmith.verbs.export import advice_to_fix
 
 
 def target_report(
-    model: ir.Model, traced: TracedModel, options: Mapping[str, Any]
+    model: ir.Model, outline: TracedModel, options: Options
 ) -> dict[str, dict[str, Any]]:
     """For each target, whether it takes the model, and what a user should know."""
-    if traced.skipped or any(port.kind == "opaque" for port in (*traced.inputs, *traced.outputs)):
+    traced: Traced | UnsupportedError = outline, ()
+    is_opaque = any(port.kind == "opaque" for port in (*outline.inputs, *outline.outputs))
+    if outline.skipped or is_opaque or options.state or options.weights:
         try:
-            traced = trace_model(model, **options)
+            traced = trace_as_chosen(model, Choices(options))
         except UnsupportedError as error:
-            return _without_a_trace(error)
-    interpreted = _foreign(traced.graph)
-    no_c = [f"{name} has no form in C" for name in _foreign(without_labels(traced)[0])]
-    not_tensors = [
-        f"{port.name!r} is a {port.type}, and PyTorch source takes and gives only tensors"
-        for port in (*traced.inputs, *traced.outputs)
-        if port.kind != "tensor"
-    ]
-    no_torch = not_tensors or _torch_obstacles(model, traced)
-    return {
-        "reference": _entry(True, []),
-        "cpu": _entry(True, [f"{name} is interpreted" for name in interpreted]),
-        "c": _entry(not no_c, no_c),
-        "library": _entry(not no_c, no_c),
-        "torch": _entry(not no_torch, no_torch),
-    }
+            traced = error
+    report = {}
+    for name in *ENGINES, *EXPORTERS:
+        try:
+            possible, notes = _verdict(name, model, traced, options)
+        except OnnxsmithError as error:
+            possible, notes = False, [str(error)]
+        report[name] = {"possible": possible, "notes": notes}
+    return report
 
 
-def _foreign(graph: Graph) -> list[str]:
-    nodes = [node for node in graph.nodes if not (node.static or c.has_native_form(node))]
-    return list(describe_nodes(nodes) or ["passing on strings or maps"]) if nodes else []
+def schedule_text(model: ir.Model, options: Options, target: str, stage: str | None) -> str:
+    traced, pairs = trace_as_chosen(model, Choices(options))
+    if target not in EXPORTERS:
+        return _engine(target, options).schedule(traced.graph, pairs, stage)
+    exporter = open_exporter(target, options)
+    if obstacles := exporter.obstacles(model, (traced, pairs)):
+        raise UnsupportedError(obstacles[0])
+    return exporter.schedule((traced, pairs), stage)
 
 
-def _torch_obstacles(model: ir.Model, traced: TracedModel) -> list[str]:
-    try:
-        translate(lower(traced.graph), traced.outputs, Notes(model).label)
-    except UnsupportedError as error:
-        return [str(error)]
-    return []
+def _verdict(
+    name: str, model: ir.Model, traced: Traced | UnsupportedError, options: Options
+) -> tuple[bool, list[str]]:
+    target = _engine(name, options) if name in ENGINES else open_exporter(name, options)
+    if isinstance(traced, NeedsValueError):
+        reason = str(traced).splitlines()[0]
+        calls_tell = isinstance(traced, NeedsShapeError) or traced.inputs or traced.symbols
+        if calls_tell and isinstance(target, Engine):
+            return True, [f"builds for each case that it meets: {reason}"]
+        return False, [reason + advice_to_fix(traced)]
+    if isinstance(traced, UnsupportedError):
+        return False, [str(traced)]
+    if isinstance(target, Engine):
+        return True, target.notes(traced[0].graph)
+    obstacles = target.obstacles(model, traced)
+    return not obstacles, obstacles
 
 
-def _without_a_trace(error: UnsupportedError) -> dict[str, dict[str, Any]]:
-    reason = str(error)
-    if not isinstance(error, NeedsValueError):
-        return {target: _entry(False, [reason]) for target in _COMPILED + _EXPORTED}
-    reason = reason.splitlines()[0]
-    later = isinstance(error, NeedsShapeError) or bool(error.inputs or error.symbols)
-    compiled = _entry(later, [f"builds for each case that it meets: {reason}" if later else reason])
-    if error.inputs or error.symbols:
-        reason += f"; fix it with {'--value' if error.inputs else '--dim'}"
-    return dict.fromkeys(_COMPILED, compiled) | dict.fromkeys(_EXPORTED, _entry(False, [reason]))
-
-
-def _entry(possible: bool, notes: list[str]) -> dict[str, Any]:
-    return {"possible": possible, "notes": notes}
+def _engine(name: str, options: Options) -> Engine:
+    """The options that are about a folder mean nothing to it."""
+    return open_engine(name, Options(**options.keywords(CompileKeywords)))

@@ -9,9 +9,9 @@ from typing import overload
 import onnx
 
 from onnxsmith import files
-from onnxsmith.engine.keywords import check_paths, check_tables
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.operators.interface import DeclaredShape
+from onnxsmith.options.checks import check_paths, check_tables
 from onnxsmith.rewrites.annotate import annotate
 from onnxsmith.rewrites.defaults import lists_all_weights, overridable
 from onnxsmith.rewrites.editor import Editor

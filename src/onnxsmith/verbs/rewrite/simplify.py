@@ -10,8 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxsmith import files
-from onnxsmith.engine.keywords import as_names, check_paths, check_tables
 from onnxsmith.operators.interface import DeclaredShape
+from onnxsmith.options.checks import as_names, check_paths, check_tables
 from onnxsmith.rewrites.cutting import cut
 from onnxsmith.rewrites.simplify import simplify_model
 from onnxsmith.rewrites.specialise import specialise

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from onnxsmith.engine.keywords import as_names, check_paths, check_tables
 from onnxsmith.engine.source import Model, Source
 from onnxsmith.errors import InputError, OnnxsmithWarning
+from onnxsmith.options import Options, RunKeywords
+from onnxsmith.options.checks import check_paths, check_tables
 from onnxsmith.verbs.comparing.differences import Difference
 from onnxsmith.verbs.comparing.samples import Scale
 from onnxsmith.verbs.comparing.trials import TrialSearch
@@ -92,13 +93,8 @@ def verify(
     tolerance: float | None = None,
     seed: int = 0,
     output: str | os.PathLike[str] | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    outputs: Sequence[str] | None = None,
-    threads: int | None = None,
-    exact: bool = False,
     force: bool = False,
+    **options: Unpack[RunKeywords],
 ) -> Verification:
     """Compare a model's outputs on a target with those of a judge.
 
@@ -112,21 +108,20 @@ def verify(
         output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
         force: Let those two replace files of the user's.
 
-    The other keywords are those of `compile`.
+    The other keywords are those of `compile`. The judge "reference" takes them too, and so has
+    the same compressed `weights`.
     """
     check_tables(inputs=inputs)
     check_paths(output=output)
-    outputs = as_names("outputs", outputs)
+    checked = Options.check(options, RunKeywords)
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise InputError(f"the tolerance must be 0 or more, not {tolerance!r}")
-    options = {"dims": dims, "shapes": shapes, "values": values, "outputs": outputs}
     judge = against if against in ("reference", "onnxruntime") else Source(against)
     if judge == "reference" and target == "reference":
         raise InputError("the reference target cannot be its own judge: name another")
-    settings = {"target": target, "threads": threads, "exact": exact}
-    sides = TargetAndJudge(Source(model), judge, settings, options, tolerance)
+    sides = TargetAndJudge(Source(model), judge, target, checked, tolerance)
     trials, random = [], dict[str, None]()
     first_nan = None
     rival = judge.load() if isinstance(judge, Source) else None

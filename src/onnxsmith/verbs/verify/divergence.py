@@ -86,7 +86,7 @@ def locate(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> Culprit | None:
         )
         return next((item for item in found if item.problem), None)
 
-    if sides.settings["target"] == "reference" or isinstance(sides.judge, Source):
+    if sides.target == "reference" or isinstance(sides.judge, Source):
         problem = first_problem(list(written))
     else:
         # Asking for every value would undo the fusion that may be at fault, so bisect the cuts.
@@ -123,7 +123,11 @@ def save(sides: TargetAndJudge, culprit: Culprit, folder: Path, force: bool) -> 
 def _goes_wrong(sides: TargetAndJudge, model: ir.Model, feeds: Mapping[str, Any]) -> bool:
     if len(feeds) < len(model.graph.inputs):
         return False
-    small = replace(sides, source=Source(files.to_proto(model)), options={})
+    small = replace(
+        sides,
+        source=Source(files.to_proto(model)),
+        options=replace(sides.options, dims={}, shapes={}, values={}, outputs=None),
+    )
     results = dict(zip((x.name or "" for x in model.graph.outputs), small.subject().run(feeds)))
     return any(item.problem for item in small.compare(feeds, results).values())
 

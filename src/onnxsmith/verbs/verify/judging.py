@@ -11,12 +11,13 @@ import numpy as np
 import onnx
 
 from onnxsmith import files
+from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import normalise
 from onnxsmith.engine.preparing import prepare
 from onnxsmith.engine.source import Source
 from onnxsmith.engine.tracing import interpreter
-from onnxsmith.engine.variants import Variants
 from onnxsmith.errors import InputError, UnsupportedError
+from onnxsmith.options import Options, TraceKeywords
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.verbs.bench.worker import import_onnxruntime
 from onnxsmith.verbs.comparing.differences import Difference, differences, nearby_results
@@ -30,26 +31,24 @@ class TargetAndJudge:
     source: Source
     #: Another model runs on the reference target.
     judge: Literal["reference", "onnxruntime"] | Source
-    #: The target, and the keywords that only it takes.
-    settings: Mapping[str, Any]
-    #: `dims`, `shapes`, `values` and `outputs`.
-    options: Mapping[str, Any]
+    target: str
+    options: Options
     tolerance: float | None
     _prepared: dict[object, Variants] = field(default_factory=dict, init=False)
 
     def subject(self, names: Names = None) -> Variants:
-        return self._prepare(self.source, names, **self.settings)
+        return self._prepare(self.source, names, self.target)
 
     def reference(self, names: Names = None) -> Variants:
-        return self._prepare(self.source, names, target="reference")
+        return self._prepare(self.source, names, "reference")
 
     def expected(self, feeds: Mapping[str, Any], names: Names = None) -> list[Any]:
         """The judge's answer."""
         if isinstance(self.judge, Source):
-            return self._prepare(self.judge, names, target="reference").run(feeds)
+            return self._prepare(self.judge, names, "reference").run(feeds)
         if self.judge == "reference":
             return self.reference(names).run(feeds)
-        return self._ask_onnxruntime(feeds, names or self.options.get("outputs"))
+        return self._ask_onnxruntime(feeds, names or self.options.outputs)
 
     def compare(
         self, feeds: Mapping[str, Any], results: Mapping[str, Any]
@@ -64,23 +63,24 @@ class TargetAndJudge:
 
     def random_values(self, feeds: Mapping[str, Any], names: Names = None) -> set[str]:
         """Those that change from draw to draw, where target and judge do not draw alike."""
-        if self.settings["target"] == "reference" and self.judge != "onnxruntime":
+        if self.target == "reference" and self.judge != "onnxruntime":
             return set()
-        stage, arrays, _ = self.reference(names).select(feeds)
-        if stage.graph is None or not stage.graph.is_random:
+        variant, arrays, _ = self.reference(names).select(feeds)
+        if variant.graph is None or not variant.graph.is_random:
             return set()
-        run = interpreter(stage.graph)
-        first, second = (unpack(stage.outputs, run(arrays)) for _ in range(2))
-        found = differences([port.name for port in stage.outputs], first, second, 0)
+        run = interpreter(variant.graph)
+        first, second = (unpack(variant.outputs, run(arrays)) for _ in range(2))
+        found = differences([port.name for port in variant.outputs], first, second, 0)
         return {item.name for item in found if item.problem}
 
-    def _prepare(self, source: Source, names: Names, **settings: Any) -> Variants:
-        options = {**self.options, "outputs": names or self.options.get("outputs")}
+    def _prepare(self, source: Source, names: Names, target: str) -> Variants:
+        options = self.options.keywords(None if source is self.source else TraceKeywords)
         if names:
-            return prepare(source, seed=0, **settings, **options)
-        if (key := (source, settings["target"])) not in self._prepared:
-            self._prepared[key] = prepare(source, seed=0, **settings, **options)
-        return self._prepared[key]
+            options["outputs"] = names
+            return prepare(source, target, seed=0, **options)
+        if (source, target) not in self._prepared:
+            self._prepared[source, target] = prepare(source, target, seed=0, **options)
+        return self._prepared[source, target]
 
     def _ask_onnxruntime(self, feeds: Mapping[str, Any], names: Names) -> list[Any]:
         if not importlib.util.find_spec("onnxruntime"):
@@ -92,9 +92,9 @@ class TargetAndJudge:
         ports = {port.name: port for port in self.subject().first.inputs}
         given = {k: normalise(ports[k], x) if k in ports else x for k, x in feeds.items()}
         for info in proto.graph.input:
-            if info.name in (self.options.get("shapes") or ()):
+            if info.name in self.options.shapes:
                 info.type.tensor_type.ClearField("shape")
-            if (value := (self.options.get("values") or {}).get(info.name)) is not None:
+            if (value := self.options.values.get(info.name)) is not None:
                 is_tensor = info.type.HasField("tensor_type")
                 given[info.name] = (
                     _as_declared(value, info.type.tensor_type) if is_tensor else value

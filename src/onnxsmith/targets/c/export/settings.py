@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from onnxsmith.errors import InputError
+from onnxsmith.options import Options
 from onnxsmith.runtime import machine
 from onnxsmith.runtime.exported import SYSTEMS
 from onnxsmith.targets.c.target import LEVELS, Level, Target
@@ -20,7 +21,8 @@ class Settings:
     name: str
     level: Level
     static: bool
-    exact: bool
+    #: What the user asked for.
+    given: Options
     #: The system that a library is cross-compiled for; None for this one.
     system: str | None
 
@@ -34,8 +36,8 @@ class Settings:
 
     @property
     def options(self) -> Target:
-        return Target(
-            self.level, self.exact, threaded=self.threaded, heap=not self.static, profiled=False
+        return Target.of(
+            self.level, self.given, threaded=self.threaded, heap=not self.static, profiled=False
         )
 
     @property
@@ -44,16 +46,11 @@ class Settings:
         return "" if self.name == DEFAULT_NAME else f"{self.name}_"
 
 
-def resolve(
-    library: bool,
-    *,
-    name: str = DEFAULT_NAME,
-    cpu: str = "native",
-    static: bool = False,
-    exact: bool = False,
-    system: str | None = None,
-) -> Settings:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+def resolve(library: bool, options: Options) -> Settings:
+    name = DEFAULT_NAME if options.name is None else options.name
+    cpu = "native" if options.cpu is None else options.cpu
+    static, system = options.static, options.system
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise InputError(f"the name {name!r} must be a letter and then letters, digits or '_'")
     if name.lower() in _TAKEN_NAMES:
         raise InputError(f"the name {name!r} would clash with other C names: choose another")
@@ -67,4 +64,4 @@ def resolve(
     if system and not library:
         raise InputError("--system is for --to library: the C sources build on any system")
     level = LEVELS[machine.native_level() if cpu == "native" else cpu]
-    return Settings(name, level, bool(static) or not level.is_hosted, bool(exact), system)
+    return Settings(name, level, static or not level.is_hosted, options, system)

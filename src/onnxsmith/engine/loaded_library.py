@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.engine import feeds
-from onnxsmith.engine.stages import Choices, Stage
 from onnxsmith.engine.streams import InContext
+from onnxsmith.engine.variant import Choices, Variant
 from onnxsmith.errors import BuildError, InputError
 from onnxsmith.runtime import exported, machine
 from onnxsmith.runtime.exported import Labels, Manifest
@@ -20,11 +20,11 @@ from onnxsmith.runtime.ports import unpack
 from onnxsmith.runtime.streams import Holder
 
 
-class ExportedLibrary:
-    """One stage, with no model to build others from. Its pickle only names the folder."""
+class LoadedLibrary:
+    """One variant, with no model to build others from. Its pickle only names the folder."""
 
     def __init__(self, folder: Path, threads: int | None, identity: str | None = None) -> None:
-        self._folder, self._threads = folder, threads and int(threads)
+        self._folder, self._threads = folder, threads
         self._manifest = manifest = Manifest.read(folder)
         if identity not in (None, manifest.identity):
             raise BuildError(f"{folder} holds another export than the one that was pickled")
@@ -33,10 +33,10 @@ class ExportedLibrary:
         threads = self._threads or machine.default_threads()
         self._library = Library(code, [weights], threads, prefix=binary.prefix)
         self.target, self.has_state = manifest.cpu, manifest.has_state
-        self.first = Stage(Choices({}, {}, {}, None), manifest.inputs, manifest.outputs)
+        self.first = Variant(Choices(), manifest.inputs, manifest.outputs)
         self.first.library = None if manifest.labels else self._library
 
-    def stages(self) -> Iterator[Stage]:
+    def loaded(self) -> Iterator[Variant]:
         yield self.first
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -59,9 +59,9 @@ class ExportedLibrary:
         return {"folder": folder | {"threads": self._threads}}
 
     @staticmethod
-    def from_data(data: dict[str, Any]) -> ExportedLibrary:
+    def from_data(data: dict[str, Any]) -> LoadedLibrary:
         folder = data["folder"]
-        return ExportedLibrary(Path(folder["path"]), folder["threads"], folder["identity"])
+        return LoadedLibrary(Path(folder["path"]), folder["threads"], folder["identity"])
 
     def _read_outputs(self, arrays: list[NDArray[Any]]) -> list[Any]:
         ports = self.first.outputs

@@ -11,17 +11,17 @@ from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.streams import Holder, Stream, left_in_call
 
 if TYPE_CHECKING:
-    from onnxsmith.engine.stages import Stage
+    from onnxsmith.engine.variant import Variant
 
 
 class Runnable(Protocol):
     """The variants of a model, or an exported library."""
 
     target: str
-    first: Stage
+    first: Variant
     has_state: bool
 
-    def stages(self) -> Iterator[Stage]: ...
+    def loaded(self) -> Iterator[Variant]: ...
 
     def run(self, inputs: Mapping[str, Any], /) -> list[Any]: ...
 
@@ -61,8 +61,8 @@ class CompiledModel:
     @property
     def interpreted(self) -> list[str]:
         """The nodes that run on NumPy, not as native code, in the variants built so far."""
-        stages = self._runnable.stages()
-        return list(dict.fromkeys(node for stage in stages for node in stage.interpreted))
+        variants = self._runnable.loaded()
+        return list(dict.fromkeys(node for variant in variants for node in variant.interpreted))
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs in the graph's order. The caller owns them. Any state starts afresh."""
@@ -84,9 +84,9 @@ class CompiledModel:
     @staticmethod
     def _from_data(data: dict[str, Any]) -> CompiledModel:
         if "folder" in data:
-            from onnxsmith.engine.exported import ExportedLibrary
+            from onnxsmith.engine.loaded_library import LoadedLibrary
 
-            return CompiledModel(ExportedLibrary.from_data(data))
+            return CompiledModel(LoadedLibrary.from_data(data))
         from onnxsmith.engine.preparing import restore
 
         return CompiledModel(restore(data))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxsmith.options import Options, TraceKeywords
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.streams import Pair
@@ -23,29 +24,27 @@ Runner: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]]]
 
 
 class Choices(NamedTuple):
-    """The keywords of `trace_model`, the user's and those that calls have added, and the state."""
+    """The user's options, with the ranks, sizes and values that calls have added."""
 
-    dims: Mapping[str, int]
-    shapes: Mapping[str, Sequence[int | str | None]]
-    values: Mapping[str, Any]
-    outputs: Sequence[str] | None
+    options: Options = Options()
+    #: The inputs with a default that the call gives.
     overridden: tuple[str, ...] = ()
     #: The groups of axes, each an input's name and a number, that were parted from their name.
     apart: bool | tuple[tuple[tuple[str, int], ...], ...] = False
-    state: Mapping[str, str] = {}
-    #: What large float weights are compressed to.
-    weights: str | None = None
+
+    def changed(self, **changes: Any) -> Choices:
+        """By the name of one of its own fields, or of an option."""
+        own = {name: changes.pop(name) for name in self._fields if name in changes}
+        return self._replace(options=replace(self.options, **changes), **own)
 
     def for_trace(self) -> dict[str, Any]:
-        later = "state", "weights"
-        return {name: value for name, value in self._asdict().items() if name not in later}
+        """The keywords of `trace_model`."""
+        learnt = {"overridden": self.overridden, "apart": self.apart}
+        return self.options.keywords(TraceKeywords) | learnt
 
     def digest(self) -> str:
-        tables = self.dims, self.shapes, self.values, self.state
-        spelt = [
-            [(name, spell(table[name])) for name in sorted(table, key=str)] for table in tables
-        ]
-        return cache.digest(repr([spelt, self.outputs, self.overridden, self.apart, self.weights]))
+        spelt = {name: spell(value) for name, value in self.options.in_key().items()}
+        return cache.digest(repr([spelt, self.overridden, self.apart]))
 
 
 class Needs(NamedTuple):
@@ -59,7 +58,7 @@ class Needs(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stage:
+class Variant:
     choices: Choices
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -73,8 +72,8 @@ class Stage:
     interpreted: tuple[str, ...] = ()
     #: The ports that are state. A `library` holds them itself, and they are not in its calls.
     pairs: tuple[Pair, ...] = ()
-    #: The stages that calls have led to from here.
-    successors: dict[Hashable, Stage] = field(default_factory=dict)
+    #: The variants that calls have led to from here.
+    successors: dict[Hashable, Variant] = field(default_factory=dict)
 
     def to_json(self) -> list[Any]:
         """Plain data, since it goes into pickles too."""
@@ -82,17 +81,19 @@ class Stage:
         return list(json.loads(json.dumps([*ports, self.needs, self.pairs])))
 
     @staticmethod
-    def from_json(saved: Sequence[Any], choices: Choices) -> Stage:
+    def from_json(saved: Sequence[Any], choices: Choices) -> Variant:
         *sides, needs, pairs = saved
         inputs, outputs = (tuple(map(Port.from_json, side)) for side in sides)
         pairs = tuple(Pair(*pair) for pair in pairs)
-        return Stage(choices, inputs, outputs, needs and Needs(*needs), pairs=pairs)
+        return Variant(choices, inputs, outputs, needs and Needs(*needs), pairs=pairs)
 
 
 def spell(value: Any) -> Hashable:
     """A short stand-in for a value, equal only for the same type and bits."""
     if isinstance(value, list | tuple):
         return tuple(map(spell, value))
+    if isinstance(value, Mapping):
+        return "map", *((spell(key), spell(value[key])) for key in sorted(value, key=str))
     if value is None or isinstance(value, int | str):
         return value
     array = np.asarray(value)

@@ -12,63 +12,67 @@ from functools import cached_property
 from typing import Any
 
 from onnxsmith.engine import feeds as checks
-from onnxsmith.engine.engines import Engine
 from onnxsmith.engine.source import Source, Summary
-from onnxsmith.engine.stages import Choices, Stage, spell
 from onnxsmith.engine.streams import new_holder
+from onnxsmith.engine.targets import Engine
+from onnxsmith.engine.variant import Choices, Variant, spell
 from onnxsmith.errors import InputError, ShapeError, UnsupportedError
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.runtime.streams import Holder
 
-#: The most variants that one stage keeps loaded.
+#: The most variants that one variant keeps loaded.
 _MAX_SUCCESSORS = 256
 
 
 class Variants:
-    def __init__(self, source: Source, engine: Engine, choices: Choices) -> None:
+    def __init__(self, source: Source, engine: Engine) -> None:
         self.source, self.engine = source, engine
-        self.first = engine.stage(source, choices)
+        self.first = engine.variant(source, Choices(engine.options))
         self.target, self.has_state = engine.name, bool(self.first.pairs)
 
     @cached_property
     def summary(self) -> Summary:
         return self.engine.summary(self.source)
 
-    def stages(self) -> Iterator[Stage]:
+    def loaded(self) -> Iterator[Variant]:
         """Those that are loaded."""
         pending = [self.first]
         while pending:
-            yield (stage := pending.pop())
-            pending += list(stage.successors.values())
+            yield (variant := pending.pop())
+            pending += list(variant.successors.values())
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        stage, arrays, conflict = self.select(feeds)
-        assert stage.run is not None
+        variant, arrays, conflict = self.select(feeds)
+        assert variant.run is not None
         try:
-            return unpack(stage.outputs, stage.run(arrays))
+            return unpack(variant.outputs, variant.run(arrays))
         except InputError as error:
             if conflict is None:
                 raise
             raise InputError(f"{conflict}, and the model cannot run so: {error}") from None
 
-    def select(self, feeds: Mapping[str, Any]) -> tuple[Stage, list[Any], str | None]:
-        """The stage that runs these inputs, their flat arrays, and any clash of their sizes."""
-        stage, clash = self._with_overrides(feeds), None
-        given = stage.choices.dims
+    def select(self, feeds: Mapping[str, Any]) -> tuple[Variant, list[Any], str | None]:
+        """The variant that runs these inputs, their flat arrays, and any clash of their sizes."""
+        variant, clash = self._with_overrides(feeds), None
+        given = variant.choices.options.dims
         while True:
-            flat = {port.name: checks.flatten(port, feeds.get(port.name)) for port in stage.inputs}
+            flat = {
+                port.name: checks.flatten(port, feeds.get(port.name)) for port in variant.inputs
+            }
             arrays = [array for parts in flat.values() for array in parts]
-            sizes, conflict = checks.read_sizes((p for x in stage.inputs for p in x.parts), arrays)
+            sizes, conflict = checks.read_sizes(
+                (p for x in variant.inputs for p in x.parts), arrays
+            )
             clash = clash or conflict
             if conflict:
                 # One edge for all clashes: each further one parts more, so the builds stay few.
                 edge: Hashable = "apart"
-                change: dict[str, Any] = {"apart": _parted(stage, arrays), "dims": given}
-            elif stage.needs is None:
-                return stage, arrays, clash
+                change: dict[str, Any] = {"apart": _parted(variant, arrays), "dims": given}
+            elif variant.needs is None:
+                return variant, arrays, clash
             else:
-                edge, change = _supply(stage, feeds, flat, sizes, given)
-            stage = self._successor(stage, edge, change, clash)
+                edge, change = _supply(variant, feeds, flat, sizes, given)
+            variant = self._successor(variant, edge, change, clash)
 
     def holder(self) -> Holder:
         return new_holder(self)
@@ -77,15 +81,13 @@ class Variants:
         self.engine.settle(self.source, self.first)
 
     def to_data(self) -> dict[str, Any]:
-        names = "dims", "shapes", "values", "outputs", "state", "weights"
-        choices = {name: getattr(self.first.choices, name) for name in names}
-        engine = self.engine.to_data()
-        return {"source": self.source.to_data(), "engine": engine, "choices": choices}
+        chosen = {"target": self.target, "options": self.engine.options.keywords()}
+        return chosen | {"source": self.source.to_data(), "engine": self.engine.to_data()}
 
-    def _with_overrides(self, feeds: Mapping[str, Any]) -> Stage:
+    def _with_overrides(self, feeds: Mapping[str, Any]) -> Variant:
         ports = self.first.inputs
         extra = set(feeds).difference(p.name for p in ports) if isinstance(feeds, Mapping) else ()
-        if fixed := [name for name in extra if name in self.first.choices.values]:
+        if fixed := [name for name in extra if name in self.engine.options.values]:
             raise InputError(f"input {fixed[0]!r} was made a constant when the model was compiled")
         defaults = [name for name, _, _ in self.summary.defaults] if extra else []
         checks.check_names(feeds, ports, defaults)
@@ -95,56 +97,56 @@ class Variants:
         return self._successor(self.first, ("overridden", names), {"overridden": names}, None)
 
     def _successor(
-        self, stage: Stage, edge: Hashable, change: Mapping[str, Any], clash: str | None
-    ) -> Stage:
-        if found := stage.successors.get(edge):
+        self, variant: Variant, edge: Hashable, change: Mapping[str, Any], clash: str | None
+    ) -> Variant:
+        if found := variant.successors.get(edge):
             return found
         # State that may have to move between variants is passed to them like any other input.
-        choices = stage.choices._replace(**change, state={})
+        choices = variant.choices.changed(**change, state={})
         try:
             # The caller may write to their arrays afterwards.
-            found = self.engine.stage(self.source, copy.deepcopy(choices))
+            found = self.engine.variant(self.source, copy.deepcopy(choices))
         except ShapeError as error:
             cause = f"{clash}, and the model cannot run so" if clash else "the inputs do not fit"
             raise InputError(f"{cause}: {error}") from None
-        for old in list(stage.successors)[: -_MAX_SUCCESSORS + 1]:
-            stage.successors.pop(old, None)
-        return stage.successors.setdefault(edge, found)
+        for old in list(variant.successors)[: -_MAX_SUCCESSORS + 1]:
+            variant.successors.pop(old, None)
+        return variant.successors.setdefault(edge, found)
 
 
-def _parted(stage: Stage, arrays: Sequence[Any]) -> tuple[tuple[tuple[str, int], ...], ...]:
+def _parted(variant: Variant, arrays: Sequence[Any]) -> tuple[tuple[tuple[str, int], ...], ...]:
     """The axes that go their own way: those that did, and those that clash here, by size."""
     groups: dict[str, dict[int, list[tuple[str, int]]]] = {}
-    for part, array in zip((part for port in stage.inputs for part in port.parts), arrays):
+    for part, array in zip((part for port in variant.inputs for part in port.parts), arrays):
         for axis, (symbol, size) in enumerate(zip(part.shape, array.shape)):
             if isinstance(symbol, str):
                 groups.setdefault(symbol, {}).setdefault(size, []).append((part.name, axis))
     new = [tuple(group) for by_size in groups.values() for group in [*by_size.values()][1:]]
-    earlier = stage.choices.apart
+    earlier = variant.choices.apart
     return (*(() if isinstance(earlier, bool) else earlier), *new)
 
 
 def _supply(
-    stage: Stage,
+    variant: Variant,
     feeds: Mapping[str, Any],
     flat: Mapping[str, list[Any]],
     sizes: Mapping[str, int],
     given_dims: Mapping[str, int],
 ) -> tuple[Hashable, dict[str, Any]]:
-    """What a stage needs, from this call: as a key, and as a change to its choices."""
-    needs, choices = stage.needs, stage.choices
+    """What a variant needs, from this call: as a key, and as a change to its choices."""
+    needs, chosen = variant.needs, variant.choices.options
     assert needs is not None
     if needs.ranks:
         present = {name: flat[name][-1] for name in needs.ranks}
         shapes = {name: [None] * array.ndim for name, array in present.items()}
-        return tuple(map(len, shapes.values())), {"shapes": {**choices.shapes, **shapes}}
+        return tuple(map(len, shapes.values())), {"shapes": {**chosen.shapes, **shapes}}
     if needs.values:
-        ports = [port for port in stage.inputs if port.name in needs.values]
+        ports = [port for port in variant.inputs if port.name in needs.values]
         values = {port.name: checks.normalise(port, feeds.get(port.name)) for port in ports}
         # A size that calls have fixed may go with these inputs. If not, it is asked for again.
-        change = {"values": {**choices.values, **values}, "dims": given_dims}
+        change = {"values": {**chosen.values, **values}, "dims": given_dims}
         return spell(list(values.values())), change
     if not sizes.keys() >= set(needs.symbols):
         raise UnsupportedError(needs.reason)
     dims = {name: sizes[name] for name in needs.symbols}
-    return tuple(dims.values()), {"dims": {**choices.dims, **dims}}
+    return tuple(dims.values()), {"dims": {**chosen.dims, **dims}}

@@ -1,0 +1,57 @@
+"""The targets `to="c"` and `to="library"`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxsmith.options import Options
+from onnxsmith.runtime.exported import Manifest
+from onnxsmith.targets.c import PIPELINE, without_native_form
+from onnxsmith.targets.c.export import code_bytes, firmware, resolve, write_c, write_library
+from onnxsmith.targets.c.export.labels import without_labels
+from onnxsmith.targets.exporter import Exporter, Traced
+
+
+class Sources(Exporter):
+    is_library = False
+
+    def __init__(self, name: str, options: Options) -> None:
+        super().__init__(name, options)
+        self.settings = resolve(self.is_library, options)
+
+    def write(self, model: ir.Model, trace: Callable[..., Traced], folder: Path) -> None:
+        write_c(*trace(), folder, self.settings)
+
+    def obstacles(self, model: ir.Model, traced: Traced) -> list[str]:
+        graph, _ = without_labels(traced[0])
+        if self.settings.static:
+            firmware.require_fixed_inputs(graph)
+        return [f"{name} has no form in C" for name in without_native_form(graph)]
+
+    def schedule(self, traced: Traced, stage: str | None) -> str:
+        whole, pairs = traced
+        return PIPELINE.describe(without_labels(whole)[0], self.settings.options, stage, pairs)
+
+    def facts(self, folder: Path, written: Sequence[Path]) -> dict[str, Any]:
+        """The instruction set and, if the code is static, the bytes that it needs."""
+        manifest = Manifest.read(folder)
+        facts: dict[str, Any] = {"cpu": manifest.cpu}
+        if library := manifest.library:
+            facts["system"] = library.system
+        if manifest.arena_bytes is not None:
+            code = code_bytes(written, manifest.cpu)
+            facts |= {"weights_bytes": manifest.weights_bytes, "code_bytes": code}
+            facts["flash_bytes"] = manifest.weights_bytes + (code or 0)
+            facts["ram_bytes"] = manifest.arena_bytes
+        return facts
+
+
+class SharedLibrary(Sources):
+    is_library = True
+
+    def write(self, model: ir.Model, trace: Callable[..., Traced], folder: Path) -> None:
+        write_library(*trace(), folder, self.settings)
