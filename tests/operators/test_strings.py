@@ -99,13 +99,18 @@ def test_sequences_of_strings_may_be_empty_or_cut_at_run_time(target):
         'mark = 0, mincharnum = 2, tokenexp = "a c|a.|[a-z]|t,"',
         'mark = 0, mincharnum = 1, tokenexp = "[a-z]*"',
         'mark = 0, mincharnum = 2, separators = ["(,)|,  ", "^a"]',
+        'mark = 0, mincharnum = 1, tokenexp = "[a-zA-Z0-9_]+"',
+        r'mark = 0, mincharnum = 1, tokenexp = "\\b\\w\\w+\\b"',
+        r'mark = 0, mincharnum = 1, tokenexp = "\\S+"',
+        r'mark = 0, mincharnum = 1, tokenexp = "[^\\s,-]\\D"',
+        r'mark = 0, mincharnum = 2, separators = ["\\s+", "\\."]',
     ],
 )
 def test_tokenizer(attributes):
     graph = f"""(string[n] x) => (string[n, ?] y) {{
         y = com.microsoft.Tokenizer <pad_value = "#", {attributes}> (x)
     }}"""
-    texts = [strings("a cat,  née dog.", "", "12\nab"), strings("")]
+    texts = [strings("a cat,  née dog.", "", "12\nab\vc-d"), strings("")]
     check(model(graph, domains={"com.microsoft": 1}), *({"x": x} for x in texts))
 
 

@@ -6,6 +6,7 @@ from onnxsmith.passes import (
     algebra,
     attention,
     compressed,
+    forests,
     powers,
     products,
     quantised,
@@ -23,6 +24,7 @@ def recognise(graph: Graph) -> Graph:
 
 def optimise(graph: Graph) -> Graph:
     """`recognise`, and then what only speed wants."""
+    graph = forests.join_trees(graph)
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
     folds += [compressed.open_matmul_nbits, compressed.gather_before_expanding]
     folds += [attention.find_causal_mask]

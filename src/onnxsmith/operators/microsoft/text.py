@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from onnxsmith.core.dtypes import STRING, Array
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.microsoft import DOMAIN
-from onnxsmith.operators.regexes import compile_regex
+from onnxsmith.operators.regexes import as_python_regex, compile_regex
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.strings import pad_rows, utf8
 
@@ -33,6 +33,7 @@ def tokenizer(
     cut = _cutter(separators, tokenexp, mincharnum)
 
     def tokenize(texts: Array) -> list[Array]:
+        utf8("".join(texts.flat))  # Refuses lone surrogates, whichever way the text is cut.
         rows = [cut(text) for text in texts.flat]
         marked = [[_START, *row, _END] for row in rows] if mark and any(rows) else rows
         return [pad_rows(marked, texts.shape, pad_value)]
@@ -50,8 +51,25 @@ def _cutter(separators: Sequence[str], tokenexp: str, shortest: int) -> Callable
             raise ModelError(f"single characters are never {shortest} long, as mincharnum asks")
         return list
     if separators:
-        return partial(_split, [compile_regex(s, longest_match=True) for s in separators], shortest)
-    return partial(_find, compile_regex(tokenexp, longest_match=True), shortest)
+        return partial(_split, list(map(_splitter, separators)), shortest)
+    regex = compile_regex(tokenexp, longest_match=True)
+    if shortest == 1 and (plain := as_python_regex(tokenexp)):
+        return plain.findall
+    return partial(_find, regex, shortest)
+
+
+def _splitter(separator: str) -> Callable[[str], Iterable[str]]:
+    regex, plain = compile_regex(separator, longest_match=True), as_python_regex(separator)
+    return plain.split if plain else partial(_between, regex)
+
+
+def _split(
+    splitters: Sequence[Callable[[str], Iterable[str]]], shortest: int, text: str
+) -> list[str]:
+    words = [text]
+    for split in splitters:
+        words = [piece for word in words for piece in split(word) if len(piece) >= shortest]
+    return words
 
 
 # Both search in bytes: given a `str`, RE2 would encode all of it again for each token.
@@ -69,22 +87,14 @@ def _find(regex: Any, shortest: int, text: str) -> list[str]:
     return words
 
 
-def _split(separators: Sequence[Any], shortest: int, text: str) -> list[str]:
-    words = [text]
-    for separator in separators:
-        pieces = (piece.decode() for word in words for piece in _between(separator, utf8(word)))
-        words = [piece for piece in pieces if len(piece) >= shortest]
-    return words
-
-
-def _between(separator: Any, data: bytes) -> Iterator[bytes]:
+def _between(separator: Any, text: str) -> Iterator[str]:
     """A separator that matches nothing swallows the next character, as in onnxruntime."""
-    position = 0
+    data, position = utf8(text), 0
     while position < len(data) and (match := separator.search(data, position)):
         start, end = match.span()
-        yield data[position:start]
+        yield data[position:start].decode()
         position = end if end > start else _after_character(data, start)
-    yield data[position:]
+    yield data[position:].decode()
 
 
 def _after_character(data: bytes, position: int) -> int:

@@ -10,7 +10,7 @@ from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.operators import TracedModel
-from onnxsmith.operators.lookup import Labels as PickLabels
+from onnxsmith.operators.lookup import PickStrings as PickLabels
 from onnxsmith.operators.ml.maps import ZipMap
 from onnxsmith.runtime.exported import Labels
 
