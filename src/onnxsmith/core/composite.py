@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxsmith.core.graph import Graph, Primitive
+from onnxsmith.core.graph import Graph, Kind, Primitive
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,3 +16,9 @@ class Composite(Primitive):
     body: Graph = field(kw_only=True)
     #: The definition. Calling it with tensors and the node's parameters inlines the node.
     expand: Callable[..., Any] = field(kw_only=True)
+    #: What makes such nodes, as `composites.conv` does.
+    function: Callable[..., Any] = field(kw_only=True)
+
+    @property
+    def kind(self) -> Kind:
+        return self.function

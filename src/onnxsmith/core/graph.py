@@ -36,6 +36,8 @@ class TupleType:
 
 
 Type: TypeAlias = TensorType | TupleType
+#: What rules and tables match a node by: a primitive's name, or a composite's function.
+Kind: TypeAlias = str | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ class Primitive:
     compute: Callable[..., Any] | None = None
     elementwise: bool = False
 
+    @property
+    def kind(self) -> Kind:
+        return self.name
+
 
 _serials = itertools.count()
 
@@ -117,6 +123,7 @@ class Node:
         "binds",
         "dtype",
         "inputs",
+        "kind",
         "op",
         "origins",
         "params",
@@ -132,7 +139,7 @@ class Node:
     def __init__(
         self, primitive: Primitive, inputs: tuple[Node, ...], params: Mapping[str, Any]
     ) -> None:
-        self.primitive, self.op = primitive, primitive.name
+        self.primitive, self.op, self.kind = primitive, primitive.name, primitive.kind
         self.inputs, self.params = inputs, params
         self.type: Type = primitive.infer(*[node.type for node in inputs], **params)
         if isinstance(self.type, TensorType):  # A node with several results has neither.

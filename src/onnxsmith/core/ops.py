@@ -198,6 +198,13 @@ def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], fill: Operand = 
     return result
 
 
+def pad_to_multiple(x: Tensor, axis: int, unit: int) -> Tensor:
+    """Add zeros at the end of an axis, until it holds whole units."""
+    after: list[Dim] = [0] * x.rank
+    after[axis] = shapes.ceil_div(x.shape[axis], unit) * unit - x.shape[axis]
+    return pad(x, [0] * x.rank, after)
+
+
 # Indexing by data. Negative indices count from the end; one out of range is an error.
 
 

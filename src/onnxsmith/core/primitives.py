@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, extremes
 from onnxsmith.core.elementwise import ELEMENTWISE
-from onnxsmith.core.graph import Primitive, TensorType, TupleType, Type
+from onnxsmith.core.graph import Node, Primitive, TensorType, TupleType, Type
 from onnxsmith.errors import InputError
 from onnxsmith.shapes import Dim, Shape, total
 
@@ -20,6 +20,14 @@ PRIMITIVES = dict(ELEMENTWISE)
 
 #: These change which elements are read, and compute nothing.
 VIEWS = frozenset(["reshape", "transpose", "broadcast", "slice"])
+
+
+def viewed(node: Node) -> Node:
+    """The node whose elements a chain of views shows."""
+    while node.op in VIEWS:
+        (node,) = node.inputs
+    return node
+
 
 _COMBINERS: dict[str, np.ufunc] = {
     "add": np.add,

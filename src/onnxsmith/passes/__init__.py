@@ -10,6 +10,7 @@ from onnxsmith.passes import (
     powers,
     products,
     quantised,
+    quantisers,
     views,
 )
 from onnxsmith.passes.driver import rewrite
@@ -19,18 +20,17 @@ __all__ = ["optimise", "recognise"]
 
 def recognise(graph: Graph) -> Graph:
     """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart."""
-    return rewrite(graph, [*algebra.RULES, *views.RULES, *activations.RULES, *attention.RULES])
+    rules = [*algebra.RULES, *views.RULES, *quantisers.RULES]
+    return rewrite(graph, [*rules, *activations.RULES, *attention.RULES])
 
 
 def optimise(graph: Graph) -> Graph:
     """`recognise`, and then what only speed wants."""
     graph = forests.join_trees(graph)
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
-    folds += [compressed.open_matmul_nbits, compressed.gather_before_expanding]
+    folds += [compressed.gather_before_expanding]
     folds += [attention.find_causal_mask]
+    graph = recognise(graph)
     if quantised.has_quantised_values(graph):
-        graph = recognise(rewrite(graph, [quantised.drop_requantisation]))
         graph = rewrite(graph, [quantised.use_integers, *algebra.RULES, *views.RULES])
-    else:
-        graph = recognise(graph)
     return rewrite(rewrite(graph, folds), [products.merge_siblings])

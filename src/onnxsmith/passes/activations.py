@@ -114,12 +114,13 @@ def find_rms_norm(node: Node, uses: Uses) -> Replacement:
 @on("mul", "add")
 def absorb_affine(node: Node, uses: Uses) -> Replacement:
     """The scale after a bare normalisation, and the bias after that, become its operands."""
-    takers = [("layer_norm", 2)] if node.op == "add" else [("layer_norm", 1), ("rms_norm", 1)]
+    layer, rms = composites.layer_norm, composites.rms_norm
+    takers = [(layer, 2)] if node.op == "add" else [(layer, 1), (rms, 1)]
     for norm, other in operand_orders(node):
-        if (norm.op, len(norm.inputs)) not in takers or uses.count(norm) > 1:
+        if (norm.kind, len(norm.inputs)) not in takers or uses.count(norm) > 1:
             continue
         if (feature := _feature(unbroadcast(other), norm, norm.params["axis"])) is not None:
-            function = composites.layer_norm if norm.op == "layer_norm" else composites.rms_norm
+            function = layer if norm.kind is layer else rms
             return function(*[*map(Tensor, norm.inputs), feature], **norm.params)
     return None
 

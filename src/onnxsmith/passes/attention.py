@@ -57,7 +57,7 @@ def find_attention(node: Node, uses: Uses) -> Replacement:
     guard = next(_NAN_GUARD.match(weights), None) if uses.count(weights) <= 1 else None
     if guard is not None:
         weights = _passed_on(guard[_WEIGHTS], uses, readers=2)
-    if weights.op != "softmax" or weights.params["axis"] != len(weights.shape) - 1:
+    if weights.kind is not composites.softmax or weights.params["axis"] != len(weights.shape) - 1:
         return None
     if uses.count(weights) > (2 if guard and guard[_WEIGHTS] is weights else 1):
         return None
@@ -186,7 +186,7 @@ def _again(node: Node, *inputs: Node, **changes: Any) -> Tensor:
     return composites.attention(*map(Tensor, inputs), **(dict(node.params) | changes))
 
 
-@on("attention")
+@on(composites.attention)
 def absorb_scales(node: Node, uses: Uses) -> Replacement:
     """A factor on the query or the key, before or after they are split into heads."""
     (query, a), (key, b) = map(_unscaled, node.inputs[:2])
@@ -208,7 +208,7 @@ def _unscaled(node: Node) -> tuple[Node, float]:
     return source, factor
 
 
-@on("attention")
+@on(composites.attention)
 def share_heads(node: Node, uses: Uses) -> Replacement:
     """Key and value heads that were repeated to match the query's."""
     query, *pair = node.inputs[:3]
@@ -237,7 +237,7 @@ def _unrepeated(node: Node) -> Node | None:
     return reshaped(unbroadcast(repeated), (batch, groups, *matrix)).node
 
 
-@on("attention")
+@on(composites.attention)
 def simplify_masks(node: Node, uses: Uses) -> Replacement:
     """A mask broadcasts by itself, and a constant one may hide nothing."""
     masks = composites.with_fills(map(Tensor, node.inputs[3:]), node.params["fills"])
@@ -252,7 +252,7 @@ def _is_idle(mask: Node) -> bool:
     return bool((static_value(mask) == (mask.dtype == BOOL)).all())
 
 
-@on("attention")
+@on(composites.attention)
 def find_causal_mask(node: Node, uses: Uses) -> Replacement:
     """A last mask that replaces just the future. One that is added would let a NaN there show."""
     *others, mask = node.inputs

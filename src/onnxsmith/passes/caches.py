@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxsmith import shapes
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
@@ -14,7 +14,7 @@ from onnxsmith.shapes import Dim
 LENGTH_AXIS = 2
 
 
-@on("write_cache")
+@on(composites.write_cache)
 def write_cache(node: Node, uses: Uses) -> Tensor:
     kept, rest = changed_rows(node)
     joined = ops.concat([Tensor(node.inputs[0]).narrow(LENGTH_AXIS, 0, kept), rest], LENGTH_AXIS)

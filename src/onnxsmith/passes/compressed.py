@@ -1,4 +1,4 @@
-"""Constants that are made from fewer bits, however their file spelt that.
+"""Constants that are made from fewer bits.
 
 Folding them would inflate them to float32. Targets read them with `as_compressed` instead, and
 tables are gathered from first and expanded afterwards.
@@ -11,13 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxsmith.core import composites, ops
+from onnxsmith.core.composites.quantisation import spread
 from onnxsmith.core.contents import uncarried
 from onnxsmith.core.dtypes import FLOAT32, HALVES, INT64, is_integer, limits
 from onnxsmith.core.graph import Node
-from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.primitives import VIEWS, viewed
 from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import number
+from onnxsmith.passes.quantisers import parameters, widened_codes
 from onnxsmith.shapes import Shape
 from onnxsmith.shapes.axes import merged_axes
 
@@ -32,6 +34,8 @@ class Compressed:
     codes: Tensor
     zero: Tensor
     scale: Tensor
+    #: Whether the model allows what multiplies these to be rounded to 16 bits.
+    is_tolerant: bool = False
 
     @property
     def is_quantised(self) -> bool:
@@ -42,20 +46,10 @@ class Compressed:
         """How many a code needs."""
         if not self.is_quantised:
             return 16
-        source = self.codes.node
-        while source.op in VIEWS:
-            source = source.inputs[0]
+        source = viewed(self.codes.node)
         low, high = limits(source.dtype)
         mask = number(source.inputs[1]) if source.op == "and" and low == 0 else None
         return int(mask or high - low).bit_length()
-
-    @property
-    def is_tolerant(self) -> bool:
-        """Whether the model allows what multiplies these to be rounded to 16 bits."""
-        source = self.scale.node
-        while source.op in VIEWS:
-            source = source.inputs[0]
-        return source.op == "tolerant"
 
     def block(self, axis: int) -> int:
         """How many codes along the axis share their parameters; 0 if all do."""
@@ -70,7 +64,8 @@ def as_compressed(node: Node) -> Compressed | None:
         if (inner := as_compressed(node.inputs[0])) is None:
             return None
         parts = inner.codes, inner.zero, inner.scale
-        return Compressed(*(emit(node.op, part, **node.params) for part in parts))
+        codes, zero, scale = (emit(node.op, part, **node.params) for part in parts)
+        return Compressed(codes, zero, scale, inner.is_tolerant)
     if found := _dequantised(node):
         return found
     source = node.inputs[0] if node.op == "cast" else node
@@ -80,26 +75,24 @@ def as_compressed(node: Node) -> Compressed | None:
     if uncarried(node) is not node:
         return None
     halves = next((x for x in (node, source) if x.dtype in HALVES), None)
-    return None if halves is None else _with_defaults(halves, None, None)
+    return None if halves is None else _unscaled(halves)
 
 
 def _dequantised(node: Node) -> Compressed | None:
-    readings = [node.inputs, node.inputs[::-1]] if node.op == "mul" else [(node, None)]
-    for steps, scale in readings:
-        widened, zero = steps.inputs if steps.op == "sub" else (steps, None)
-        if widened.op == "cast" and widened.dtype in (FLOAT32, *HALVES):
-            (codes,) = widened.inputs
-            if is_integer(codes.dtype) and codes.dtype.itemsize == 1:
-                return _with_defaults(codes, zero, scale)
-    return None
+    if (codes := widened_codes(node)) is not None:
+        return _unscaled(codes)
+    if node.kind is not composites.dequantize:
+        return None
+    codes = node.inputs[0]
+    if not is_integer(codes.dtype) or codes.dtype.itemsize > 1:
+        return None
+    scale, zero = (x.cast(FLOAT32).broadcast_to(node.shape) for x in parameters(node))
+    return Compressed(Tensor(codes), zero, scale, node.params["tolerant"])
 
 
-def _with_defaults(codes: Node, zero: Node | None, scale: Node | None) -> Compressed:
-    return Compressed(
-        Tensor(codes),
-        ops.full(codes.shape, 0, FLOAT32) if zero is None else Tensor(zero),
-        ops.full(codes.shape, 1, FLOAT32) if scale is None else Tensor(scale),
-    )
+def _unscaled(codes: Node) -> Compressed:
+    zero, scale = (ops.full(codes.shape, value, FLOAT32) for value in (0, 1))
+    return Compressed(Tensor(codes), zero, scale)
 
 
 def run_length(node: Node, axis: int) -> int:
@@ -143,20 +136,8 @@ def repeated(parameter: Tensor, runs: Sequence[int], shape: Shape) -> Tensor:
     """Undoes `one_of_each`."""
     for axis, run in enumerate(runs):
         if run > 1:
-            outer, count, inner = (
-                parameter.shape[:axis],
-                parameter.shape[axis],
-                parameter.shape[axis + 1 :],
-            )
-            spread = parameter.unsqueeze(axis + 1).broadcast_to([*outer, count, run, *inner])
-            parameter = spread.reshape([*outer, count * run, *inner]).narrow(axis, 0, shape[axis])
+            parameter = spread(parameter, shape, axis, run)
     return parameter.broadcast_to(shape)
-
-
-@on("matmul_nbits")
-def open_matmul_nbits(node: Node, uses: Uses) -> Replacement:
-    """Its body is a product with dequantised weights like any other, and merges like them."""
-    return composites.inline(node)
 
 
 @on("gather")
@@ -184,5 +165,5 @@ def gather_before_expanding(node: Node, uses: Uses) -> Replacement:
             values = ops.gather(values, place / runs[axis], axis=axis)
         return repeated(values, [*runs[:axis], *[1] * index.rank, *runs[axis + 1 :]], node.shape)
 
-    steps = ops.gather(table.codes, index, axis=axis).cast(FLOAT32) - taken(table.zero)
-    return (steps * taken(table.scale)).cast(node.dtype)
+    codes = ops.gather(table.codes, index, axis=axis)
+    return composites.dequantize(codes, taken(table.scale), taken(table.zero)).cast(node.dtype)

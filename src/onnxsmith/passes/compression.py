@@ -15,6 +15,7 @@ from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.passes.compressed import as_compressed, repeated
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
+from onnxsmith.passes.quantisers import find_dequantize
 
 #: The type of the codes, and how many share a scale.
 _QUANTISATIONS: dict[str, tuple[DType, int]] = {
@@ -50,7 +51,7 @@ def compress_weights(graph: Graph, kind: str | None) -> Graph:
         rows = compressed(a.node)
         return None if rows is None else ops.gather(rows, b)
 
-    return rewrite(graph, [rule])
+    return rewrite(graph, [find_dequantize, rule])
 
 
 def _is_worth_it(rows: Node, kind: str) -> bool:

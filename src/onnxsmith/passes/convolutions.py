@@ -9,7 +9,7 @@ from onnxsmith.passes.driver import Uses, on
 from onnxsmith.shapes import ceil_div, le, product
 
 
-@on("conv_transpose")
+@on(composites.conv_transpose)
 def split_phases(node: Node, uses: Uses) -> Tensor | None:
     """As one plain convolution with a set of output channels for each phase of the strides."""
     strides, groups = node.params["strides"], node.params["groups"]

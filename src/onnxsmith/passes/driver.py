@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from onnxsmith.core.builder import Builder, current
-from onnxsmith.core.graph import Graph, Node
+from onnxsmith.core.graph import Graph, Kind, Node
 from onnxsmith.core.tensor import Tensor
 
 #: A node with several results is replaced by a tuple.
@@ -45,14 +45,14 @@ class Uses:
             self._previous[new] = old
 
 
-def on(*ops: str) -> Callable[[Rule], Rule]:
-    """Offer a rule only the nodes of these primitives."""
-    wanted = frozenset(ops)
+def on(*kinds: Kind) -> Callable[[Rule], Rule]:
+    """Offer a rule only the nodes of these primitives and composites."""
+    wanted = frozenset(kinds)
 
     def restrict(rule: Rule) -> Rule:
         @wraps(rule)
         def restricted(node: Node, uses: Uses) -> Replacement:
-            return rule(node, uses) if node.op in wanted else None
+            return rule(node, uses) if node.kind in wanted or node.op in wanted else None
 
         return restricted
 

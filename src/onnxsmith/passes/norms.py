@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
@@ -10,13 +10,13 @@ from onnxsmith.passes.driver import Uses, on
 from onnxsmith.shapes import Dim
 
 
-@on("instance_norm", "group_norm")
+@on(composites.instance_norm, composites.group_norm)
 def normalise(node: Node, uses: Uses) -> Tensor | None:
     x, scale, bias = map(Tensor, node.inputs)
     if x.rank < 3 or {x.dtype, scale.dtype, bias.dtype} != {FLOAT32}:
         return None
     groups, given = node.params.get("groups", x.shape[1]), x.shape[1]
-    if node.op == "instance_norm" and _has_groups_as_rows(x.node):
+    if node.kind is composites.instance_norm and _has_groups_as_rows(x.node):
         x = Tensor(x.node.inputs[0])
     if x.shape[1] != given:
         scale, bias = (_repeat(vector, x.shape[1] // given) for vector in (scale, bias))

@@ -53,7 +53,7 @@ def _per_channel(operand: Node, layer: Node, axis: int) -> Tensor | None:
     return Tensor(source).reshape([-1]).broadcast_to([layer.shape[axis]])
 
 
-@on("batch_norm")
+@on(composites.batch_norm)
 def open_batch_norm(node: Node, uses: Uses) -> Replacement:
     """Its body is a scale and a shift, which the layer before it can take."""
     return composites.inline(node) if all(x.static for x in node.inputs[1:]) else None
@@ -67,7 +67,7 @@ def fold_affine(node: Node, uses: Uses) -> Replacement:
     for layer, other in operand_orders(node):
         if uses.count(layer) > 1:
             continue
-        if layer.op in ("conv", "conv_transpose"):
+        if layer.kind in (composites.conv, composites.conv_transpose):
             return _fold_into_conv(node.op, layer, other)
         if (linear := as_linear(layer, uses)) is not None:
             return _fold_into_linear(node.op, linear, layer, other)
@@ -92,14 +92,14 @@ def _fold_into_conv(op: str, layer: Node, other: Node) -> Tensor | None:
     if (vector := _per_channel(other, layer, 1)) is None:
         return None
     ones: list[Dim] = [1] * (weight.rank - 2)
-    if layer.op == "conv":
+    if layer.kind is composites.conv:
         spread = vector.reshape([-1, 1, *ones])
     else:
         groups, (channels, share) = layer.params["groups"], weight.shape[:2]
         rows = vector.reshape([groups, 1, share]).broadcast_to([groups, channels // groups, share])
         spread = rows.reshape([channels, share, *ones])
     folded = _fold(op, weight, bias[0] if bias else None, vector, spread)
-    function = composites.conv if layer.op == "conv" else composites.conv_transpose
+    function = composites.conv if layer.kind is composites.conv else composites.conv_transpose
     return None if folded is None else function(x, *folded, **layer.params)
 
 

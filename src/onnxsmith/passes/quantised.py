@@ -12,14 +12,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxsmith.core import composites, ops
-from onnxsmith.core.dtypes import FLOAT32, INT8, INT32, UINT8, limits
+from onnxsmith.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node
-from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.primitives import VIEWS, viewed
 from onnxsmith.core.tensor import Tensor, as_tensor, emit
 from onnxsmith.passes.compressed import run_length
 from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.patterns import number, unbroadcast
+from onnxsmith.passes.quantisers import is_max_pool, parameters, widened_codes
 from onnxsmith.shapes import le, product
 
 BYTES = INT8, UINT8
@@ -59,42 +60,44 @@ class Quantised:
 
 
 def has_quantised_values(graph: Graph) -> bool:
-    """Whether bytes are computed with at run time, rather than only stored as weights."""
-    return any(
-        node.op == "cast" and not node.static and node.inputs[0].dtype in BYTES
-        for node in graph.walk()
-    )
+    """Whether codes are computed with at run time, rather than only stored as weights."""
+    return any(node.kind is composites.dequantize and not node.static for node in graph.walk())
 
 
 def centred_codes(node: Node) -> tuple[Tensor, Tensor] | None:
-    """The codes and the zero point, if the node is `cast(codes) - zero` or `cast(codes)`."""
+    """The codes and the zero point of an integer product's operand: `cast(codes) - zero`."""
     zero: Tensor | None = as_tensor(0, INT32)
     if node.op == "sub":
         node, zero = node.inputs[0], _zero_point(unbroadcast(node.inputs[1]))
-    if zero is None or node.op != "cast" or node.inputs[0].dtype not in BYTES:
+    if zero is None or (codes := widened_codes(node)) is None or codes.dtype not in BYTES:
         return None
-    return Tensor(node.inputs[0]), zero
+    return Tensor(codes), zero
+
+
+def holds_codes(node: Node) -> bool:
+    """Whether these integers are bytes less their zero point, or constants that fit int16."""
+    if centred_codes(viewed(node)):
+        return True
+    return node.static and bool(np.abs(static_value(node), dtype=float).max(initial=0) < 2**15)
 
 
 def _zero_point(node: Node) -> Tensor | None:
+    """As int32, if it is sure to be a byte."""
     if node.static:
         values = static_value(node)
-        fits = (values == np.rint(values)) & (values >= -128) & (values <= 255)
-        return Tensor(node).cast(INT32) if fits.all() else None
-    source = node
-    while source.op in VIEWS:
-        source = source.inputs[0]
-    is_byte = source.op == "cast" and source.inputs[0].dtype in BYTES
-    return Tensor(node).cast(INT32) if is_byte else None
+        fits = ((values == np.rint(values)) & (values >= -128) & (values <= 255)).all()
+    else:
+        fits = (widened_codes(viewed(node)) or node).dtype in BYTES
+    return Tensor(node).cast(INT32) if fits else None
 
 
 def _dequantised(node: Node) -> Quantised | None:
     """Looks through what commutes with dequantising: views, and maxima under a positive scale."""
-    if node.op == "mul" and node.dtype == FLOAT32:
-        for steps, scale in node.inputs, node.inputs[::-1]:
-            if (found := centred_codes(steps)) and _is_parameter(scale):
-                return Quantised(*found, Tensor(unbroadcast(scale)))
-    if node.op not in VIEWS and not _is_max_pool(node):
+    if node.kind is composites.dequantize and node.inputs[0].dtype in BYTES:
+        scale, offset = parameters(node)
+        zero = _zero_point(offset.node)
+        return None if zero is None else Quantised(Tensor(node.inputs[0]), zero, scale)
+    if node.op not in VIEWS and not is_max_pool(node):
         return None
     if (inner := _dequantised(node.inputs[0])) is None:
         return None
@@ -113,44 +116,6 @@ def _dequantised(node: Node) -> Quantised | None:
     return replace(inner, codes=pooled.cast(inner.codes.dtype))
 
 
-def _is_parameter(scale: Node) -> bool:
-    return scale.op == "broadcast" or scale.static
-
-
-def _is_max_pool(node: Node) -> bool:
-    return node.op == "pool" and node.params["combine"] == "max"
-
-
-def drop_requantisation(node: Node, uses: Uses) -> Tensor | None:
-    """Quantising and dequantising changes nothing that is on that very grid already."""
-    if node.op != "mul" or node.static or (outer := _dequantised(node)) is None:
-        return None
-    scale, zero = number(outer.scale.node), number(outer.zero.node)
-    low, high = limits(outer.codes.dtype)
-    if scale is None or zero is None or not 1e-30 < scale < 1e30 or not low <= zero <= high:
-        return None
-    source = outer.codes.node
-    for op, operand in ("cast", None), ("min", high), ("max", low), ("add", zero), ("round", None):
-        if source.op == op and (operand is None or number(source.inputs[1]) == operand):
-            source = source.inputs[0]
-        elif not (op == "add" and zero == 0):
-            return None
-    if source.op != "div" or number(source.inputs[1]) != scale or source.type != node.type:
-        return None
-    real = moved = source.inputs[0]
-    while moved.op in VIEWS or _is_max_pool(moved) or _is_zero_pad(moved):
-        moved = moved.inputs[0]
-    inner = _dequantised(moved)
-    if inner is None or inner.codes.dtype != outer.codes.dtype:
-        return None
-    same = (number(inner.scale.node), number(inner.zero.node)) == (scale, zero)
-    return Tensor(real) if same else None
-
-
-def _is_zero_pad(node: Node) -> bool:
-    return node.op == "pad" and number(node.inputs[1]) == 0
-
-
 def use_integers(node: Node, uses: Uses) -> Tensor | None:
     """A product or convolution of dequantised operands, with the scales applied afterwards.
 
@@ -158,7 +123,7 @@ def use_integers(node: Node, uses: Uses) -> Tensor | None:
     activations are dequantised, and the weights stay compressed. Two activations stay floats:
     packing one of them for the integer kernel in every call costs more than it saves.
     """
-    if node.op not in ("matmul", "conv") or node.static or node.dtype != FLOAT32:
+    if node.kind not in ("matmul", composites.conv) or node.static or node.dtype != FLOAT32:
         return None
     left, right = node.inputs[:2]
     # One matrix that is repeated for the whole batch stays one.

@@ -81,7 +81,7 @@ def slice_one_part(node: Node, uses: Uses) -> Replacement:
     return None
 
 
-@on("conv")
+@on(composites.conv)
 def fold_pad(node: Node, uses: Uses) -> Replacement:
     """A convolution pads with zeros by itself."""
     padded, *weights = node.inputs

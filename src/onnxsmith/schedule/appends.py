@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxsmith import shapes
+from onnxsmith.core import composites
 from onnxsmith.core.graph import Graph, Node, Requirement
 from onnxsmith.passes.caches import LENGTH_AXIS
 from onnxsmith.runtime.streams import Pair
@@ -59,7 +60,7 @@ def find_appends(graph: Graph, pairs: Sequence[Pair]) -> Mapping[Node, Append]:
 
 def _as_append(ending: Ending, pair: Pair, required: set[Requirement]) -> Append | None:
     node = ending.graph.outputs[ending.position]
-    if node.op not in ("concat", "write_cache"):
+    if node.kind not in ("concat", composites.write_cache):
         return None
     source, reshapes = node.inputs[0], 0
     while source.op == "reshape" and _is_respelling(source, required):

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from onnxsmith import shapes
+from onnxsmith.core import composites
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.graph import Graph, Node, Requirement, TensorType
 from onnxsmith.core.tensor import Tensor, emit
@@ -93,7 +94,7 @@ class State:
             for _ in range(reshapes):
                 (past,) = past.inputs
             kept = past.shape[axis]
-            if node.op == "write_cache":
+            if node.kind is composites.write_cache:
                 kept, rest = changed_rows(node)
                 parts = [rest.node]
             operands = map(Tensor, [past, *parts])

@@ -19,7 +19,7 @@ Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 
 
 def composite(function: Callable[P, Result]) -> Callable[P, Result]:
-    """The node's `op` is the function's name.
+    """The result is the node's `kind`, by which it is matched: `node.kind is composites.conv`.
 
     Tensors are positional, and only trailing ones may be None. Parameters are keywords with
     hashable values. The body draws no random numbers, and no result has a size from data.
@@ -35,7 +35,7 @@ def composite(function: Callable[P, Result]) -> Callable[P, Result]:
         types = tuple(x.node.tensor_type for x in tensors)
         key = function, types, tuple(sorted(params.items()))
         if key not in builder.trace.composites:
-            builder.trace.composites[key] = _trace(function, types, params)
+            builder.trace.composites[key] = _trace(call, function, types, params)
         primitive = builder.trace.composites[key]
         for requirement in primitive.body.guards.get(None, ()):
             builder.add_requirement(replace(requirement, origin=None))
@@ -71,7 +71,10 @@ def inline(node: Node) -> Tensor | tuple[Tensor, ...]:
 
 
 def _trace(
-    function: Callable[..., Any], types: tuple[TensorType, ...], params: dict[str, Any]
+    call: Callable[..., Any],
+    function: Callable[..., Any],
+    types: tuple[TensorType, ...],
+    params: dict[str, Any],
 ) -> Composite:
     # The body serves every node of this signature, so it belongs to no ONNX node.
     with Builder(current()) as builder, builder.origin():
@@ -80,4 +83,6 @@ def _trace(
     body = builder.finish([x.node for x in (result if several else [result])])
     results = tuple(node.tensor_type for node in body.outputs)
     type = TupleType(results) if several else results[0]
-    return Composite(function.__name__, lambda *_, **__: type, body=body, expand=function)
+    return Composite(
+        function.__name__, lambda *_, **__: type, body=body, expand=function, function=call
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.composites import composite
+from onnxsmith.core.composites import dequantize
 from onnxsmith.core.dtypes import FLOAT32, INT64, UINT8
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError, UnsupportedError
@@ -44,14 +44,7 @@ def check_bits(bits: int) -> None:
         raise UnsupportedError(f"bits must be 2, 4 or 8, not {bits}")
 
 
-@composite
-def tolerant(scales: Tensor) -> Tensor:
-    """Marks the scales of weights whose products may round their other operand to 16 bits."""
-    return scales
-
-
-@composite
-def matmul_nbits(
+def blocked_product(
     x: Tensor,
     packed: Tensor,
     scales: Tensor,
@@ -65,15 +58,16 @@ def matmul_nbits(
     `packed` is uint8 [columns, blocks, bytes] and `scales` is [columns, blocks]. `zeros` is like
     `scales`, or packed as uint8 [columns, bytes]; without it they are `2**(bits - 1)`.
     """
-    scales = tolerant(scales) if rounds else scales
-    codes = unpacked(packed, bits).cast(scales.dtype)
-    weights = (codes - _zero_points(zeros, scales, bits)[..., None]) * scales[..., None]
+    zeros = _zero_points(zeros, scales, bits)[..., None]
+    weights = dequantize(
+        unpacked(packed, bits), scales.cast(FLOAT32)[..., None], zeros, tolerant=rounds
+    ).cast(scales.dtype)
     columns, blocks, block_size = weights.shape
     return x @ weights.reshape([columns, blocks * block_size]).narrow(1, 0, x.shape[-1]).mT
 
 
 @operator("MatMulNBits", domain=DOMAIN)
-def matmul_nbits_operator(
+def matmul_nbits(
     x: Tensor,
     packed: Tensor,
     scales: Tensor,
@@ -102,7 +96,7 @@ def matmul_nbits_operator(
     scales = scales.reshape([N, blocks])
     zeros = None if zeros is None else zeros.reshape([N, -1])
     if groups is None:
-        result = matmul_nbits(x, packed, scales, zeros, bits=bits, rounds=accuracy_level >= 2)
+        result = blocked_product(x, packed, scales, zeros, bits=bits, rounds=accuracy_level >= 2)
         return biased(result, bias)
     codes = unpacked(packed, bits).reshape([N, blocks * block_size])[:, :K].cast(scales.dtype)
     zero, scale = (

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
+from onnxsmith.core.composites.interpolation import corners, neighbours, total, whole
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.operators.arguments import expect_count, expect_rank, expect_word
 from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.interpolation import corners, neighbours, total, whole
 from onnxsmith.shapes import Dim
 
 

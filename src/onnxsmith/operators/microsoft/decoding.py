@@ -6,7 +6,9 @@ from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.composites import composite, rms_norm, softmax
+from onnxsmith.core.composites import rms_norm, softmax
+from onnxsmith.core.composites.caches import write_cache
+from onnxsmith.core.composites.geometry import Ints
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ModelError, UnsupportedError
@@ -16,7 +18,6 @@ from onnxsmith.operators.registry import operator
 from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.heads import Attention, masked, merge_heads, split_heads
 from onnxsmith.operators.standard.rotary import rotary_embedding, rotate
-from onnxsmith.operators.standard.windows import Ints
 from onnxsmith.shapes import Dim
 
 
@@ -79,18 +80,6 @@ def multimodal_rotary(
     return rotary_embedding(
         x, cos, sin, interleaved=interleaved, num_heads=num_heads, rotary_embedding_dim=width
     )
-
-
-@composite
-def write_cache(past: Tensor, fresh: Tensor, starts: Tensor, *, capacity: Dim) -> Tensor:
-    """For each item of the batch: its first `starts` rows of `past`, then `fresh`, then zeros."""
-    batch, heads, length, width = fresh.shape
-    past = ops.with_shape(past, [batch, heads, *past.shape[2:3], width], "the cache")
-    grown = ops.pad(past, [0] * 4, [0, 0, capacity - past.shape[2], 0])
-    starts = starts[:, None, None]
-    kept = ops.where((ops.iota(capacity) < starts)[..., None], grown, 0)
-    places = [ops.positions(fresh.shape[:3], axis) for axis in (0, 1)]
-    return ops.scatter(kept, fresh, *places, starts + ops.iota(length))
 
 
 @operator("GroupQueryAttention", domain=DOMAIN)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from onnxsmith.core import composites, ops
+from onnxsmith.core.composites.channel_norms import group_norm
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators.arguments import choice, expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
@@ -12,7 +13,6 @@ from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard.nonlinearities import swish
-from onnxsmith.operators.standard.normalisation import group_norm
 
 
 @operator("GroupNorm", domain=DOMAIN)

@@ -15,7 +15,7 @@ from onnxsmith.core.tensor import Tensor, list_length
 from onnxsmith.errors import ModelError, UnsupportedError
 from onnxsmith.operators.arguments import choice, expect_rank
 from onnxsmith.operators.microsoft import DOMAIN
-from onnxsmith.operators.microsoft.blocks import check_bits, matmul_nbits, unpacked
+from onnxsmith.operators.microsoft.blocks import blocked_product, check_bits, unpacked
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.signatures import forward
@@ -125,7 +125,7 @@ def quantised_moe(
         def apply(rows: Tensor, expert: int) -> Tensor:
             codes = packed[expert].reshape([columns, blocks, rows.shape[1] * bits // (8 * blocks)])
             scale, zero = scales[expert].cast(x.dtype), None if zeros is None else zeros[expert]
-            y = matmul_nbits(rows, codes, scale, zero, bits=bits, rounds=accuracy_level == 4)
+            y = blocked_product(rows, codes, scale, zero, bits=bits, rounds=accuracy_level == 4)
             return biased(y, None if bias is None else bias[expert])
 
         return apply

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnxsmith.core import ops
 from onnxsmith.core.composites import layer_norm, rms_norm
+from onnxsmith.core.composites.channel_norms import moments
 from onnxsmith.core.dtypes import FLOAT32, INT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
@@ -15,7 +16,7 @@ from onnxsmith.operators.microsoft import DOMAIN
 from onnxsmith.operators.microsoft.fused import biased
 from onnxsmith.operators.microsoft.quantised import real
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.normalisation import moments, rms_normalization
+from onnxsmith.operators.standard.normalisation import rms_normalization
 
 
 @operator("SimplifiedLayerNormalization")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onnxsmith.core import ops
-from onnxsmith.core.composites import softmax
+from onnxsmith.core.composites import dequantize, quantize, softmax
 from onnxsmith.core.dtypes import FLOAT32, DType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
@@ -17,7 +17,7 @@ from onnxsmith.operators.signatures import forward
 from onnxsmith.operators.standard import quantisation
 from onnxsmith.operators.standard.nonlinearities import leaky_relu
 from onnxsmith.operators.standard.pooling import average_pool_operator, global_average_pool
-from onnxsmith.operators.standard.quantisation import centred, matmul_integer, per_column, quantise
+from onnxsmith.operators.standard.quantisation import matmul_integer, per_column, quantise
 from onnxsmith.operators.standard.recurrent import lstm
 from onnxsmith.shapes import product
 
@@ -107,7 +107,7 @@ def dynamic_quantize_lstm(
 
     def weights(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
         scale, zero = (each.reshape([codes.shape[0], 1, -1]) for each in (scale, zero))
-        return (centred(codes, zero, FLOAT32) * scale).mT
+        return dequantize(codes, scale, zero).mT
 
     w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
     rest = bias, lengths, hidden, memory, peepholes
@@ -116,11 +116,11 @@ def dynamic_quantize_lstm(
 
 def real(codes: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     """The values that these codes stand for."""
-    return centred(codes, None if zero is None else zero.reshape([]), FLOAT32) * scale.reshape([])
+    return dequantize(codes, scale.reshape([]), None if zero is None else zero.reshape([]))
 
 
 def _codes(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    return quantise(x / scale.reshape([]), None if zero is None else zero.reshape([]), dtype)
+    return quantize(x, scale.reshape([]), None if zero is None else zero.reshape([]), dtype=dtype)
 
 
 def _unary(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:

@@ -6,19 +6,18 @@ from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core import composites, ops
+from onnxsmith.core.composites.geometry import Ints, reaches, spatial_shape
+from onnxsmith.core.composites.quantisation import centred
 from onnxsmith.core.dtypes import FLOAT32, INT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.quantisation import centred, quantise
+from onnxsmith.operators.standard.quantisation import quantise
 from onnxsmith.operators.standard.windows import (
-    Ints,
     padded_sizes,
     pads_to_same,
     per_axis,
-    reaches,
-    spatial_shape,
     tap_grid,
     window,
     window_counts,

@@ -7,13 +7,13 @@ from functools import reduce
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import widened
+from onnxsmith.core.composites.interpolation import Tap, corners, neighbours, total, whole
 from onnxsmith.core.control import Step, loop
 from onnxsmith.core.dtypes import BOOL, INT64, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.arguments import expect_word
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.interpolation import Tap, corners, neighbours, total, whole
 from onnxsmith.shapes import Dim
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
+from onnxsmith.core.composites.channel_norms import per_channel
+from onnxsmith.core.composites.geometry import Ints
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
@@ -13,9 +15,7 @@ from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.arguments import expect_count, expect_rank
 from onnxsmith.operators.registry import operator
 from onnxsmith.operators.standard.nonlinearities import softplus
-from onnxsmith.operators.standard.normalisation import per_channel
 from onnxsmith.operators.standard.slicing import slice_
-from onnxsmith.operators.standard.windows import Ints
 from onnxsmith.shapes import Dim
 
 

@@ -4,21 +4,14 @@ from __future__ import annotations
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.composites import composite, pool, widened, windows
-from onnxsmith.core.dtypes import INT64
-from onnxsmith.core.tensor import Tensor, as_tensor
+from onnxsmith.core.composites import pool, widened, windows
+from onnxsmith.core.composites.geometry import Ints, Window, rounded_up, spatial_shape
+from onnxsmith.core.composites.pooling import average_pool
+from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.windows import (
-    Ints,
-    Window,
-    pads_to_same,
-    rounded_up,
-    spatial_shape,
-    taps,
-    window,
-)
-from onnxsmith.shapes import Shape, product
+from onnxsmith.operators.standard.windows import pads_to_same, window
+from onnxsmith.shapes import product
 
 
 @operator("MaxPool")
@@ -86,35 +79,6 @@ def average_pool_operator(
         ceil_mode=rounds_up,
         count_include_pad=bool(count_include_pad),
     )
-
-
-@composite
-@widened
-def average_pool(
-    x: Tensor,
-    *,
-    kernel: Ints,
-    strides: Ints,
-    dilations: Ints,
-    before: Shape,
-    after: Shape,
-    ceil_mode: bool,
-    count_include_pad: bool,
-) -> Tensor:
-    """As in PyTorch. What `ceil_mode` adds beyond the padding is never counted."""
-    given = Window(strides=strides, dilations=dilations, before=before, after=after)
-    steps = rounded_up(x.shape[2:], kernel, given) if ceil_mode else given
-    totals = pool(x, combine="add", kernel=kernel, **steps)
-    counts = as_tensor(1, INT64)
-    for axis, (size, count) in enumerate(zip(x.shape[2:], totals.shape[2:])):
-        low, high = (-before[axis], size + after[axis]) if count_include_pad else (0, size)
-        if low == -before[axis] and high == size + steps["after"][axis]:
-            counts = counts * kernel[axis]
-        else:
-            read = taps(count, kernel, steps, axis)
-            inside = ops.sum(((read >= low) & (read < high)).cast(INT64), 1)
-            counts = counts * inside.unsqueeze(*range(1, len(kernel) - axis))
-    return totals / counts.cast(x.dtype)
 
 
 @operator("LpPool")

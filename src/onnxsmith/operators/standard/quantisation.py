@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, INT32, UINT8, DType, dtype_name, is_float, limits
-from onnxsmith.core.tensor import Tensor
+from onnxsmith.core.composites import dequantize, quantize
+from onnxsmith.core.composites.quantisation import centred
+from onnxsmith.core.dtypes import (
+    FLOAT32,
+    INT32,
+    UINT8,
+    DType,
+    dtype_name,
+    is_float,
+)
+from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.arguments import expect_rank
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.casts import FLOAT8E8M0, cast_to
+from onnxsmith.operators.standard.casts import FLOAT8E8M0, bit_width
 
 
 @operator("QuantizeLinear")
@@ -29,10 +40,11 @@ def quantize_linear(
     if zero is not None and zero.dtype != dtype:
         raise ShapeError(f"the zero point is {zero.node.type}, but the output {dtype_name(dtype)}")
     working = dtype_from_onnx(precision) if precision else _arithmetic_dtype(scale)
-    scale = _spread(scale, x, axis, block_size)
-    steps = x.cast(working, rounds=True) / scale.cast(working, rounds=True)
-    zero = None if zero is None else _spread(zero, x, axis, block_size)
-    return quantise(steps, zero, dtype, bool(saturate))
+    x, scale = x.cast(working, rounds=True), scale.cast(working, rounds=True)
+    parameters, blocks = _aligned(x, scale, zero, axis, block_size)
+    # Types without infinity and NaN have nothing to overflow to.
+    clamps = bool(saturate) or not is_float(dtype) or bit_width(dtype) < 8
+    return quantize(x, *parameters, dtype=dtype, saturate=clamps, **blocks)
 
 
 @operator("DequantizeLinear")
@@ -46,8 +58,8 @@ def dequantize_linear(
     output_dtype: int,
 ) -> Tensor:
     dtype = dtype_from_onnx(output_dtype) if output_dtype else _arithmetic_dtype(scale)
-    steps = centred(x, None if zero is None else _spread(zero, x, axis, block_size), FLOAT32)
-    return (steps * _spread(scale, x, axis, block_size).cast(FLOAT32)).cast(dtype)
+    parameters, blocks = _aligned(x, scale.cast(FLOAT32), zero, axis, block_size)
+    return dequantize(x, *parameters, **blocks).cast(dtype)
 
 
 @operator("DynamicQuantizeLinear")
@@ -55,7 +67,7 @@ def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
     low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
     scale = ops.where(high == low, 1, (high - low) / 255)
     zero = quantise(-low / scale, None, UINT8)
-    return [quantise(x / scale, zero, UINT8), scale, zero]
+    return [quantize(x, scale, zero, dtype=UINT8), scale, zero]
 
 
 @operator("MatMulInteger")
@@ -83,20 +95,9 @@ def qlinear_matmul(
     return quantise(steps, per_column(zero), zero.dtype)
 
 
-def quantise(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
+def quantise(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """Turn a value that is already divided by its scale into a code of `dtype`."""
-    steps = steps.cast(FLOAT32, rounds=True)
-    steps = steps if is_float(dtype) else ops.round(steps)
-    steps = steps if zero is None else steps + zero.cast(FLOAT32)
-    if is_float(dtype):
-        return cast_to(steps, dtype, saturate)
-    return ops.clamp(steps, *limits(dtype)).cast(dtype)
-
-
-def centred(codes: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    if zero is None:
-        return codes.cast(dtype)
-    return codes.cast(dtype) - zero.cast(dtype).broadcast_to(codes.shape)
+    return quantize(steps, as_tensor(1, steps.dtype), zero, dtype=dtype)
 
 
 def _product(
@@ -120,17 +121,22 @@ def _arithmetic_dtype(scale: Tensor) -> DType:
     return scale.dtype if is_float(scale.dtype) and scale.dtype != FLOAT8E8M0 else FLOAT32
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or a zero point for the tensor, an axis or each block, made to broadcast to `x`."""
-    if parameter.size == 1:
-        return parameter.reshape([])
-    if block_size <= 0:
-        expect_rank(parameter, 1, "a scale or a zero point without block_size")
-        axis = 0 if x.rank == 1 else x.axis(axis)
-        return parameter.broadcast_to([x.shape[axis]]).unsqueeze(*range(1, x.rank - axis))
-    axis = x.axis(axis)
-    outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    blocks = shapes.ceil_div(size, block_size)
-    parameter = ops.with_shape(parameter, [*outer, blocks, *inner], "a scale or a zero point")
-    repeated = parameter.unsqueeze(axis + 1).broadcast_to([*outer, blocks, block_size, *inner])
-    return repeated.reshape([*outer, blocks * block_size, *inner]).narrow(axis, 0, size)
+def _aligned(
+    x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int
+) -> tuple[list[Tensor], dict[str, Any]]:
+    """The operands and the keywords of a quantiser, for the tensor, an axis or each block."""
+
+    def align(parameter: Tensor) -> Tensor:
+        if parameter.size == 1:
+            return parameter.reshape([])
+        if block <= 0:
+            expect_rank(parameter, 1, "a scale or a zero point without block_size")
+            at = 0 if x.rank == 1 else x.axis(axis)
+            return parameter.broadcast_to([x.shape[at]]).unsqueeze(*range(1, x.rank - at))
+        shape, at = list(x.shape), x.axis(axis)
+        shape[at] = shapes.ceil_div(shape[at], block)
+        return ops.with_shape(parameter, shape, "a scale or a zero point")
+
+    parameters = [align(each) for each in (scale, zero) if each is not None]
+    is_blocked = block > 0 and any(each.rank for each in parameters)
+    return parameters, {"axis": x.axis(axis), "block": block} if is_blocked else {}

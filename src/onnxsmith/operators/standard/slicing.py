@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from onnxsmith import shapes
 from onnxsmith.core import facts, ops
+from onnxsmith.core.composites.interpolation import reflected
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor, as_tensor, list_length
 from onnxsmith.errors import ModelError, ShapeError
 from onnxsmith.operators.arguments import choice, distinct_axes, expect_count, per_axis
 from onnxsmith.operators.registry import operator
-from onnxsmith.operators.standard.interpolation import reflected
 from onnxsmith.shapes import Dim
 
 

@@ -3,32 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypedDict
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import window_count
+from onnxsmith.core.composites.geometry import (
+    Ints,
+    Window,
+    reaches,
+    taps,
+)
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.arguments import expect_word
 from onnxsmith.shapes import Dim, Shape
-
-Ints = tuple[int, ...]
-
-
-class Window(TypedDict):
-    """How a kernel moves over the spatial axes, as the composites' keywords."""
-
-    strides: Ints
-    dilations: Ints
-    before: Shape
-    after: Shape
-
-
-def spatial_shape(x: Tensor) -> Shape:
-    if x.rank < 3:
-        raise ShapeError(f"{x.node.type} needs a batch, a channel and a spatial axis")
-    return x.shape[2:]
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) -> Ints:
@@ -40,11 +28,6 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) 
     if min(values) < default:
         raise ShapeError(f"{name} must be at least {default}, not {list(values)}")
     return tuple(values)
-
-
-def reaches(kernel: Shape, dilations: Ints) -> Shape:
-    """How far a dilated kernel extends along each axis."""
-    return tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations))
 
 
 def pads_to_same(auto_pad: str) -> bool:
@@ -81,24 +64,6 @@ def _same(size: Dim, reach: Dim, stride: int, lower: bool) -> tuple[Dim, Dim]:
     before = (total + lower) // 2
     # No window gets to the surplus, and with it their count is plainly ceil(size / stride).
     return before, (total if isinstance(total, int) else reach - 1) - before
-
-
-def rounded_up(sizes: Shape, kernel: Shape, steps: Window) -> Window:
-    """`ceil_mode` as more padding: room for a last window that starts inside the data."""
-
-    def padding(size: Dim, reach: Dim, stride: int, before: Dim, after: Dim) -> Dim:
-        wider, room = shapes.minimum(after + stride - 1, reach - 1), size + before - reach
-        return after if (room + after) // stride == (room + wider) // stride else wider
-
-    reach = reaches(kernel, steps["dilations"])
-    after = map(padding, sizes, reach, steps["strides"], steps["before"], steps["after"])
-    return {**steps, "after": tuple(after)}
-
-
-def taps(count: Dim, kernel: Shape, steps: Window, axis: int) -> Tensor:
-    """Where each of `count` windows reads along one spatial axis, as [count, kernel]."""
-    starts = ops.iota(count) * steps["strides"][axis] - steps["before"][axis]
-    return starts[:, None] + ops.iota(kernel[axis]) * steps["dilations"][axis]
 
 
 def tap_grid(counts: Shape, kernel: Shape, steps: Window, axis: int) -> Tensor:

@@ -14,7 +14,7 @@ from onnxsmith.core.dtypes import FLOAT32, Array, is_narrow_float
 from onnxsmith.core.evaluator import Evaluator
 from onnxsmith.core.evaluator import stored as rounded
 from onnxsmith.core.graph import Node
-from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.primitives import viewed
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import OnnxsmithError
 from onnxsmith.files.elements import dtype_to_onnx
@@ -155,8 +155,7 @@ def _missing_steps(x: Tensor, done: Container[Node]) -> list[Node]:
 
 
 def _is_rounded(node: Node) -> bool:
-    while node.op in VIEWS:
-        node = node.inputs[0]
+    node = viewed(node)
     return node.op == "weight" or (node.op == "cast" and not node.params.get("carries"))
 
 

@@ -12,6 +12,5 @@ def pack(matrices: Tensor, target: Target) -> Tensor:
     """[..., depth, columns] as [..., panels, depth, panel width]."""
     *leading, columns = matrices.shape
     width = target.level.panel
-    panels, zeros = ceil_div(columns, width), [0] * len(leading)
-    padded = ops.pad(matrices, [*zeros, 0], [*zeros, panels * width - columns])
-    return padded.reshape([*leading, panels, width]).move_axis(-2, -3)
+    padded = ops.pad_to_multiple(matrices, -1, width)
+    return padded.reshape([*leading, ceil_div(columns, width), width]).move_axis(-2, -3)

@@ -10,6 +10,8 @@ from onnxsmith.targets.c.target import Target
 
 def cheapen_casts(steps: list[Step], target: Target) -> None:
     def change(term: Term) -> Term:
+        if term.op == "quantise":
+            return _quantised(term)
         return _cast(term.args[0], term.dtype) if term.op == "cast" else term
 
     for step in flatten(steps):
@@ -30,18 +32,17 @@ def _cast(value: Term, dtype: DType) -> Term:
     upper = _bound(value, "min") if value.dtype == FLOAT32 else None
     lower = upper and _bound(upper[0], "max")
     if upper and lower and _holds(dtype, lower[1], upper[1]):
-        value = _clamped(lower[0], lower[1], upper[1])
+        (x, low), high = lower, upper[1]
+        value = Term("clamp_to_int", INT32, (x, _opaque(low), _opaque(high)), detail=(low, high))
     return Term("cast", dtype, (value,))
 
 
-def _clamped(value: Term, low: float, high: float) -> Term:
-    """Where it is a rounded value plus a zero point, one addition both rounds and converts."""
-    rounded, zero = _bound(value, "add") or (value, 0.0)
-    if rounded.op != "round" or abs(zero) > 2**16 or any(x % 1 for x in (low, high, zero)):
-        return Term("clamp_to_int", INT32, (value, _opaque(low), _opaque(high)), detail=(low, high))
-    bounds = _opaque(low - zero), _opaque(high - zero)
-    offset = Term("literal", INT32, detail=int(zero))
-    return Term("quantise", INT32, (*rounded.args, *bounds, offset), detail=(low, high))
+def _quantised(term: Term) -> Term:
+    steps, low, high, zero = term.args
+    codes = low.detail + zero.detail, high.detail + zero.detail
+    return Term(
+        term.op, INT32, (steps, _opaque(low.detail), _opaque(high.detail), zero), detail=codes
+    )
 
 
 def _opaque(number: float) -> Term:

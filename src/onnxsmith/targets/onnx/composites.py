@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxsmith.core import composites
 from onnxsmith.core.dtypes import is_float
-from onnxsmith.core.graph import Node
+from onnxsmith.core.graph import Kind, Node
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import symbols_of
@@ -22,7 +23,7 @@ def _operands(frame: Frame, node: Node) -> list[Value]:
 
 
 def _softmax(frame: Frame, node: Node) -> Value:
-    op_type = "Softmax" if node.op == "softmax" else "LogSoftmax"
+    op_type = "Softmax" if node.kind is composites.softmax else "LogSoftmax"
     return frame.write(op_type, *_operands(frame, node), axis=node.params["axis"])
 
 
@@ -33,7 +34,11 @@ def _gelu(frame: Frame, node: Node) -> Value:
 
 def _normalisation(frame: Frame, node: Node) -> Value:
     write, (x, *affine) = frame.write, _operands(frame, node)
-    axis, epsilon, centred = node.params["axis"], node.params["epsilon"], node.op == "layer_norm"
+    axis, epsilon, centred = (
+        node.params["axis"],
+        node.params["epsilon"],
+        node.kind is composites.layer_norm,
+    )
     op_type = "LayerNormalization" if centred else "RMSNormalization"
     plain = affine and all(part.shape == node.shape[axis:] for part in affine)
     if plain and x.dtype == "float32" and write.has(op_type):
@@ -57,7 +62,7 @@ def _window(node: Node) -> dict[str, Any]:
 
 
 def _conv(frame: Frame, node: Node) -> Value:
-    op_type = "Conv" if node.op == "conv" else "ConvTranspose"
+    op_type = "Conv" if node.kind is composites.conv else "ConvTranspose"
     attributes = _window(node) | {"group": node.params["groups"]}
     if not symbols_of(kernel := node.inputs[1].shape[2:]):
         attributes["kernel_shape"] = kernel
@@ -80,7 +85,7 @@ def _recurrent(frame: Frame, node: Node) -> Sequence[Value]:
     if not isinstance(hidden := shape_of(r)[1], int):
         raise UnsupportedError("the size of a recurrent state must be fixed")
     attributes = {"hidden_size": hidden}
-    if node.op == "gru":
+    if node.kind is composites.gru:
         second, attributes["linear_before_reset"] = rest.pop(0), 1
     else:
         second = write.constant(np.zeros(4 * hidden, x.dtype))
@@ -91,15 +96,15 @@ def _recurrent(frame: Frame, node: Node) -> Sequence[Value]:
     return [write("Squeeze", every, [1]), *(write("Squeeze", state, [0]) for state in last)]
 
 
-FORMS: dict[str, Form] = {
-    "softmax": _softmax,
-    "log_softmax": _softmax,
-    "gelu": _gelu,
-    "layer_norm": _normalisation,
-    "rms_norm": _normalisation,
-    "conv": _conv,
-    "conv_transpose": _conv,
-    "pool": _pool,
-    "lstm": _recurrent,
-    "gru": _recurrent,
+FORMS: dict[Kind, Form] = {
+    composites.softmax: _softmax,
+    composites.log_softmax: _softmax,
+    composites.gelu: _gelu,
+    composites.layer_norm: _normalisation,
+    composites.rms_norm: _normalisation,
+    composites.conv: _conv,
+    composites.conv_transpose: _conv,
+    composites.pool: _pool,
+    composites.lstm: _recurrent,
+    composites.gru: _recurrent,
 }

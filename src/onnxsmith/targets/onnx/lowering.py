@@ -10,25 +10,27 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.contents import is_literal, uncarried
 from onnxsmith.core.dtypes import INT8
 from onnxsmith.core.evaluator import carried_value, static_value
-from onnxsmith.core.graph import Graph, Node, TensorType
+from onnxsmith.core.graph import Graph, Kind, Node, TensorType
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files import to_array
+from onnxsmith.passes.quantisers import open_quantisers
 from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.onnx import composites, control, primitives
-from onnxsmith.targets.onnx.frame import Frame, Result, is_sub_byte
+from onnxsmith.targets.onnx.frame import Form, Frame, Result, is_sub_byte
 from onnxsmith.targets.onnx.pending import Value
 from onnxsmith.targets.onnx.sizes import Sizes
 from onnxsmith.targets.onnx.substitutes import SUBSTITUTES
 from onnxsmith.targets.onnx.writer import Writer
 
-_FORMS = primitives.FORMS | composites.FORMS | control.FORMS
+_FORMS: dict[Kind, Form] = composites.FORMS | primitives.FORMS | control.FORMS
 #: A constant result of up to this many elements is stored rather than computed.
 _STORED = 4096
 
 
 def lower(graph: Graph, inputs: Sequence[Value], write: Writer) -> list[Value]:
     """The outputs of a graph, for inputs of any size. Its requirements are left to the caller."""
+    graph = open_quantisers(graph)
     frame = _Lowering(write, Sizes(write), frozenset())
     for value in reversed(inputs):
         for axis, dim in enumerate(value.shape or ()):
@@ -79,13 +81,13 @@ class _Lowering(Frame):
         if self._is_worth_storing(node):
             return self._stored_value(node)
         failure = UnsupportedError("no other operators compute this")
-        if node.op in _FORMS:
+        if node.kind in _FORMS:
             try:
-                return self._typed(node, _FORMS[node.op](self, node))
+                return self._typed(node, _FORMS[node.kind](self, node))
             except UnsupportedError as error:
                 failure = error
-        key = node.op, *(source.type for source in node.inputs), node.type
-        if node.op in SUBSTITUTES and key not in self._substituting:
+        key = node.kind, *(source.type for source in node.inputs), node.type
+        if node.kind in SUBSTITUTES and key not in self._substituting:
             with suppress(UnsupportedError):
                 return self._inline(node, self._substitute(node), key)
         if isinstance(node.primitive, Composite):
@@ -117,7 +119,7 @@ class _Lowering(Frame):
                 builder.constant(static_value(source)) if is_literal(source) else stand_in
                 for source, stand_in in zip(node.inputs, inputs)
             ]
-            result = SUBSTITUTES[node.op](node, *map(Tensor, known))
+            result = SUBSTITUTES[node.kind](node, *map(Tensor, known))
         return builder.finish([result.node])
 
     def _inline(self, node: Node, graph: Graph, key: object) -> Result:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from onnxsmith import shapes
+from onnxsmith.core import composites
 from onnxsmith.core.dtypes import FLOAT32, Array, is_float
-from onnxsmith.core.graph import Node, ancestors
+from onnxsmith.core.graph import Kind, Node, ancestors
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.passes.patterns import Op, Pattern, along, number, operand_orders
 from onnxsmith.targets.torch.dtypes import can_compute
@@ -33,9 +34,9 @@ _DEFAULTS |= {"bias": True, "eps": 1e-5, "affine": None, "dtype": FLOAT32}  # ty
 
 def has_form(node: Node) -> bool:
     """Whether torch has a layer or a function for a composite, with these operands."""
-    if node.op not in RULES or not is_float(node.inputs[0].dtype):
+    if node.kind not in RULES or not is_float(node.inputs[0].dtype):
         return False
-    return _CONDITIONS.get(node.op, lambda node: True)(node)
+    return _CONDITIONS.get(node.kind, lambda node: True)(node)
 
 
 def _is_stored(*nodes: Node) -> bool:
@@ -121,7 +122,7 @@ def is_symmetric(node: Node) -> bool:
     before, after = node.params["before"], node.params["after"]
     if not all(isinstance(count, int) for count in before + after) or min(before, default=0) < 0:
         return False
-    if node.op != "conv_transpose":
+    if node.kind is not composites.conv_transpose:
         return bool(before == after)
     return all(0 <= a - b < stride for a, b, stride in zip(before, after, node.params["strides"]))
 
@@ -130,7 +131,7 @@ def pads_itself(node: Node) -> bool:
     if not is_symmetric(node):
         return False
     pads = node.params["before"]
-    if node.op == "conv" or not any(pads):
+    if node.kind is composites.conv or not any(pads):
         return True
     # avg_pool3d compares the kernel with the size before padding.
     is_fussy = len(pads) == 3 and node.params.get("combine") != "max"
@@ -142,13 +143,13 @@ def _steps(node: Node) -> dict[str, Any]:
     return {name: _uniform(node.params[key]) for name, key in names.items()}
 
 
-@translates("conv", "conv_transpose")
+@translates(composites.conv, composites.conv_transpose)
 def convolution(t: Translator, node: Node) -> Operand:
     (x, *weights), params = node.inputs, node.params
     rank, options = len(node.shape) - 2, _steps(node) | {"groups": params["groups"]}
     first, share, *kernel = weights[0].shape
     channels = [share * params["groups"], first]
-    if transposed := node.op == "conv_transpose":
+    if transposed := node.kind is composites.conv_transpose:
         options["output_padding"] = _uniform(
             [a - b for a, b in zip(params["before"], params["after"])]
         )
@@ -175,15 +176,15 @@ def _has_pool(node: Node) -> bool:
         return _is_image(node)
     if not _is_image(node) or set(node.params["dilations"]) != {1} or not pads_itself(node):
         return False
-    return node.op == "average_pool" or len(node.shape) > 3
+    return node.kind is composites.average_pool or len(node.shape) > 3
 
 
-@translates("pool", "average_pool")
+@translates(composites.pool, composites.average_pool)
 def pool(t: Translator, node: Node) -> Operand:
     params, options = node.params, _steps(node)
     kernel, stride = _uniform(params["kernel"]), options.pop("stride")
     options = ({} if stride == kernel else {"stride": stride}) | _unless_default(**options)
-    if node.op == "average_pool":
+    if node.kind is composites.average_pool:
         options["ceil_mode"] = params["ceil_mode"] or None
         if any(params["before"]) and not params["count_include_pad"]:
             options["count_include_pad"] = False
@@ -206,7 +207,7 @@ def _may_be_empty(pool: Node) -> bool:
     )
 
 
-@translates("resize")
+@translates(composites.resize)
 def resize(t: Translator, node: Node) -> Operand:
     options = interpolation(node)
     assert options is not None
@@ -220,7 +221,7 @@ def _has_grid_sample(node: Node) -> bool:
     return len(node.shape) in ranks and node.inputs[1].dtype == node.dtype
 
 
-@translates("grid_sample")
+@translates(composites.grid_sample)
 def grid_sample(t: Translator, node: Node) -> Operand:
     mode, padding = node.params["mode"], node.params["padding"]
     return call(
@@ -235,7 +236,7 @@ def grid_sample(t: Translator, node: Node) -> Operand:
 # Normalisations and activations.
 
 
-@translates("layer_norm", "rms_norm")
+@translates(composites.layer_norm, composites.rms_norm)
 def feature_norm(t: Translator, node: Node) -> Operand:
     x, *affine = node.inputs
     shape, eps = x.shape[node.params["axis"] :], shortest(node.params["epsilon"], x.dtype)
@@ -243,9 +244,9 @@ def feature_norm(t: Translator, node: Node) -> Operand:
         return call(
             f"F.{node.op}", t.tensor(x), tuple(t.sizes(shape)), *map(t.tensor, affine), eps=eps
         )
-    kind = "nn.LayerNorm" if node.op == "layer_norm" else "nn.RMSNorm"
+    kind = "nn.LayerNorm" if node.kind is composites.layer_norm else "nn.RMSNorm"
     options = {"normalized_shape": shape[0] if len(shape) == 1 else shape, "eps": eps}
-    if node.op == "layer_norm":
+    if node.kind is composites.layer_norm:
         options["bias"] = len(affine) > 1
     return call(_layer(kind, "norm", _weight_and_bias(affine), **options), t.tensor(x))
 
@@ -253,10 +254,12 @@ def feature_norm(t: Translator, node: Node) -> Operand:
 def _has_channel_norm(node: Node) -> bool:
     if len(node.shape) > 5 or node.params["epsilon"] <= 0:
         return False
-    return _is_stored(*node.inputs[1:]) if node.op == "batch_norm" else len(node.shape) > 2
+    return (
+        _is_stored(*node.inputs[1:]) if node.kind is composites.batch_norm else len(node.shape) > 2
+    )
 
 
-@translates("batch_norm", "instance_norm", "group_norm")
+@translates(composites.batch_norm, composites.instance_norm, composites.group_norm)
 def channel_norm(t: Translator, node: Node) -> Operand:
     x, *vectors = node.inputs
     tensors = dict(zip(["weight", "bias", "running_mean", "running_var"], map(Stored, vectors)))
@@ -265,13 +268,13 @@ def channel_norm(t: Translator, node: Node) -> Operand:
     groups = node.params.get("groups", channels)
     # The layers refuse to take the statistics of a single value; the bare function does not.
     has_spread = shapes.ge(shapes.product(x.shape[2:]), 2).holds or groups != channels
-    if node.op != "batch_norm" and not (has_spread and _is_stored(*vectors)):
+    if node.kind is not composites.batch_norm and not (has_spread and _is_stored(*vectors)):
         return call(
             "torch.group_norm", t.tensor(x), t.size(groups), *map(t.tensor, vectors), **options
         )
-    if node.op == "group_norm":
+    if node.kind is composites.group_norm:
         kind, sizes = "nn.GroupNorm", {"num_groups": groups, "num_channels": channels}
-    elif node.op == "batch_norm":
+    elif node.kind is composites.batch_norm:
         kind, sizes = f"nn.BatchNorm{rank}d", {"num_features": channels}
         tensors["num_batches_tracked"] = Stored(vectors[2], _no_batches)
     else:
@@ -303,13 +306,13 @@ def parametric_relu(t: Translator, node: Node) -> Operand | None:
     return None
 
 
-@translates("softmax", "log_softmax")
+@translates(composites.softmax, composites.log_softmax)
 def softmax(t: Translator, node: Node) -> Operand:
     axis = node.params["axis"]
     return method(t.tensor(node.inputs[0]), node.op, -1 if axis == len(node.shape) - 1 else axis)
 
 
-@translates("gelu")
+@translates(composites.gelu)
 def gelu(t: Translator, node: Node) -> Operand:
     approximate = "tanh" if node.params["approximate"] else None
     return call("F.gelu", t.tensor(node.inputs[0]), approximate=approximate)
@@ -319,7 +322,7 @@ _VISIBLE = Pattern()
 _BOOLEAN_MASK = Op("where", _VISIBLE, 0, -math.inf)
 
 
-@translates("attention")
+@translates(composites.attention)
 def attention(t: Translator, node: Node) -> Operand:
     query, key, value, *masks = node.inputs
     mask = None
@@ -347,38 +350,49 @@ def _gates_in_order(order: list[int]) -> Callable[[Array], Array]:
 
 
 #: From ONNX's order of the gates to torch's.
-_GATES = {"lstm": _gates_in_order([0, 2, 3, 1]), "gru": _gates_in_order([1, 0, 2])}
+_GATES: dict[Kind, Callable[[Array], Array]] = {
+    composites.lstm: _gates_in_order([0, 2, 3, 1]),
+    composites.gru: _gates_in_order([1, 0, 2]),
+}
 
 
 def _recurrent_parts(node: Node) -> tuple[list[Node], Sequence[Node]]:
     """The two matrices and the biases, and the initial states."""
     _, *rest = node.inputs
-    if node.op == "gru":
+    if node.kind is composites.gru:
         return rest[:4], rest[4:]
     return [*rest[:2], *(rest[2].inputs if rest[2].op == "add" else rest[2:3])], rest[3:]
 
 
-@translates("lstm", "gru")
+@translates(composites.lstm, composites.gru)
 def recurrent(t: Translator, node: Node) -> Operand:
     weights, states = _recurrent_parts(node)
     names = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
-    tensors = {name: Stored(weight, _GATES[node.op]) for name, weight in zip(names, weights)}
+    tensors = {name: Stored(weight, _GATES[node.kind]) for name, weight in zip(names, weights)}
     tensors.setdefault("bias_hh_l0", Stored(weights[2], np.zeros_like))
     sizes = {"input_size": weights[0].shape[1], "hidden_size": weights[1].shape[1]}
     layer = _layer(f"nn.{node.op.upper()}", node.op, tensors, **sizes)
     if all(number(state) == 0 for state in states):
         return call(layer, t.tensor(node.inputs[0]))
     starts = [subscript(t.tensor(state), [None]) for state in states]
-    return call(layer, t.tensor(node.inputs[0]), tuple(starts) if node.op == "lstm" else starts[0])
+    return call(
+        layer,
+        t.tensor(node.inputs[0]),
+        tuple(starts) if node.kind is composites.lstm else starts[0],
+    )
 
 
-_CONDITIONS: dict[str, Callable[[Node], bool]] = {
-    **dict.fromkeys(["conv", "conv_transpose"], _is_image),
-    **dict.fromkeys(["pool", "average_pool"], _has_pool),
-    **dict.fromkeys(["batch_norm", "instance_norm", "group_norm"], _has_channel_norm),
-    **dict.fromkeys(["lstm", "gru"], lambda node: _is_stored(*_recurrent_parts(node)[0])),
+_CONDITIONS: dict[Kind, Callable[[Node], bool]] = {
+    **dict.fromkeys([composites.conv, composites.conv_transpose], _is_image),
+    **dict.fromkeys([composites.pool, composites.average_pool], _has_pool),
+    **dict.fromkeys(
+        [composites.batch_norm, composites.instance_norm, composites.group_norm], _has_channel_norm
+    ),
+    **dict.fromkeys(
+        [composites.lstm, composites.gru], lambda node: _is_stored(*_recurrent_parts(node)[0])
+    ),
     # torch adds every mask, so a key that one replaces would show if it were huge or NaN.
-    "attention": lambda node: not node.params["fills"],
-    "grid_sample": _has_grid_sample,
-    "resize": lambda node: interpolation(node) is not None,
+    composites.attention: lambda node: not node.params["fills"],
+    composites.grid_sample: _has_grid_sample,
+    composites.resize: lambda node: interpolation(node) is not None,
 }

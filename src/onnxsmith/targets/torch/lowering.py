@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from onnxsmith.core import composites, ops
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.dtypes import (
@@ -26,6 +24,8 @@ from onnxsmith.core.tensor import Tensor, as_tensor, emit
 from onnxsmith.passes import algebra, recognise, views
 from onnxsmith.passes.driver import Replacement, Uses, on, rewrite
 from onnxsmith.passes.patterns import unbroadcast
+from onnxsmith.passes.quantised import holds_codes
+from onnxsmith.passes.quantisers import open_quantisers
 from onnxsmith.targets.torch.dtypes import can_compute, can_store
 from onnxsmith.targets.torch.layers import has_form, is_symmetric, pads_itself
 
@@ -35,7 +35,7 @@ TYPE_BLIND = VIEWS | {"cast", "bitcast", "concat", "input", "item", "if", "loop"
 _SIGN_BLIND = {"add", "sub", "mul", "neg", "not", "and", "or", "xor", "shl", "eq", "where"}
 _SIGN_BLIND |= {"gather", "pad", "matmul"}
 #: In half precision torch rounds parts of these, and so loses more than the last digit.
-_ROUND_EARLY = {"log_softmax", "instance_norm"}
+_ROUND_EARLY = {composites.log_softmax, composites.instance_norm}
 
 
 def lower(graph: Graph) -> Graph:
@@ -49,14 +49,16 @@ def lower(graph: Graph) -> Graph:
         spell_out_mask,
         open_composite,
     ]
-    return rewrite(recognise(graph), [*rules, algebra.drop_neutral, views.merge_views])
+    return rewrite(
+        open_quantisers(recognise(graph)), [*rules, algebra.drop_neutral, views.merge_views]
+    )
 
 
 def _call(node: Node, inputs: Iterable[Tensor], **changes: Any) -> Any:
     """The node's operation on other operands."""
     params = dict(node.params) | changes
     if isinstance(node.primitive, Composite):
-        return composites.composite(node.primitive.expand)(*inputs, **params)
+        return node.primitive.function(*inputs, **params)
     return emit(node.primitive, *inputs, **params)
 
 
@@ -78,7 +80,7 @@ def widen(node: Node, uses: Uses) -> Replacement:
     dtype = node.inputs[1 if node.op == "where" else 0].dtype
     if not is_float(dtype) and _is_exact_in_float64(node):
         return _in_type(node, FLOAT64, lambda inputs: _call(node, inputs))
-    if is_narrow_float(dtype) and node.op in _ROUND_EARLY:
+    if is_narrow_float(dtype) and node.kind in _ROUND_EARLY:
         return _in_type(node, FLOAT32, lambda inputs: _call(node, inputs))
     if can_compute(dtype) or not can_store(dtype):
         return None
@@ -102,32 +104,27 @@ def widen_sum(node: Node, uses: Uses) -> Replacement:
     return result.cast(node.dtype)
 
 
-@on("conv", "conv_transpose", "pool", "average_pool", "resize")
+@on(
+    composites.conv,
+    composites.conv_transpose,
+    composites.pool,
+    composites.average_pool,
+    composites.resize,
+)
 def skip_empty(node: Node, uses: Uses) -> Replacement:
     """torch refuses to compute an image without pixels."""
     return ops.full(node.shape, 0, node.dtype) if 0 in node.shape else None
 
 
 def _is_exact_in_float64(node: Node) -> bool:
-    if node.op == "pool":
+    if node.kind is composites.pool:
         return node.params["combine"] == "max" and node.dtype.itemsize == 1
-    if node.op not in ("matmul", "conv") or node.dtype != INT32:
+    if node.kind not in ("matmul", composites.conv) or node.dtype != INT32:
         return False
-    return all(map(_is_quantised, node.inputs[:2]))
+    return all(map(holds_codes, node.inputs[:2]))
 
 
-def _is_quantised(node: Node) -> bool:
-    """Whether the integers are bytes, perhaps less their zero point."""
-    while node.op in VIEWS:
-        (node,) = node.inputs
-    if node.op == "sub":
-        return all(map(_is_quantised, node.inputs))
-    if node.op == "constant":
-        return bool(np.abs(node.params["value"].array, dtype=float).max(initial=0) < 512)
-    return node.op == "cast" and node.inputs[0].dtype.itemsize == 1
-
-
-@on("conv", "pool")
+@on(composites.conv, composites.pool)
 def pad_first(node: Node, uses: Uses) -> Replacement:
     """torch's layers pad both sides alike."""
     if pads_itself(node):
@@ -139,7 +136,7 @@ def pad_first(node: Node, uses: Uses) -> Replacement:
     return ops.with_shape(_call(node, [x, *others], before=none, after=none), node.shape)
 
 
-@on("conv_transpose")
+@on(composites.conv_transpose)
 def cut_afterwards(node: Node, uses: Uses) -> Replacement:
     """Cuts that `padding` and `output_padding` cannot express."""
     if is_symmetric(node):
@@ -153,7 +150,7 @@ def cut_afterwards(node: Node, uses: Uses) -> Replacement:
     return ops.with_shape(result, node.shape)
 
 
-@on("layer_norm", "rms_norm")
+@on(composites.layer_norm, composites.rms_norm)
 def split_affine(node: Node, uses: Uses) -> Replacement:
     """torch wants a scale and a bias of exactly the normalised shape."""
     x, *affine = map(Tensor, node.inputs)
@@ -163,7 +160,7 @@ def split_affine(node: Node, uses: Uses) -> Replacement:
     return result + affine[1].broadcast_to(x.shape) if affine[1:] else result
 
 
-@on("attention")
+@on(composites.attention)
 def spell_out_mask(node: Node, uses: Uses) -> Replacement:
     """`is_causal` knows no offset and no second mask, and a mask needs at least two axes."""
     query, key, value, *masks = map(Tensor, node.inputs)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
+from onnxsmith.core import composites
 from onnxsmith.core.dtypes import DType, dtype_name
 from onnxsmith.core.graph import Graph, Node, Origin, Requirement, TensorType
 from onnxsmith.core.tensor import SIZE_LIMIT
@@ -214,7 +215,7 @@ def _recurrent(t: Translator, node: Node, results: list[Variable]) -> list[State
     state = Variable("state")
     statements = [assign([results[0], state], t.translate(node))]
     for index, result in enumerate(results[1:]):
-        last = subscript(state, [index]) if node.op == "lstm" else state
+        last = subscript(state, [index]) if node.kind is composites.lstm else state
         statements.append(assign(result, subscript(last, [0])))
     return statements
 

@@ -14,6 +14,7 @@ from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, is_float, limits
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, TensorType, ancestors
+from onnxsmith.core.graph import Kind as NodeKind
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.shapes import Dim
@@ -36,25 +37,25 @@ from onnxsmith.targets.torch.syntax import (
 Rule: TypeAlias = Callable[["Translator", Node], Operand]
 #: Gives a better expression than the node's rule would, or None.
 Idiom: TypeAlias = Callable[["Translator", Node], Operand | None]
-RULES: dict[str, Rule] = {}
-_IDIOMS: dict[str, list[Idiom]] = {}
+RULES: dict[NodeKind, Rule] = {}
+_IDIOMS: dict[NodeKind, list[Idiom]] = {}
 
 #: A constant with a number as large as this is a mask, and nothing to train.
 _MASK_MAGNITUDE = 1e4
 
 
-def translates(*ops: str) -> Callable[[Rule], Rule]:
+def translates(*kinds: NodeKind) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, rule))
+        RULES.update(dict.fromkeys(kinds, rule))
         return rule
 
     return register
 
 
-def idiom(*ops: str) -> Callable[[Idiom], Idiom]:
+def idiom(*kinds: NodeKind) -> Callable[[Idiom], Idiom]:
     def register(function: Idiom) -> Idiom:
-        for op in ops:
-            _IDIOMS.setdefault(op, []).append(function)
+        for kind in kinds:
+            _IDIOMS.setdefault(kind, []).append(function)
         return function
 
     return register
@@ -87,8 +88,8 @@ class Translator:
         self._outputs = set(graph.outputs)
 
     def translate(self, node: Node) -> Operand:
-        idioms = (function(self, node) for function in _IDIOMS.get(node.op, ()))
-        return next(filter(None, idioms), None) or RULES[node.op](self, node)
+        idioms = (function(self, node) for function in _IDIOMS.get(node.kind, ()))
+        return next(filter(None, idioms), None) or RULES[node.kind](self, node)
 
     def enter(self, graph: Graph, captured: Sequence[Node]) -> Translator:
         """The translator of a subgraph, whose last inputs stand for these nodes."""

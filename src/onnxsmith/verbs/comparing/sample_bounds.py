@@ -12,7 +12,7 @@ from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import BOOL, Array, is_integer
 from onnxsmith.core.evaluator import Evaluator, static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
-from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.primitives import VIEWS, viewed
 from onnxsmith.errors import InputError
 from onnxsmith.shapes import Condition, Dim, evaluate, gt, symbols_of
 
@@ -145,7 +145,6 @@ def _operand_limits(
 
 def _greatest(node: Node) -> int:
     """The greatest element of a small constant, or 0."""
-    while node.op in VIEWS:
-        node = node.inputs[0]
+    node = viewed(node)
     known = node.static and is_small(node) and is_integer(node.dtype)
     return int(static_value(node).max(initial=0)) if known else 0

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from onnxsmith import shapes
+from onnxsmith.core import composites
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.core.primitives import VIEWS
@@ -36,9 +37,9 @@ def work_of_node(node: Node) -> Work:
     """Arithmetic operations; a multiply-add is two. Copies and constants count for nothing."""
     if node.static or not node.inputs:
         return Work()
-    if node.op in ("conv", "conv_transpose"):
+    if node.kind in (composites.conv, composites.conv_transpose):
         x, weights = node.inputs[:2]
-        each = node if node.op == "conv" else x
+        each = node if node.kind is composites.conv else x
         bias = node.tensor_type.size * (len(node.inputs) > 2)
         return Work(2 * each.tensor_type.size * shapes.product(weights.shape[1:]) + bias)
     if isinstance(node.primitive, Composite):

@@ -9,13 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from onnxsmith.core import composites
 from onnxsmith.core.composite import Composite
 from onnxsmith.core.composites import inline
 from onnxsmith.core.dtypes import INT32
-from onnxsmith.core.graph import Graph, Node
+from onnxsmith.core.graph import Graph, Kind, Node
 from onnxsmith.passes import caches, norms, reductions, rotary
 from onnxsmith.passes.convolutions import split_phases
 from onnxsmith.passes.driver import Replacement, Rule, Uses, rewrite
+from onnxsmith.passes.quantisers import open_quantisers
 from onnxsmith.schedule.windows import find_windows
 from onnxsmith.targets.c.forms import (
     activations,
@@ -25,6 +27,7 @@ from onnxsmith.targets.c.forms import (
     integers,
     products,
     recurrent,
+    rounding,
     rows,
     trees,
 )
@@ -32,29 +35,32 @@ from onnxsmith.targets.c.target import Target
 
 Form = Callable[[Node, Target], Replacement]
 
-FORMS: dict[str, Form] = {
-    "gelu": activations.gelu,
+FORMS: dict[Kind, Form] = {
+    composites.gelu: activations.gelu,
     "matmul": products.matmul,
     "gather": compressed.gather,
-    "conv": convolutions.conv,
-    "pool": convolutions.pool,
-    "attention": attention.attention,
-    "softmax": rows.softmax,
-    "layer_norm": rows.norm,
-    "rms_norm": rows.norm,
-    "lstm": recurrent.recurrent,
-    "gru": recurrent.recurrent,
-    "trees": trees.trees,
+    composites.conv: convolutions.conv,
+    composites.pool: convolutions.pool,
+    composites.attention: attention.attention,
+    composites.softmax: rows.softmax,
+    composites.layer_norm: rows.norm,
+    composites.rms_norm: rows.norm,
+    composites.lstm: recurrent.recurrent,
+    composites.gru: recurrent.recurrent,
+    composites.trees: trees.trees,
 }
 #: These go first.
-INTEGER_FORMS: dict[str, Form] = {"matmul": integers.matmul, "conv": integers.conv}
+INTEGER_FORMS: dict[Kind, Form] = {"matmul": integers.matmul, composites.conv: integers.conv}
 
 
 def choose_forms(graph: Graph, target: Target) -> Graph:
-    def chooser(forms: dict[str, Form]) -> Rule:
-        return lambda node, uses: forms[node.op](node, target) if node.op in forms else None
+    def chooser(forms: dict[Kind, Form]) -> Rule:
+        return lambda node, uses: forms[node.kind](node, target) if node.kind in forms else None
 
-    if any(node.op in INTEGER_FORMS and node.dtype == INT32 for node in graph.walk()):
+    graph = open_quantisers(
+        graph, chooser({composites.quantize: rounding.quantize}), spare_static=True
+    )
+    if any(node.kind in INTEGER_FORMS and node.dtype == INT32 for node in graph.walk()):
         graph = rewrite(graph, [chooser(INTEGER_FORMS)], spare_static=True)
         graph = rewrite(graph, [integers.widen_once])
     rules = [
@@ -65,9 +71,9 @@ def choose_forms(graph: Graph, target: Target) -> Graph:
         split_phases,
     ]
     rules += [reductions.in_two_stages] * target.threaded
-    return rewrite(
-        graph, [*rules, chooser(FORMS), _open_composite, find_windows], spare_static=True
-    )
+    rules += [chooser(FORMS), _open_composite, find_windows]
+    # Quantised weights stay whole for the kernels that can read them so.
+    return open_quantisers(rewrite(graph, rules, spare_static=True))
 
 
 def _open_composite(node: Node, uses: Uses) -> Replacement:

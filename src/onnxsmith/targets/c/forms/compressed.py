@@ -120,9 +120,9 @@ def _parameters(parts: Sequence[Coded], coding: str, block: int) -> tuple[list[T
 
 def _filled(x: Tensor, *units: int) -> Tensor:
     """Padded with zeros to whole units along its last axes."""
-    after: list[Dim] = [0] * (x.rank - len(units))
-    after += [ceil_div(n, unit) * unit - n for n, unit in zip(x.shape[-len(units) :], units)]
-    return ops.pad(x, [0] * x.rank, after)
+    for axis, unit in enumerate(units, -len(units)):
+        x = ops.pad_to_multiple(x, axis, unit)
+    return x
 
 
 def _strips(x: Tensor, width: int) -> Tensor:

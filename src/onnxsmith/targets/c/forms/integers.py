@@ -16,11 +16,11 @@ import numpy as np
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType, limits
 from onnxsmith.core.graph import Node, TensorType
-from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.ops import pad_to_multiple
 from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.patterns import unbroadcast
-from onnxsmith.passes.quantised import BYTES, centred_codes
+from onnxsmith.passes.quantised import BYTES, centred_codes, holds_codes
 from onnxsmith.schedule.block import Block, kernel
 from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
 from onnxsmith.schedule.terms import View
@@ -48,10 +48,7 @@ def _operands(node: Node) -> tuple[Tensor, Tensor, Tensor] | None:
     if node.dtype != INT32 or (found := centred_codes(node.inputs[0])) is None:
         return None
     w = Tensor(node.inputs[1])
-    source = w.node
-    while source.op in VIEWS:
-        source = source.inputs[0]
-    fits = centred_codes(source) is not None or (w.is_constant and _fits(w, INT16))
+    fits = holds_codes(w.node)
     return (*found, w) if fits else None
 
 
@@ -99,9 +96,11 @@ def _pack(arrange: Callable[[int], Tensor], codes: DType, zero: Tensor, target: 
 def _panels(w: Tensor, dtype: DType, target: Target) -> Tensor:
     groups, _, _, columns = w.shape
     each = 4 // dtype.itemsize
-    taps = _whole(w.cast(dtype), 2, each)
+    taps = pad_to_multiple(w.cast(dtype), 2, each)
     words = taps.reshape([groups, product(taps.shape[1:3]) // each, each, columns])
-    return pack(_whole(words, 1, bounded.RUN_WORDS).move_axis(2, 0), target).move_axis(0, -1)
+    return pack(pad_to_multiple(words, 1, bounded.RUN_WORDS).move_axis(2, 0), target).move_axis(
+        0, -1
+    )
 
 
 def _words(codes: Tensor, zero: Tensor, each: int, target: Target) -> tuple[Tensor, Tensor]:
@@ -111,13 +110,6 @@ def _words(codes: Tensor, zero: Tensor, each: int, target: Target) -> tuple[Tens
     wanted = INT8 if target.byte_product == "signed" else UINT8
     shift = int(limits(wanted)[0] - limits(codes.dtype)[0])
     return ((codes.cast(INT16) + shift).cast(wanted) if shift else codes), zero + shift
-
-
-def _whole(x: Tensor, axis: int, unit: int) -> Tensor:
-    """Padded with zeros to a multiple of `unit` along one axis."""
-    after: list[Dim] = [0] * x.rank
-    after[axis] = ceil_div(x.shape[axis], unit) * unit - x.shape[axis]
-    return ops.pad(x, [0] * x.rank, after)
 
 
 def matmul(node: Node, target: Target) -> Tensor | None:
@@ -137,7 +129,7 @@ def matmul(node: Node, target: Target) -> Tensor | None:
     shape = [groups, 1, depth, columns]
     packed = _pack(lambda each: matrices[each].reshape(shape), codes.dtype, zero, target)
     codes, zero = _words(codes, zero, packed.each, target)
-    lines = _whole(codes.reshape([groups, rows, depth]), 2, packed.each).move_axis(0, 1)
+    lines = pad_to_multiple(codes.reshape([groups, rows, depth]), 2, packed.each).move_axis(0, 1)
     sums = emit(
         integer_conv,
         lines.reshape([1, rows, groups * lines.shape[2]]),
@@ -202,12 +194,12 @@ def _dense(node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target) -> tu
     fill = zero.cast(x.dtype)
     if is_flat(each):
         x, window, _ = sliding.join_taps(node, x, window, fill)
-        lines = _whole(x.reshape([*x.shape[:-2], x.shape[-2] * share]), -1, each)
+        lines = pad_to_multiple(x.reshape([*x.shape[:-2], x.shape[-2] * share]), -1, each)
         x = lines.reshape([*lines.shape[:-1], lines.shape[-1] // each, each])
         window = window._replace(strides=(*window.strides[:-1], step // each))
         depth = ceil_div(share * pixels, each) * each
     else:
-        grouped = _whole(x.reshape([*x.shape[:-1], groups, share]), -1, each)
+        grouped = pad_to_multiple(x.reshape([*x.shape[:-1], groups, share]), -1, each)
         x = grouped.reshape([*x.shape[:-1], groups * grouped.shape[-1]])
         x, window, pixels = sliding.join_taps(node, x, window, fill)
         depth = grouped.shape[-1] * pixels
@@ -220,9 +212,11 @@ def _depthwise(
     node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target
 ) -> tuple[Tensor, Tensor]:
     (groups, _, *sizes), lanes = w.shape, target.level.lanes
-    x, taps = _whole(x.cast(INT16), -1, 2 * lanes), product(sizes)
+    x, taps = pad_to_multiple(x.cast(INT16), -1, 2 * lanes), product(sizes)
     # For each tap, words that pick the even channels, and words that pick the odd ones.
-    pairs = _whole(w.reshape([groups, taps]).mT, 1, 2 * lanes).reshape([taps, -1, 1, lanes, 2])
+    pairs = pad_to_multiple(w.reshape([groups, taps]).mT, 1, 2 * lanes).reshape(
+        [taps, -1, 1, lanes, 2]
+    )
     weights = (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
     inputs = x, zero.cast(INT16).broadcast_to(x.shape[-1:]), weights
     params = {"depth": x.shape[-1], "columns": groups, "separate": True}

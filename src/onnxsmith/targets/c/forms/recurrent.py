@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
@@ -21,8 +21,8 @@ def recurrent(node: Node, target: Target) -> tuple[Tensor, ...] | None:
     if not is_single(node):
         return None
     x, w, r, bias, *rest = map(Tensor, node.inputs)
-    hidden, extra = rest if node.op == "lstm" else reversed(rest)
-    if node.op == "gru":
+    hidden, extra = rest if node.kind is composites.lstm else reversed(rest)
+    if node.kind is composites.gru:
         extra = extra.broadcast_to(r.shape[:1])
     inputs = x @ w.mT + bias, pack(r.mT, target), hidden, extra
     return tuple(ops.items(emit(steps, *inputs, type=node.type, function=node.op)))

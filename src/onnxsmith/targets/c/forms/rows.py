@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnxsmith.core import composites
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, emit
@@ -44,7 +45,7 @@ def norm(node: Node, target: Target) -> Tensor | None:
         type=rows.node.type,
         function="normalise",
         epsilon=float(node.params["epsilon"]),
-        centres=node.op == "layer_norm",
+        centres=node.kind is composites.layer_norm,
     ).reshape(x.shape)
     for position, part in enumerate([] if inside else affine):
         part = part.broadcast_to(x.shape)

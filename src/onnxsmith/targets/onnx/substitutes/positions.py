@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.composites import conv, pool
 from onnxsmith.core.control import Step, loop
 from onnxsmith.core.dtypes import INT32, INT64, is_float, limits
@@ -152,7 +152,7 @@ def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return ops.sum(a[..., None] * b[..., None, :, :], -2)
 
 
-@substitute("conv", "pool")
+@substitute(composites.conv, composites.pool)
 def _padded_first(node: Node, x: Tensor, *weights: Tensor) -> Tensor:
     """For pads that an attribute cannot hold."""
     before, after = node.params["before"], node.params["after"]

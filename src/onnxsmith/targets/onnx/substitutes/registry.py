@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from onnxsmith.core.graph import Kind
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import UnsupportedError
 
-SUBSTITUTES: dict[str, Callable[..., Tensor]] = {}
+SUBSTITUTES: dict[Kind, Callable[..., Tensor]] = {}
 
 
-def substitute(*names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+def substitute(*kinds: Kind) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
     def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        SUBSTITUTES.update(dict.fromkeys(names, function))
+        SUBSTITUTES.update(dict.fromkeys(kinds, function))
         return function
 
     return register
