@@ -67,7 +67,7 @@ def test_labels_and_maps_come_back(tmp_path, classes):
     x = normal(30, 2)
     tree = DecisionTreeClassifier(max_depth=2).fit(x, np.where(x[:, 0] > 0, *classes))
     proto = to_onnx(tree, x[:1])
-    with pytest.warns(onnxsmith.OnnxsmithWarning, match="table in model.h"):
+    with pytest.warns(onnxsmith.OnnxsmithWarning, match="labels as a table"):
         onnxsmith.export(proto, tmp_path, to="library")
     assert_same(onnxsmith.load(tmp_path).run({"X": x}), run_onnxruntime(proto, {"X": x}))
 

@@ -32,6 +32,8 @@ FLAGS = (
     "-fno-strict-aliasing",
     "-fwrapv",
 )
+#: zig's target for WebAssembly with a C library.
+WASI = "wasm32-wasi"
 
 #: Uses the system's headers and the newest of what the kernels ask of a compiler.
 _TRIAL = """\
@@ -113,7 +115,8 @@ def build_library(
     options = [*_options(flags), *link_flags]
     if _is_for_windows(flags) and not compiler.is_zig:
         options.append("-static")  # Python does not look on PATH for MinGW's own DLLs.
-    options += ["-shared", "-o", str(library.absolute()), *objects, "-lm"]
+    kind = "-mexec-model=reactor" if WASI in flags else "-shared"
+    options += [kind, "-o", str(library.absolute()), *objects, "-lm"]
     _run(compiler, options, library.parent)
 
 
@@ -122,6 +125,8 @@ def _is_for_windows(flags: Sequence[str]) -> bool:
 
 
 def _options(flags: Sequence[str]) -> list[str]:
+    if WASI in flags:  # A module has no threads, and is not relocated.
+        return [*FLAGS, *flags]
     options = [*FLAGS, *flags, "-fvisibility=hidden", "-pthread"]
     return options if _is_for_windows(flags) else [*options, "-fPIC"]
 

@@ -32,26 +32,20 @@ _CONSTANTS = "weights.c"
 
 
 def write_c(traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings) -> None:
-    export = _Export(traced, pairs, folder, settings)
-    sources = export.sources() | {"npy.h": templates.read("npy.h")}
-    sources.pop("library.c", None)  # It is for Python.
-    _write(folder / SOURCE_FOLDER, sources)
-    if settings.static:
-        with open(folder / SOURCE_FOLDER / _CONSTANTS, "w", newline="\n") as file:
-            firmware.write_weights(export.program.weights, f"{settings.prefix}smith_weights", file)
-    units = sorted(path.name for path in (folder / SOURCE_FOLDER).glob("*.c"))
-    _write(folder, {name: export.fill(name) for name in ("model.h", "model_run.c")})
-    _write(folder, write_recipes(units, settings))
+    export = Export(traced, pairs, folder, settings)
+    units = export.write_sources({"npy.h": templates.read("npy.h")})
+    write_files(folder, {"model_run.c": export.fill("model_run.c")})
+    write_files(folder, write_recipes(units, settings))
     export.manifest().write(folder)
 
 
 def write_library(
     traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings
 ) -> None:
-    export = _Export(traced, pairs, folder, settings)
+    export = Export(traced, pairs, folder, settings)
     header = {"model.h": export.fill("model.h")}
-    library = toolchains.build_library(_side_by_side(export.sources() | header), folder, settings)
-    _write(folder, header)
+    library = toolchains.build_library(side_by_side(export.sources() | header), folder, settings)
+    write_files(folder, header)
     built = exported.Binary(
         library.name,
         settings.system or exported.this_system(),
@@ -66,11 +60,11 @@ def code_bytes(written: Sequence[Path], cpu: str) -> int | None:
     """The flash that a static export takes beside its weights; None if that cannot be measured."""
     paths = [p for p in written if p.suffix in (".c", ".h") and p.name != "model_run.c"]
     sources = {path.name: path.read_text() for path in paths if path.name != _CONSTANTS}
-    return toolchains.code_bytes(_side_by_side(sources), LEVELS[cpu])
+    return toolchains.code_bytes(side_by_side(sources), LEVELS[cpu])
 
 
-class _Export:
-    """What the two kinds of folder share. Making it writes the weights file, if there is one."""
+class Export:
+    """What all kinds of folder share. Making it writes the weights file, if there is one."""
 
     def __init__(
         self, traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings
@@ -100,6 +94,20 @@ class _Export:
         files = {name: rename(source, prefixes) for name, source in files.items()}
         headers = ["processor.h"] if self._settings.static else ["processor.h", "mapping.h"]
         return files | {"ports.h": self.fill("ports.h")} | {h: self._template(h) for h in headers}
+
+    def write_sources(self, more: Mapping[str, str]) -> list[str]:
+        """Writes `model.h`, and the folder of sources with `more` in it. Returns the `.c` files."""
+        folder, settings = self._folder / SOURCE_FOLDER, self._settings
+        sources = self.sources() | dict(more)
+        sources.pop("library.c", None)  # It is for Python.
+        write_files(folder, sources)
+        write_files(self._folder, {"model.h": self.fill("model.h")})
+        if settings.static:
+            with open(folder / _CONSTANTS, "w", newline="\n") as file:
+                firmware.write_weights(
+                    self.program.weights, f"{settings.prefix}smith_weights", file
+                )
+        return sorted(path.name for path in folder.glob("*.c"))
 
     def manifest(self, library: exported.Binary | None = None) -> Manifest:
         return Manifest(
@@ -179,16 +187,16 @@ def _write_weights(program: Program, folder: Path) -> str:
 def _announce(labels: Mapping[str, Labels]) -> None:
     for output, table in labels.items():
         form = "class indices, not strings" if table.form == "index" else "scores, not maps"
-        message = f"in C, output {output!r} holds {form}; the labels are a table in model.h"
+        message = f"output {output!r} holds {form}; the exported code has the labels as a table"
         warnings.warn(message, OnnxsmithWarning, stacklevel=5)
 
 
-def _side_by_side(sources: Mapping[str, str]) -> dict[str, str]:
+def side_by_side(sources: Mapping[str, str]) -> dict[str, str]:
     """The sources for building in one flat folder."""
     return {name: source.replace('"../model.h"', '"model.h"') for name, source in sources.items()}
 
 
-def _write(folder: Path, files: Mapping[str, str]) -> None:
-    folder.mkdir(exist_ok=True)
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content, newline="\n")
