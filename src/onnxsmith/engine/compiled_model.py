@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from onnxsmith.engine.pickling import reduced
 from onnxsmith.runtime.library import MismatchError
-from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.ports import Port, unpack
 from onnxsmith.runtime.streams import Holder, Stream, left_in_call
 
 if TYPE_CHECKING:
-    from onnxsmith.engine.variant import Variant
+    from onnxsmith.engine.variant import Runner, Variant
 
 
 class Runnable(Protocol):
@@ -43,10 +43,11 @@ class CompiledModel:
         self._runnable, first = runnable, runnable.first
         self._inputs, self._outputs = left_in_call(first.inputs, first.outputs, first.pairs)
         self._names = [port.name for port in first.inputs]
-        self._direct = None
-        plain = all(port.is_plain for port in first.inputs + first.outputs)
-        if first.library and plain and not runnable.has_state:
-            self._direct = first.library.run
+        self._direct: Runner | None = None
+        if first.library and all(port.is_plain for port in first.inputs) and not runnable.has_state:
+            self._direct = run = first.library.run
+            if not all(port.is_plain for port in first.outputs):
+                self._direct = lambda arrays: unpack(first.outputs, run(arrays))
 
     @property
     def inputs(self) -> tuple[Port, ...]:

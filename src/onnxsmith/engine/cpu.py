@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,11 +18,13 @@ from onnxsmith.engine.source import Source, Summary
 from onnxsmith.engine.targets import Engine
 from onnxsmith.engine.variant import Choices, Variant
 from onnxsmith.engine.weight_packs import Tensor
+from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime import cache, machine
 from onnxsmith.runtime.streams import Pair
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
+    from onnxsmith.passes.strings import Encoded
     from onnxsmith.runtime.library import Library
 
 #: A value of more elements is data, which is not worth a build for each call.
@@ -67,14 +70,14 @@ class Cpu(Engine):
     def notes(self, graph: Graph) -> list[str]:
         from onnxsmith.targets import c
 
-        return [f"{name} is interpreted" for name in c.without_native_form(graph)]
+        return [f"{name} is interpreted" for name in c.without_native_form(_encoded(graph).graph)]
 
     def schedule(self, graph: Graph, pairs: Sequence[Pair], stage: str | None) -> str:
         """Where NumPy has to take over, that of each native segment."""
         from onnxsmith.engine import segments
         from onnxsmith.targets import c
 
-        target = c.native_target(self.options)
+        target, graph = c.native_target(self.options), _encoded(graph, pairs).graph
         if not c.without_native_form(graph):
             return c.PIPELINE.describe(graph, target, stage, pairs)
         native = (piece.graph for piece in segments.cut(graph, c.has_native_form) if piece.native)
@@ -102,6 +105,8 @@ class Cpu(Engine):
             return variant
         if self._is_data(choices):
             return interpreted_variant(source, choices)
+        if (encoded := _encoded(graph, variant.pairs)).graph is not graph:
+            graph, variant.tables = encoded.graph, encoded.tables(variant.outputs)
         if interpreted := c.without_native_form(graph):
             pieces = segments.cut(graph, c.has_native_form)
             runners = [
@@ -160,9 +165,21 @@ class Cpu(Engine):
         return sum(map(np.size, arrays)) > _MAX_SPECIALISED
 
 
+def _encoded(graph: Graph, pairs: Sequence[Pair] = ()) -> Encoded:
+    """The graph with numbers for its strings and maps, if all of it can then be native."""
+    from onnxsmith.passes.strings import Encoded, encode_strings
+    from onnxsmith.targets import c
+
+    with suppress(UnsupportedError):
+        encoded = encode_strings(graph, pairs)
+        if encoded.graph is graph or not c.without_native_form(encoded.graph):
+            return encoded
+    return Encoded(graph)
+
+
 def _with_library(variant: Variant, library: Library | None) -> Variant:
     if library:
-        variant.library, variant.run = library, library.run
+        variant.attach(library)
     return variant
 
 

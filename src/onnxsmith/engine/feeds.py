@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from onnxsmith.errors import InputError
 from onnxsmith.runtime.ports import Part, Port, numpy_dtype, pack
+from onnxsmith.runtime.strings import as_text
 
 _LISTED_NAMES = 12
 
@@ -157,10 +158,8 @@ def _from_python(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _strings(array: NDArray[Any], name: str) -> NDArray[Any]:
-    items = array.ravel().tolist()
-    for index, item in enumerate(items):
-        if isinstance(item, bytes):
-            items[index] = item.decode(errors="surrogateescape")
-        elif not isinstance(item, str):
-            raise InputError(f"input {name!r} must hold strings, not {type(item).__name__}")
-    return np.fromiter(items, object, len(items)).reshape(array.shape)
+    try:
+        texts = np.fromiter(map(as_text, array.ravel().tolist()), object, array.size)
+    except TypeError as error:
+        raise InputError(f"input {name!r} {error}") from None
+    return texts.reshape(array.shape)

@@ -6,18 +6,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from onnxsmith.engine import feeds
 from onnxsmith.engine.streams import InContext
 from onnxsmith.engine.variant import Choices, Variant
 from onnxsmith.errors import BuildError, InputError
 from onnxsmith.runtime import exported, machine
-from onnxsmith.runtime.exported import Labels, Manifest
+from onnxsmith.runtime.exported import Manifest
 from onnxsmith.runtime.library import Library
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.runtime.streams import Holder
+from onnxsmith.runtime.strings import Tables
 
 
 class LoadedLibrary:
@@ -34,7 +32,9 @@ class LoadedLibrary:
         self._library = Library(code, [weights], threads, prefix=binary.prefix)
         self.target, self.has_state = manifest.cpu, manifest.has_state
         self.first = Variant(Choices(), manifest.inputs, manifest.outputs)
-        self.first.library = None if manifest.labels else self._library
+        if manifest.labels or any(port.dtype == "string" for port in manifest.inputs):
+            self.first.tables = Tables(manifest.vocabulary, manifest.labels)
+        self.first.attach(self._library)
 
     def loaded(self) -> Iterator[Variant]:
         yield self.first
@@ -46,10 +46,10 @@ class LoadedLibrary:
         _, conflict = feeds.read_sizes((part for port in ports for part in port.parts), arrays)
         if conflict:
             raise InputError(conflict)
-        return self._read_outputs(self._library.run(arrays))
+        return unpack(self.first.outputs, self._library.run(arrays))
 
     def holder(self) -> Holder:
-        return InContext(self._library, self.first.inputs, self._read_outputs)
+        return InContext(self._library, self.first.inputs, self.first.outputs)
 
     def settle(self) -> None:
         """All that it needs is open."""
@@ -62,18 +62,3 @@ class LoadedLibrary:
     def from_data(data: dict[str, Any]) -> LoadedLibrary:
         folder = data["folder"]
         return LoadedLibrary(Path(folder["path"]), folder["threads"], folder["identity"])
-
-    def _read_outputs(self, arrays: list[NDArray[Any]]) -> list[Any]:
-        ports = self.first.outputs
-        tables = (self._manifest.labels.get(part.name) for port in ports for part in port.parts)
-        return unpack(ports, map(_labelled, arrays, tables))
-
-
-def _labelled(array: NDArray[Any], labels: Labels | None) -> NDArray[Any]:
-    """The strings or the maps that the model gives."""
-    if labels is None:
-        return array
-    if labels.form == "index":
-        return np.array(labels.values, object).take(array.ravel()).reshape(array.shape)
-    maps = (dict(zip(labels.values, row)) for row in array.tolist())
-    return np.fromiter(maps, object, len(array))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,22 +20,16 @@ if TYPE_CHECKING:
 def new_holder(variants: Variants) -> Holder:
     first = variants.first
     if first.library and first.pairs:
-        inputs, outputs = left_in_call(first.inputs, first.outputs, first.pairs)
-        return InContext(first.library, inputs, partial(unpack, outputs))
+        return InContext(first.library, *left_in_call(first.inputs, first.outputs, first.pairs))
     return InArrays(variants)
 
 
 class InContext:
     """For a library that was built with the pairs."""
 
-    def __init__(
-        self,
-        library: Library,
-        inputs: Sequence[Port],
-        read_outputs: Callable[[list[Any]], list[Any]],
-    ) -> None:
+    def __init__(self, library: Library, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
         self._context = library.own_context()
-        self._inputs, self._read_outputs = inputs, read_outputs
+        self._inputs, self._outputs = inputs, outputs
 
     def reset(self) -> None:
         self._context.reset()
@@ -44,7 +37,7 @@ class InContext:
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         checks.check_names(inputs, self._inputs)
         arrays = [x for port in self._inputs for x in checks.flatten(port, inputs.get(port.name))]
-        return self._read_outputs(self._context.resume(arrays))
+        return unpack(self._outputs, self._context.resume(arrays))
 
 
 class InArrays:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from onnxsmith.options import Options, TraceKeywords
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
-from onnxsmith.runtime.streams import Pair
+from onnxsmith.runtime.streams import Pair, left_in_call
+from onnxsmith.runtime.strings import Tables, Translator
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
@@ -72,20 +73,31 @@ class Variant:
     interpreted: tuple[str, ...] = ()
     #: The ports that are state. A `library` holds them itself, and they are not in its calls.
     pairs: tuple[Pair, ...] = ()
+    #: What a `library` has in place of strings and maps, if there are any.
+    tables: Tables | None = None
     #: The variants that calls have led to from here.
     successors: dict[Hashable, Variant] = field(default_factory=dict)
 
     def to_json(self) -> list[Any]:
         """Plain data, since it goes into pickles too."""
         ports = [[port.to_json() for port in side] for side in (self.inputs, self.outputs)]
-        return list(json.loads(json.dumps([*ports, self.needs, self.pairs])))
+        tables = self.tables and asdict(self.tables)
+        return list(json.loads(json.dumps([*ports, self.needs, self.pairs, tables])))
 
     @staticmethod
     def from_json(saved: Sequence[Any], choices: Choices) -> Variant:
-        *sides, needs, pairs = saved
+        *sides, needs, pairs, tables = saved
         inputs, outputs = (tuple(map(Port.from_json, side)) for side in sides)
         pairs = tuple(Pair(*pair) for pair in pairs)
-        return Variant(choices, inputs, outputs, needs and Needs(*needs), pairs=pairs)
+        needs, tables = needs and Needs(*needs), tables and Tables.from_json(tables)
+        return Variant(choices, inputs, outputs, needs, pairs=pairs, tables=tables)
+
+    def attach(self, library: Library) -> None:
+        """Make this library all that runs."""
+        if self.tables:
+            ports = left_in_call(self.inputs, self.outputs, self.pairs)
+            library.translator = Translator(self.tables, *ports)
+        self.library, self.run = library, library.run
 
 
 def spell(value: Any) -> Hashable:

@@ -10,16 +10,17 @@ import json
 import platform
 import sys
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import digests, machine
 from onnxsmith.runtime.code import Code
 from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.strings import Labels
 from onnxsmith.runtime.weights import WEIGHTS, PackedWeights
 
 FILE = "model.json"
@@ -31,15 +32,6 @@ TRAILER_MAGIC = "onnxsmith weights 1\n"
 _HALF_FINGERPRINT = 16
 #: A change to any of these would have the library called wrongly, so a checksum covers them.
 _SEALED = "inputs", "outputs", "labels", "has_state", "weights_bytes", "weights_crc32"
-
-
-@dataclass(frozen=True)
-class Labels:
-    """What stands for an output of strings or maps in C."""
-
-    #: An index into the values for each string, or a column of scores for each value.
-    form: Literal["index", "scores"]
-    values: list[str | int]
 
 
 @dataclass(frozen=True)
@@ -72,6 +64,8 @@ class Manifest:
     weights_crc32: int | None
     #: The same by `runtime.digests`, which is quicker. The first folders of format 1 have none.
     weights_digest: str | None = None
+    #: The strings that the library takes by their index.
+    vocabulary: Sequence[str] = ()
 
     @property
     def identity(self) -> str:
@@ -114,7 +108,8 @@ class Manifest:
 
 
 def _seal(entries: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps([entries[key] for key in _SEALED], sort_keys=True).encode())
+    sealed = [*(entries[key] for key in _SEALED), *entries.get("vocabulary", ())]
+    return zlib.crc32(json.dumps(sealed, sort_keys=True).encode())
 
 
 def _known(record: Any, found: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_char_p, c_double, c_int, c_int64, c_void_p
-from itertools import pairwise
+from functools import partial
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,12 +19,14 @@ from numpy.typing import NDArray
 from onnxsmith.errors import BuildError, InputError, ResourceError
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.ports import numpy_dtype
-from onnxsmith.runtime.repeats import Blank, Repeater
+from onnxsmith.runtime.repeats import Blank, Repeat, Repeater
+from onnxsmith.runtime.strings import Translator
 from onnxsmith.runtime.weights import PackedWeights
 
 _FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "reset"
 _MISMATCH, _NO_MEMORY = 1, 4
 _MOST_MARKS = 1 << 18
+_OBJECT = np.dtype(object)
 _Poll = ctypes.CFUNCTYPE(c_int)
 
 
@@ -79,6 +82,8 @@ class Library:
             starts = [pack.data.ctypes.data for pack in weights]
             self._weights = np.array([starts[pack] + offset for pack, offset in places], np.uintp)
         self._threads = threads
+        #: For a model with strings or maps. Set it before the first call.
+        self.translator: Translator | None = None
         #: Contexts that no call is using. Taking and returning one is atomic.
         self._idle: list[Context] = []
         _libraries.add(self)
@@ -122,6 +127,10 @@ class Context:
     def __init__(self, library: Library) -> None:
         self._code, self._weights, self._packs = library._code, library._weights, library._packs
         self._inputs, self._outputs = library._inputs, library._outputs
+        self._translator = translator = library.translator
+        if translator:
+            ports = zip(self._inputs, translator.coded, strict=True)
+            self._inputs = [(_OBJECT if coded else dtype, rank) for (dtype, rank), coded in ports]
         self._interruptions: list[BaseException] = []
         watcher = _watch(self._interruptions)
         next(watcher)
@@ -133,8 +142,12 @@ class Context:
         weakref.finalize(self, _close, self._code, self.handle, os.getpid()).atexit = False
 
         self._owner = os.getpid()
-        self._last = last = Repeater(self._code, self.handle, self._inputs, self._outputs)
-        self._repeat = last.in_c or last.in_python
+        self._last = last = Repeater(
+            self._code, self.handle, self._inputs, self._outputs, translator
+        )
+        self._repeat: Repeat = last.in_c or last.in_python
+        if translator:
+            self._repeat = partial(_repeat_with_strings, self._repeat, translator)
         #: The last call's outputs, if the sizes of its inputs decided their shapes.
         self._blanks: list[Blank] | None = None
 
@@ -159,7 +172,13 @@ class Context:
 
     def _run_any(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         self._blanks, data, sizes = None, self._last.data, self._last.sizes
+        translator = self._translator
+        arrays = translator.as_objects(arrays) if translator else arrays
         inputs = [_dense(array, *port) for array, port in zip(arrays, self._inputs, strict=True)]
+        taken = [(x.shape, x.dtype) for x in inputs]
+        if translator:
+            inputs = [_coded(x, translator) for x in inputs]
+            self._last.codes = list(compress(inputs, translator.coded))
         given = [size for array in inputs for size in array.shape]
         sizes[: len(given)] = given
         if status := self._code.smith_shapes(self.handle, sizes):
@@ -170,14 +189,14 @@ class Context:
         if status := self._code.smith_run(self.handle, data, sizes):
             self._fail(status)
         if all(array is not None for array in outputs):
-            self._last.inputs, self._blanks = [(x.shape, x.dtype) for x in inputs], planned
+            self._last.inputs, self._blanks = taken, planned
         results = []
         for index, (array, blank) in enumerate(zip(outputs, self._output_blanks(len(given)))):
             if array is None:
                 array = _allocate(*blank)
                 ctypes.memmove(array.ctypes.data, c_void_p(data[len(inputs) + index]), array.nbytes)
             results.append(array)
-        return results
+        return translator.decode(results) if translator else results
 
     def _output_blanks(self, start: int) -> list[Blank]:
         sizes = iter(self._last.sizes[start:])
@@ -224,6 +243,24 @@ def _dense(array: Any, dtype: np.dtype[Any], rank: int) -> NDArray[Any]:
         return np.require(array, dtype, ("C", "A", "E"))
     except MemoryError:
         raise ResourceError(f"not enough memory to copy an input of shape {array.shape}") from None
+
+
+def _coded(array: NDArray[Any], translator: Translator) -> NDArray[Any]:
+    try:
+        return translator.encode(array) if array.dtype.hasobject else array
+    except TypeError as error:
+        raise MismatchError(f"an input {error}") from None
+
+
+def _repeat_with_strings(
+    repeat: Repeat, translator: Translator, arrays: list[Any], blanks: list[Blank]
+) -> list[NDArray[Any]] | int:
+    try:
+        if (result := repeat(arrays, blanks)) == 0:
+            result = repeat(translator.as_objects(arrays), blanks)
+    except TypeError:  # An element is no string.
+        return 0
+    return translator.decode(result) if isinstance(result, list) else result
 
 
 def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -17,8 +17,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxsmith.runtime.strings import Translator
+
 #: The shape and type of an array, as `np.empty` takes them.
 Blank: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
+#: From the inputs and the blanks of the outputs to the outputs, or to a status that is 0 if the
+#: inputs are unlike the last ones.
+Repeat: TypeAlias = Callable[[list[Any], list[Blank]], list[NDArray[Any]] | int]
 
 #: In the order of `python.c`.
 _PYTHON_FUNCTIONS = (
@@ -26,8 +31,10 @@ _PYTHON_FUNCTIONS = (
     "PyList_New",
     "PyList_SetItem",
     "PyList_Size",
+    "PyLong_AsLong",
     "PyLong_FromLong",
     "PyObject_CallObject",
+    "PyObject_GetItem",
     "PyObject_RichCompareBool",
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
@@ -47,19 +54,21 @@ class Repeater:
         handle: c_void_p,
         inputs: Sequence[tuple[np.dtype[Any], int]],
         outputs: Sequence[tuple[np.dtype[Any], int]],
+        translator: Translator | None,
     ) -> None:
-        self._run, self._handle = code.smith_run, handle
+        self._run, self._handle, self._translator = code.smith_run, handle, translator
         self.data = (c_void_p * (len(inputs) + len(outputs)))()
         self.sizes = (c_int64 * sum(rank for _, rank in (*inputs, *outputs)))()
         #: Set by whoever made the last call.
         self.inputs: list[Blank] = []
+        #: The codes of its strings. `data` points at them, and `python.c` writes the next there.
+        self.codes: list[NDArray[Any]] = []
         self._pack = struct.Struct(f"{len(self.data)}P").pack_into
         self._ranks = (c_int64 * len(inputs))(*(rank for _, rank in inputs))
         self._types = [dtype for dtype, _ in inputs]  # Keeps them alive.
         self._dtypes = (c_void_p * len(inputs))(*map(id, self._types))
-        #: From the inputs and the blanks of the outputs to the outputs, or to a status that is 0
-        #: if the inputs are unlike the last ones. None where `in_python` has to serve.
-        self.in_c: Callable[[list[Any], list[Blank]], list[NDArray[Any]] | int] | None = None
+        #: None where `in_python` has to serve.
+        self.in_c: Repeat | None = None
         if hasattr(code, "smith_python_method") and _knows_arrays():
             self.in_c = self._bind(code.smith_python_method)
 
@@ -67,12 +76,14 @@ class Repeater:
         # A buffer export finds an array's address soonest, but refuses one that is strided,
         # read-only, empty or of a narrow type.
         try:
-            pointers, outputs = [], []
+            pointers, outputs, codes = [], [], []
             for array, (shape, dtype) in zip(arrays, self.inputs):
                 if type(array) is not _ndarray or array.shape != shape:
                     return 0
                 if array.dtype is not dtype and array.dtype != dtype:  # Pickling copies a dtype.
                     return 0
+                if self._translator and dtype.hasobject:
+                    codes.append(array := self._translator.encode(array))
                 try:
                     pointers.append(addressof(_writable(array)))
                 except (TypeError, ValueError):
@@ -99,6 +110,8 @@ class Repeater:
             object.__basicsize__ - _WORD,
             id(_ndarray),
             id(_empty),
+            id(self._translator.codes) if self._translator else 0,
+            id(np.dtype(object)),
             *(ctypes.cast(python[name], c_void_p).value for name in _PYTHON_FUNCTIONS),
         ]
         describe_method.restype = c_void_p

@@ -12,7 +12,7 @@ from onnxsmith.core.primitives import VIEWS
 from onnxsmith.operators import TracedModel
 from onnxsmith.operators.lookup import PickStrings as PickLabels
 from onnxsmith.operators.ml.maps import ZipMap
-from onnxsmith.runtime.exported import Labels
+from onnxsmith.runtime.strings import Labels
 
 
 def without_labels(traced: TracedModel) -> tuple[Graph, dict[str, Labels]]:

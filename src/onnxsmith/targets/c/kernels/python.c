@@ -24,13 +24,15 @@ typedef struct {
     const int64_t *ranks;
     object *const *dtypes;
     intptr_t inputs, type_offset;
-    object *ndarray, *empty;
+    object *ndarray, *empty, *codes, *string_dtype;
     object *(*PyList_GetItem)(object *, intptr_t);
     object *(*PyList_New)(intptr_t);
     int (*PyList_SetItem)(object *, intptr_t, object *);
     intptr_t (*PyList_Size)(object *);
+    long (*PyLong_AsLong)(object *);
     object *(*PyLong_FromLong)(long);
     object *(*PyObject_CallObject)(object *, object *);
+    object *(*PyObject_GetItem)(object *, object *);
     int (*PyObject_RichCompareBool)(object *, object *, int);
     void *(*PyEval_SaveThread)(void);
     void (*PyEval_RestoreThread)(void *);
@@ -51,7 +53,24 @@ static bool point_at_inputs(const caller *py, object *arrays) {
         if (py->PyObject_RichCompareBool(array->dtype, py->dtypes[index], EQUAL) != 1) return false;
         for (int axis = 0; axis < array->rank; axis++)
             if (array->shape[axis] != *size++) return false;
-        py->data[index] = array->data;
+        if (py->dtypes[index] != py->string_dtype) py->data[index] = array->data;
+    }
+    return true;
+}
+
+/* Writes the codes of the strings over those of the last call. False if Python has raised. */
+static bool encode_strings(const caller *py, object *arrays) {
+    for (intptr_t index = 0; py->codes && index < py->inputs; index++) {
+        if (py->dtypes[index] != py->string_dtype) continue;
+        const array_fields *array = fields(py, py->PyList_GetItem(arrays, index));
+        int64_t count = 1;
+        for (int axis = 0; axis < array->rank; axis++) count *= array->shape[axis];
+        for (int64_t i = 0; i < count; i++) {
+            object *code = py->PyObject_GetItem(py->codes, ((object **)array->data)[i]);
+            if (!code) return false;
+            ((int32_t *)py->data[index])[i] = (int32_t)py->PyLong_AsLong(code);
+            py->Py_DecRef(code);
+        }
     }
     return true;
 }
@@ -64,6 +83,7 @@ static const void *(*contents)(object *bytes);
 static object *repeat(object *self, object *const *arguments, intptr_t count) {
     const caller *py = contents(self);
     if (count != 2 || !point_at_inputs(py, arguments[0])) return py->PyLong_FromLong(0);
+    if (!encode_strings(py, arguments[0])) return NULL;
     count = py->PyList_Size(arguments[1]);
     object *outputs = py->PyList_New(count);
     for (intptr_t index = 0; outputs && index < count; index++) {
