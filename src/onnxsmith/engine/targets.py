@@ -39,6 +39,8 @@ ENGINES = {
 EXPORTERS = {
     "c": Format("onnxsmith.targets.c.export.exporters:Sources"),
     "library": Format("onnxsmith.targets.c.export.exporters:SharedLibrary"),
+    "rust": Format("onnxsmith.targets.c.bindings.rust:Crate"),
+    "wasm": Format("onnxsmith.targets.c.bindings.wasm:NpmPackage"),
     "torch": Format("onnxsmith.targets.torch.exporter:Torch", TraceKeywords),
 }
 
