@@ -1,5 +1,7 @@
 """Small models with a key-value cache, and onnxruntime passing that cache on by hand."""
 
+import copy
+
 import numpy as np
 
 from tests.support.models import model, normal, onnxruntime_session
@@ -93,3 +95,12 @@ class ByHand:
         kept = len(outputs) - len(self.state)
         self.state = dict(zip(self.state, outputs[kept:]))
         return outputs[:kept]
+
+    def fork(self):
+        return copy.copy(self)
+
+    def rewind(self, count):
+        self.state = {name: x[:, :, : x.shape[2] - count].copy() for name, x in self.state.items()}
+
+    def reorder(self, rows, axis=0):
+        self.state = {name: x.take(rows, axis) for name, x in self.state.items()}

@@ -72,6 +72,10 @@ def test_a_library_has_streams(tmp_path):
     with pytest.raises(InputError, match="999"):
         stream.run(tokens(2) | {"pick": np.array([0, 999])})
     assert_same(stream.run(tokens(1)), expected.run(tokens(1)))
+    twin = stream.fork()
+    twin.rewind(7)
+    twin.reorder([1])
+    assert_same(twin.run(tokens(2, 1)), ByHand(proto, empty_cache(1)).run(tokens(2, 1)))
     stream.reset()
     assert_same(stream.run(tokens(6)), first)
 

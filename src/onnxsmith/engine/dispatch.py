@@ -42,7 +42,9 @@ class Variants:
             pending += list(variant.successors.values())
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        variant, arrays, conflict = self.select(feeds)
+        return self.run_selected(*self.select(feeds))
+
+    def run_selected(self, variant: Variant, arrays: list[Any], conflict: str | None) -> list[Any]:
         assert variant.run is not None
         try:
             return unpack(variant.outputs, variant.run(arrays))
@@ -102,7 +104,7 @@ class Variants:
         if found := variant.successors.get(edge):
             return found
         # State that may have to move between variants is passed to them like any other input.
-        choices = variant.choices.changed(**change, state={})
+        choices = variant.choices.changed(**change, holds_state=False)
         try:
             # The caller may write to their arrays afterwards.
             found = self.engine.variant(self.source, copy.deepcopy(choices))

@@ -49,7 +49,7 @@ class LoadedLibrary:
         return unpack(self.first.outputs, self._library.run(arrays))
 
     def holder(self) -> Holder:
-        return InContext(self._library, self.first.inputs, self.first.outputs)
+        return InContext(self._library, self.first.inputs, self.first.outputs, self.has_state)
 
     def settle(self) -> None:
         """All that it needs is open."""

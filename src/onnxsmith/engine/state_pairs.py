@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 
 from onnxsmith import shapes
 from onnxsmith.core.graph import Graph
@@ -12,7 +12,8 @@ from onnxsmith.engine.feeds import listed, unknown_name
 from onnxsmith.errors import InputError
 from onnxsmith.operators import TracedModel
 from onnxsmith.runtime.ports import Port
-from onnxsmith.runtime.streams import Pair, placed
+from onnxsmith.runtime.streams import Growth, Pair, placed
+from onnxsmith.schedule.appends import find_growth
 from onnxsmith.shapes import symbol_name
 
 
@@ -20,8 +21,6 @@ def trace_with_state(
     trace: Callable[..., TracedModel], state: Mapping[str, str]
 ) -> tuple[TracedModel, tuple[Pair, ...]]:
     """The trace and its pairs. An output that is state always has the rank of its input."""
-    # A stream starts its caches with the right sizes, and can then append to them in place.
-    trace = partial(trace, parts_fit=bool(state))
     traced = trace()
     taken, given = placed(traced.inputs), placed(traced.outputs)
     if ranks := {
@@ -74,6 +73,24 @@ def find_pairs(
         Pair(output, input, [start(output, input, n) for n in range(len(taken[input].shape or ()))])
         for input, output in sorted(sources.items())
     )
+
+
+def growth_of(state: Mapping[str, str], traced: TracedModel) -> Growth:
+    """This works for any variant, even one that has made a constant of some of the state."""
+    outputs, inputs = (
+        {port.name: place for place, port in placed(side).items() if port.is_plain}
+        for side in (traced.outputs, traced.inputs)
+    )
+    named = partners(state, list(outputs))
+    pairs = [Pair(outputs[output], inputs[input], ()) for output, input in named if input in inputs]
+    return find_growth(traced.graph, pairs)
+
+
+def partners(state: Mapping[str, str], outputs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Those of the outputs that are state, each with the name of its input."""
+    for output, input in state.items():
+        with suppress(InputError):  # `find_pairs` reports it.
+            yield from _family(output, input, outputs)
 
 
 def _matches(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from onnxsmith.engine import feeds as checks
 from onnxsmith.errors import InputError
 from onnxsmith.runtime.ports import Port, numpy_dtype, unpack
-from onnxsmith.runtime.streams import Holder, left_in_call, placed
+from onnxsmith.runtime.streams import Growth, Holder, left_in_call, placed
 
 if TYPE_CHECKING:
     from onnxsmith.engine.dispatch import Variants
     from onnxsmith.runtime.library import Library
+    from onnxsmith.runtime.state import ContextState
 
 
 def new_holder(variants: Variants) -> Holder:
@@ -27,8 +29,15 @@ def new_holder(variants: Variants) -> Holder:
 class InContext:
     """For a library that was built with the pairs."""
 
-    def __init__(self, library: Library, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
-        self._context = library.own_context()
+    def __init__(
+        self,
+        library: Library,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        has_state: bool = True,
+    ) -> None:
+        self._has_state = has_state
+        self._library, self._context = library, library.own_context()
         self._inputs, self._outputs = inputs, outputs
 
     def reset(self) -> None:
@@ -39,6 +48,27 @@ class InContext:
         arrays = [x for port in self._inputs for x in checks.flatten(port, inputs.get(port.name))]
         return unpack(self._outputs, self._context.resume(arrays))
 
+    def twin(self) -> Holder:
+        return InContext(self._library, self._inputs, self._outputs, self._has_state)
+
+    def read(self) -> Mapping[str, Any]:
+        return self._state.read() if self._has_state else {}
+
+    def write(self, state: Mapping[str, Any]) -> None:
+        self._state.write(state)
+
+    @property
+    def starts(self) -> Mapping[str, Sequence[int | str]]:
+        return self._state.starts
+
+    @property
+    def growth(self) -> Growth:
+        return self._state.growth
+
+    @cached_property
+    def _state(self) -> ContextState:
+        return self._library.state_in(self._context)
+
 
 class InArrays:
     """For the reference target, and for models that need variants or NumPy."""
@@ -48,7 +78,11 @@ class InArrays:
         self._inputs, self._outputs = left_in_call(first.inputs, first.outputs, first.pairs)
         taken, given = placed(first.inputs), placed(first.outputs)
         self._pairs = [(given[p.output].name, taken[p.input], p.start) for p in first.pairs]
-        self._state: dict[str, Any] = {}
+        self.starts = {port.name: start for _, port, start in self._pairs}
+        #: As in the variant that ran last.
+        self.growth: Growth = {}
+        #: Nothing writes to these arrays, so forks share them.
+        self._state: Mapping[str, Any] = {}
 
     def reset(self) -> None:
         self._state = {}
@@ -61,11 +95,23 @@ class InArrays:
         feeds = {**inputs, **(self._state or self._start(sizes))}
         _sizes(self._variants.first.inputs, feeds, "; reset the stream to change it")
         names = (port.name for port in self._variants.first.outputs)
-        results = dict(zip(names, self._variants.run(feeds)))
-        state = {port.name: results[output] for output, port, _ in self._pairs}
+        variant, arrays, conflict = self._variants.select(feeds)
+        results = dict(zip(names, self._variants.run_selected(variant, arrays, conflict)))
+        self.write({port.name: results[output] for output, port, _ in self._pairs})
+        self.growth = variant.growth
+        return [results[port.name] for port in self._outputs]
+
+    def twin(self) -> Holder:
+        twin = InArrays(self._variants)
+        twin.growth = self.growth
+        return twin
+
+    def read(self) -> Mapping[str, Any]:
+        return self._state
+
+    def write(self, state: Mapping[str, Any]) -> None:
         _sizes([port for _, port, _ in self._pairs], state)
         self._state = state
-        return [results[port.name] for port in self._outputs]
 
     def _start(self, sizes: Mapping[str, int]) -> dict[str, Any]:
         state = {}

@@ -17,7 +17,8 @@ from onnxsmith.core.evaluator import Evaluator
 from onnxsmith.core.graph import Graph, Literal, Weight
 from onnxsmith.core.tensor import NeedsValueError
 from onnxsmith.engine.source import Source
-from onnxsmith.engine.state_pairs import find_pairs, trace_with_state
+from onnxsmith.engine.state_pairs import find_pairs, growth_of, trace_with_state
+from onnxsmith.engine.unchanged_state import pass_on_unchanged_state
 from onnxsmith.engine.variant import Choices, Needs, Runner, Variant, spell
 from onnxsmith.errors import ResourceError
 from onnxsmith.files.elements import dtype_from_onnx
@@ -33,8 +34,11 @@ def trace_as_chosen(
     model: ir.Model, choices: Choices, **more: Any
 ) -> tuple[TracedModel, tuple[Pair, ...]]:
     """The graph that every target starts from, and the pairs of its state."""
-    options, chosen = choices.options, partial(trace_model, model, **choices.for_trace(), **more)
-    traced, pairs = trace_with_state(chosen, options.state)
+    options, state = choices.options, choices.options.state
+    model = pass_on_unchanged_state(model, state)
+    # A stream starts its caches with the right sizes, and can then append to them in place.
+    chosen = partial(trace_model, model, **choices.for_trace(), **more, parts_fit=bool(state))
+    traced, pairs = trace_with_state(chosen, state if choices.holds_state else {})
     return replace(traced, graph=compress_weights(traced.graph, options.weights)), pairs
 
 
@@ -43,11 +47,15 @@ def trace(source: Source, choices: Choices) -> tuple[Variant, Graph | None]:
     model = source.load()
     try:
         traced, pairs = trace_as_chosen(model, choices)
-        return Variant(choices, traced.inputs, traced.outputs, pairs=pairs), traced.graph
+        growth = growth_of(choices.options.state, traced)
+        variant = Variant(choices, traced.inputs, traced.outputs, pairs=pairs, growth=growth)
+        return variant, traced.graph
     except NeedsValueError as error:
         ranks = error.unranked if isinstance(error, NeedsShapeError) else ()
         if not (ranks or error.inputs or error.symbols):
             raise
+        state = choices.options.state
+        model = pass_on_unchanged_state(model, state)
         outline = trace_model(model, **choices.for_trace(), lenient=True)
         declared = {value.name: value for value in (*model.graph.outputs, *model.graph.inputs)}
         inputs, outputs = (
@@ -58,7 +66,7 @@ def trace(source: Source, choices: Choices) -> tuple[Variant, Graph | None]:
         if not (ranks or values or error.symbols):
             raise
         needs = Needs(ranks, values, error.symbols, str(error))
-        pairs = find_pairs(choices.options.state, inputs, outputs, None)
+        pairs = find_pairs(state if choices.holds_state else {}, inputs, outputs, None)
         return Variant(choices, inputs, outputs, needs, pairs=pairs), None
 
 

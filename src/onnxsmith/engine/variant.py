@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnxsmith.options import Options, TraceKeywords
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
-from onnxsmith.runtime.streams import Pair, left_in_call
+from onnxsmith.runtime.streams import Growth, Pair, left_in_call
 from onnxsmith.runtime.strings import Tables, Translator
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ class Choices(NamedTuple):
     overridden: tuple[str, ...] = ()
     #: The groups of axes, each an input's name and a number, that were parted from their name.
     apart: bool | tuple[tuple[tuple[str, int], ...], ...] = False
+    #: If not, the state's inputs and outputs are passed like any others.
+    holds_state: bool = True
 
     def changed(self, **changes: Any) -> Choices:
         """By the name of one of its own fields, or of an option."""
@@ -45,7 +47,7 @@ class Choices(NamedTuple):
 
     def digest(self) -> str:
         spelt = {name: spell(value) for name, value in self.options.in_key().items()}
-        return cache.digest(repr([spelt, self.overridden, self.apart]))
+        return cache.digest(repr([spelt, self.overridden, self.apart, self.holds_state]))
 
 
 class Needs(NamedTuple):
@@ -73,6 +75,7 @@ class Variant:
     interpreted: tuple[str, ...] = ()
     #: The ports that are state. A `library` holds them itself, and they are not in its calls.
     pairs: tuple[Pair, ...] = ()
+    growth: Growth = field(default_factory=dict)
     #: What a `library` has in place of strings and maps, if there are any.
     tables: Tables | None = None
     #: The variants that calls have led to from here.
@@ -82,15 +85,15 @@ class Variant:
         """Plain data, since it goes into pickles too."""
         ports = [[port.to_json() for port in side] for side in (self.inputs, self.outputs)]
         tables = self.tables and asdict(self.tables)
-        return list(json.loads(json.dumps([*ports, self.needs, self.pairs, tables])))
+        return list(json.loads(json.dumps([*ports, self.needs, self.pairs, self.growth, tables])))
 
     @staticmethod
     def from_json(saved: Sequence[Any], choices: Choices) -> Variant:
-        *sides, needs, pairs, tables = saved
+        *sides, needs, pairs, growth, tables = saved
         inputs, outputs = (tuple(map(Port.from_json, side)) for side in sides)
         pairs = tuple(Pair(*pair) for pair in pairs)
         needs, tables = needs and Needs(*needs), tables and Tables.from_json(tables)
-        return Variant(choices, inputs, outputs, needs, pairs=pairs, tables=tables)
+        return Variant(choices, inputs, outputs, needs, pairs=pairs, growth=growth, tables=tables)
 
     def attach(self, library: Library) -> None:
         """Make this library all that runs."""

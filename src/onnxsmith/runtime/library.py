@@ -16,10 +16,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxsmith.errors import BuildError, InputError, ResourceError
+from onnxsmith.errors import BuildError, InputError, ResourceError, UnsupportedError
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.ports import numpy_dtype
 from onnxsmith.runtime.repeats import Blank, Repeat, Repeater
+from onnxsmith.runtime.state import ContextState
 from onnxsmith.runtime.strings import Translator
 from onnxsmith.runtime.weights import PackedWeights
 
@@ -72,7 +73,9 @@ class Library:
             [(numpy_dtype(name), rank) for name, rank in description[side]]
             for side in ("inputs", "outputs")
         )
-        self._steps = description["steps"]
+        self._steps, self._prefix = description["steps"], prefix
+        #: None if it has no state, or was built before libraries described theirs.
+        self._state: dict[str, Any] | None = description.get("state")
         self._packs = weights
         if places is None:
             if weights[0].data.size < description["weights"]:
@@ -102,6 +105,12 @@ class Library:
         """A context that no other call uses, as the state of a stream needs."""
         is_mapped = any(pack.file for pack in self._packs)
         return _WatchfulContext(self) if is_mapped else Context(self)
+
+    def state_in(self, context: Context) -> ContextState:
+        if self._state is None:
+            raise UnsupportedError("the library does not describe its state: export it again")
+        memory, flag = (self._code[f"{self._prefix}smith_{name}"] for name in ("memory", "resumed"))
+        return ContextState(memory, flag, context.handle, self._state)
 
     def profile(self, arrays: Sequence[Any], repeats: int) -> list[KernelTime]:
         """Every kernel of the call whose total time is the median of `repeats`."""

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
+from onnxsmith.errors import InputError
 from onnxsmith.runtime.ports import Port
+
+#: By the name of its input, each state whose old positions a call leaves as they are: the axis
+#: along which it appends, or None if it never does.
+Growth: TypeAlias = Mapping[str, int | None]
 
 
 class Pair(NamedTuple):
@@ -45,6 +53,22 @@ class Holder(Protocol):
 
     def reset(self) -> None: ...
 
+    def twin(self) -> Holder:
+        """An empty one for the same model."""
+
+    def read(self) -> Mapping[str, Any]:
+        """The arrays by their inputs' names, until the next change; none before the first call."""
+
+    def write(self, state: Mapping[str, Any]) -> None:
+        """Take these arrays, which may be views of its own. If it refuses, it stays as it was."""
+
+    @property
+    def starts(self) -> Mapping[str, Sequence[int | str]]:
+        """Each `Pair.start`."""
+
+    @property
+    def growth(self) -> Growth: ...
+
 
 class Stream:
     """One sequence of calls, with a state of its own. Threads that share it take turns."""
@@ -61,3 +85,104 @@ class Stream:
         """Start again from the empty state. Its memory is kept for the next sequence."""
         with self._turn:
             self._holder.reset()
+
+    def fork(self) -> Stream:
+        """A new stream with a copy of this one's state, such as that after a shared prompt."""
+        with self._turn:
+            twin = self._holder.twin()
+            if state := self._holder.read():
+                twin.write(state)
+            return Stream(twin)
+
+    def rewind(self, count: int) -> None:
+        """Drop the last `count` positions of each cache, such as a draft's rejected tokens."""
+        if not isinstance(count, int | np.integer) or count < 0:
+            raise InputError(f"rewind takes a number of positions, not {count!r}")
+        with self._turn:
+            if count:
+                self._holder.write(_rewound(self._holder, int(count)))
+
+    def reorder(self, rows: Sequence[int], axis: int | None = None) -> None:
+        """Go on with these rows of the batch, as beam search does. Rows may repeat or be left out.
+
+        The batch is each state's first axis whose size the calls' inputs tell, or else `axis`.
+        """
+        try:
+            picked = np.array(list(map(operator.index, rows)), np.intp)
+            axis = axis if axis is None else operator.index(axis)
+        except (TypeError, OverflowError) as error:
+            raise InputError(f"reorder takes a list of rows and an axis: {error}") from None
+        with self._turn:
+            self._holder.write(_reordered(self._holder, picked, axis))
+
+
+def _current(holder: Holder) -> dict[str, Any]:
+    if not (state := dict(holder.read())):
+        raise InputError("the stream holds no state yet")
+    return state
+
+
+def _rewound(holder: Holder, count: int) -> dict[str, Any]:
+    state = _current(holder)
+    for name in state:
+        if name not in holder.growth:
+            raise InputError(
+                f"the state {name!r} cannot be rewound, since calls do not just append to it:"
+                " `fork` the stream beforehand"
+            )
+    caches = {name: axis for name, axis in holder.growth.items() if axis is not None}
+    if not caches:
+        raise InputError("no state grows, so there is nothing to rewind")
+    # A cache of fixed size is told by the next call where to write.
+    starts = {name: holder.starts[name][axis] for name, axis in caches.items()}
+    caches = {name: caches[name] for name, n in starts.items() if isinstance(n, str) or n == 0}
+    if (length := _common_size(state, caches, "lengths", count)) < count:
+        raise InputError(f"cannot rewind by {count}: the state holds {length} positions")
+    return state | {
+        name: _along(state[name], caches[name], slice(length - count)) for name in caches
+    }
+
+
+def _reordered(holder: Holder, rows: Any, given: int | None) -> dict[str, Any]:
+    state = _current(holder)
+    axes = _batch_axes(holder, len(rows)) if given is None else dict.fromkeys(state, given)
+    for name, axis in axes.items():
+        if not 0 <= axis < state[name].ndim:
+            raise InputError(f"the state {name!r} has no axis {axis}")
+    batch = _common_size(state, axes, "batch sizes", 0)
+    if (outside := (rows < 0) | (rows >= batch)).any():
+        raise InputError(f"the state's batch of {batch} has no row {rows[outside][0]}")
+    if np.array_equal(rows, np.arange(batch)):
+        return state
+    return state | {name: _along(state[name], axis, rows) for name, axis in axes.items()}
+
+
+def _batch_axes(holder: Holder, count: int) -> dict[str, int]:
+    """Beside states that have a batch by name, one of a fixed shape is common to all rows."""
+    axes = {
+        name: next(axis for axis, size in enumerate(start) if isinstance(size, str))
+        for name, start in holder.starts.items()
+        if any(isinstance(size, str) for size in start)
+    }
+    is_named = bool(axes)
+    for name, start in holder.starts.items():
+        if name in axes or (is_named and 0 not in start):
+            continue
+        if is_named or start.count(count) != 1:
+            raise InputError(
+                f"the state {name!r} does not show which axis is its batch: pass `axis`"
+            )
+        axes[name] = start.index(count)
+    return axes
+
+
+def _common_size(state: Mapping[str, Any], axes: Mapping[str, int], what: str, default: int) -> int:
+    sizes = {state[name].shape[axis]: name for name, axis in axes.items()}
+    if len(sizes) > 1:
+        found = " and ".join(f"{size} in {name!r}" for size, name in sizes.items())
+        raise InputError(f"the states have different {what}: {found}")
+    return int(next(iter(sizes), default))
+
+
+def _along(array: Any, axis: int, key: Any) -> Any:
+    return array[(*[slice(None)] * axis, key)]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from onnxsmith import shapes
 from onnxsmith.core import composites
-from onnxsmith.core.graph import Graph, Node, Requirement
+from onnxsmith.core.graph import Graph, Node, Requirement, ancestors
 from onnxsmith.passes.caches import LENGTH_AXIS
-from onnxsmith.runtime.streams import Pair
+from onnxsmith.runtime.streams import Growth, Pair
 
 
 class Ending(NamedTuple):
@@ -23,6 +23,8 @@ class Ending(NamedTuple):
     branches: bool
     #: Whether nothing outside `graph` reads the last value.
     private: bool
+    #: The branches around it, from the innermost, each with its `if`.
+    within: tuple[tuple[Graph, Node], ...]
 
 
 class Append(NamedTuple):
@@ -33,18 +35,23 @@ class Append(NamedTuple):
 
 
 def endings(
-    graph: Graph, position: int, past: Node | None, private: bool = True
+    graph: Graph,
+    position: int,
+    past: Node | None,
+    private: bool = True,
+    within: tuple[tuple[Graph, Node], ...] = (),
 ) -> Iterator[Ending]:
     node = graph.outputs[position]
     passed_on = node.op == "item" and not graph.readers[node] and graph.outputs.count(node) == 1
     branches = passed_on and node.inputs[0].op == "if" and not node.static
-    yield Ending(graph, position, past, branches, private)
+    yield Ending(graph, position, past, branches, private, within)
     if branches:
         choice = node.inputs[0]
         private = private and past is not None and _only_reader(graph, past) is choice
         for side in choice.subgraphs:
             captured = dict(zip(choice.inputs[1:], side.inputs))
-            yield from endings(side, node.params["index"], past and captured.get(past), private)
+            inner, path = past and captured.get(past), ((side, choice), *within)
+            yield from endings(side, node.params["index"], inner, private, path)
 
 
 def find_appends(graph: Graph, pairs: Sequence[Pair]) -> Mapping[Node, Append]:
@@ -56,6 +63,34 @@ def find_appends(graph: Graph, pairs: Sequence[Pair]) -> Mapping[Node, Append]:
             if found and axis in (None, found.axis):
                 appends[ending.graph.outputs[ending.position]], axis = found, found.axis
     return appends
+
+
+def find_growth(graph: Graph, pairs: Sequence[Pair]) -> Growth:
+    """A branch may start a state afresh, as that of a merged decoder does for a prompt."""
+    appends, growth = find_appends(graph, pairs), {}
+    state = {graph.inputs[pair.input] for pair in pairs}
+    for pair in pairs:
+        axis, is_kept, is_mixed = None, False, False
+        for ending in endings(graph, pair.output, graph.inputs[pair.input]):
+            node = ending.graph.outputs[ending.position]
+            if node is ending.past:
+                is_kept = True
+            elif node in appends and appends[node].pair == pair:
+                axis, is_kept = appends[node].axis, True
+            elif not ending.branches:
+                is_mixed |= not state.isdisjoint(_sources(ending))
+        if is_kept and not is_mixed:
+            growth[graph.inputs[pair.input].params["name"]] = axis
+    return growth
+
+
+def _sources(ending: Ending) -> list[Node]:
+    """The nodes of the model's own graph whose elements it is made from."""
+    nodes = [ending.graph.outputs[ending.position]]
+    for side, choice in ending.within:
+        used, captured = set(ancestors(nodes)), zip(choice.inputs[1:], side.inputs)
+        nodes = [outer for outer, inner in captured if inner in used and 0 not in inner.shape]
+    return ancestors(nodes)
 
 
 def _as_append(ending: Ending, pair: Pair, required: set[Requirement]) -> Append | None:

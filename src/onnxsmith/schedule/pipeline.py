@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 from onnxsmith.core.graph import Graph
 from onnxsmith.core.text import format_graph
@@ -30,6 +30,8 @@ class Schedule:
     steps: list[Step]
     weights: Weights
     memory: MemoryPlan
+    #: Where the state lies, if there is one.
+    state: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Pipeline(Generic[T]):
             observe(name, lambda: format_steps(steps))
         memory = plan_memory(steps)
         observe("memory", lambda: format_steps(steps, memory))
-        return Schedule(call, steps, shared.weights, memory)
+        return Schedule(call, steps, shared.weights, memory, state.describe(memory))
 
     def describe(
         self, graph: Graph, target: T, stage: str | None = None, pairs: Sequence[Pair] = ()

@@ -19,11 +19,13 @@ from onnxsmith.core.graph import Graph, Node, Requirement, TensorType
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.caches import changed_rows
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
-from onnxsmith.runtime.streams import Pair
+from onnxsmith.runtime.state import Place, Stored
+from onnxsmith.runtime.streams import Growth, Pair
 from onnxsmith.schedule import terms
-from onnxsmith.schedule.appends import endings, find_appends
+from onnxsmith.schedule.appends import endings, find_appends, find_growth
 from onnxsmith.schedule.block import Block, Shared, kernel, storage_type
 from onnxsmith.schedule.capabilities import RESUMED
+from onnxsmith.schedule.memory import MemoryPlan
 from onnxsmith.schedule.steps import (
     Assign,
     Branch,
@@ -58,8 +60,12 @@ class _Held:
         dtype = storage_type(self.type.dtype)
         self.buffer, self.spare = (Buffer(dtype, self.type.shape, "state") for _ in range(2))
 
+    @property
+    def order(self) -> list[int]:
+        return sorted(range(len(self.type.shape)), key=lambda axis: axis != self.axis)
+
     def layout(self, shape: Shape) -> Layout:
-        return Layout.dense(shape, sorted(range(len(shape)), key=lambda axis: axis != self.axis))
+        return Layout.dense(shape, self.order)
 
     def check_fit(self, block: Block[Any], shape: Shape) -> None:
         for axis, (declared, found) in enumerate(zip(self.type.shape, shape)):
@@ -76,10 +82,14 @@ class State:
         self._held: dict[int, _Held] = {}
         #: The symbols that the call's own inputs give values to.
         self._told = frozenset[str]()
+        self._growth: Growth = {}
+        #: Holds the state's sizes between calls: the value of each of these symbols.
+        self._record: tuple[Buffer, list[str]] | None = None
 
     def prepare(self, graph: Graph) -> Graph:
         """The graph with `extend` for each node that can append in place."""
         appends = find_appends(graph, self._pairs)
+        self._growth = find_growth(graph, self._pairs)
         axes = {append.pair.input: append.axis for append in appends.values()}
         for pair in self._pairs:
             node = graph.inputs[pair.input]
@@ -145,6 +155,7 @@ class State:
                     message = f"the state's outputs disagree about {name}"
                     block.steps += _checks(sizes.setdefault(name, found), found, message)
         record = Buffer(INT64, (len(sizes),), "state")
+        self._record = record, list(sizes)
         guards = [g for g in graph.guards.get(None, ()) if not g.condition.symbols <= self._told]
         opening = Branch(RESUMED, self._resume(record, list(sizes)), self._start())
         closing: list[Step] = [Poll(), Fill(record, tuple(sizes.values()))]
@@ -155,6 +166,27 @@ class State:
                 closing.append(Fill(held.saved, (0, 0)))
         closing.append(Assign(dict.fromkeys(RESUMED.symbols, 1)))
         block.steps[:] = [opening, *map(Check, guards), *block.steps, *closing]
+
+    def describe(self, memory: MemoryPlan) -> dict[str, Any] | None:
+        """Plain data for `runtime/state.py`. It is part of the library format."""
+        if self._record is None:
+            return None
+
+        def place(buffer: Buffer) -> Place:
+            return memory.slots.get(buffer, 0), memory.offsets.get(buffer, 0)
+
+        def stored(held: _Held) -> Stored:
+            shape = [n if isinstance(n, int) else str(n) for n in held.type.shape]
+            undo = held.saved and (place(held.spare), place(held.saved))
+            return Stored(held.buffer.dtype.name, shape, held.order, place(held.buffer), undo)
+
+        return {
+            "record": place(self._record[0]),
+            "symbols": self._record[1],
+            "tensors": {held.name: stored(held) for held in self._held.values()},
+            "starts": {held.name: held.pair.start for held in self._held.values()},
+            "growth": self._growth,
+        }
 
     def _start(self) -> list[Step]:
         sizes = {

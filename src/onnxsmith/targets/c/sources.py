@@ -46,7 +46,7 @@ def write_sources(schedule: Schedule, target: Target) -> dict[str, str]:
         *writer.functions,
         measure,
         run,
-        _describe(graph, writer, schedule.weights.size),
+        _describe(schedule, writer),
     ]
     files["model.c"] = _join(sections)
     support = ["runtime", "threads", "library"] if target.heap else ["runtime", "threads"]
@@ -205,14 +205,15 @@ def _run(graph: Graph, writer: Statements, statements: list[str]) -> list[str]:
     return [head, *indented([*body, "return SMITH_OK;"]), "}"]
 
 
-def _describe(graph: Graph, writer: Statements, weight_bytes: int) -> list[str]:
+def _describe(schedule: Schedule, writer: Statements) -> list[str]:
+    graph = schedule.call
     description = {
         "inputs": [[node.dtype.name, len(node.shape)] for node in graph.inputs],
         "outputs": [[node.dtype.name, len(node.shape)] for node in graph.outputs],
-        "weights": weight_bytes,
+        "weights": schedule.weights.size,
         "steps": [[step.name, step.nodes] for step in writer.profile],
     }
-    encoded = json.dumps(description)
+    encoded = json.dumps(description | ({"state": schedule.state} if schedule.state else {}))
     pieces = [text.string(encoded[start : start + 72]) for start in range(0, len(encoded), 72)]
     return [
         "const char *smith_describe(void) {",

@@ -12,6 +12,12 @@ const char *smith_message(const smith_context *context) { return context->messag
 
 void smith_reset(smith_context *context) { context->resumed = 0; }
 
+void *smith_memory(smith_context *context, int slot, double bytes, int64_t keep) {
+    return smith_reserve(context, slot, bytes, keep) ? NULL : context->slots[slot].data;
+}
+
+int *smith_resumed(smith_context *context) { return &context->resumed; }
+
 int64_t smith_watch(smith_context *context, smith_mark *marks, int64_t capacity) {
     const int64_t count = context->mark_count;
     context->marks = marks;

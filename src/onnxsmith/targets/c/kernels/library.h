@@ -19,7 +19,8 @@
 extern const double smith_arena_bytes;
 extern const int smith_slot_count;
 
-/* JSON: the type and rank of each input and output, the size of the weights, and the steps. */
+/* JSON: the type and rank of each input and output, the size of the weights, the steps, and
+ * where any state lies. */
 SMITH_PUBLIC const char *smith_describe(void);
 
 /* Checks the inputs' sizes and writes the outputs', with -1 for those that depend on data. */
@@ -39,6 +40,11 @@ SMITH_PUBLIC const char *smith_message(const smith_context *context);
 /* Makes the next call start from the empty state. A model's state lives in the context, and is in
  * neither `data` nor `shapes`. A call that fails leaves it as it was. */
 SMITH_PUBLIC void smith_reset(smith_context *context);
+
+/* For changing the state from outside. The first gives a slot, with room for `bytes` and with its
+ * first `keep` bytes as they were, or NULL. The second gives the flag that there is a state. */
+SMITH_PUBLIC void *smith_memory(smith_context *context, int slot, double bytes, int64_t keep);
+SMITH_PUBLIC int *smith_resumed(smith_context *context);
 
 /* Sends a mark for each later step to `marks`, starting with one for now, or with NULL stops that.
  * Returns how many marks were made since the last call. */
