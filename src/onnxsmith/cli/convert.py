@@ -9,19 +9,19 @@ import typer
 from onnxsmith.cli import options, rewriting
 from onnxsmith.cli.printing import console, print_json, print_table, progress
 
-Opset = Annotated[int, typer.Option("--opset", help="The opset to reach.", show_default=False)]
-Without = Annotated[
-    list[str] | None,
-    typer.Option("--without", metavar="OPERATORS", help="Decompose these too: Einsum,Erf."),
+Opset = Annotated[
+    int | None, typer.Option("--opset", help="The opset to reach.", show_default="the model's")
 ]
 
 
 def convert(
     model: options.Model,
-    opset: Opset,
     inputs: options.Inputs = None,
+    opset: Opset = None,
     output: options.Output = None,
-    without: Without = None,
+    only: rewriting.Only = None,
+    without: rewriting.Without = None,
+    max_rank: rewriting.MaxRank = None,
     dims: options.Dims = None,
     shapes: options.Shapes = None,
     values: options.Values = None,
@@ -30,20 +30,25 @@ def convert(
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:
-    """Convert a model to another opset, and check that its outputs stay the same.
+    """Convert a model to another opset or other operators, and check that its outputs stay.
 
-    The result goes to MODEL.opsetN.onnx unless -o says otherwise.
+    The result goes to MODEL.opsetN.onnx or MODEL.converted.onnx unless -o says otherwise.
     """
     from onnxsmith.verbs.rewrite.checked import write_checked
     from onnxsmith.verbs.rewrite.convert import converted_model
     from onnxsmith.verbs.rewrite.destination import destination
 
     keywords = options.keywords(dims, shapes, values)
+    limits = {"only": only, "without": without, "max_rank": max_rank}
+    if opset is None and not any(limits.values()):
+        raise typer.BadParameter("give --opset, --only, --without or --max-rank")
     with (
-        destination(model, output, f"opset{opset}", force) as output,
+        destination(
+            model, output, "converted" if opset is None else f"opset{opset}", force
+        ) as output,
         progress("converting") as status,
     ):
-        converted, report = converted_model(model, opset, ",".join(without or ()), **keywords)
+        converted, report = converted_model(model, opset, limits, **keywords)
         status("writing" if no_check else "checking")
         comparison = write_checked(
             model, converted, output, check=not no_check, inputs=inputs, seed=seed, **keywords

@@ -15,6 +15,19 @@ if TYPE_CHECKING:
 NoCheck = Annotated[
     bool, typer.Option("--no-check", help="Do not compare the outputs of the two models.")
 ]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--only", metavar="OPERATORS", help="Use no others: Conv,Relu, or a file of them."
+    ),
+]
+Without = Annotated[
+    list[str] | None,
+    typer.Option("--without", metavar="OPERATORS", help="Do without these: Einsum,Erf."),
+]
+MaxRank = Annotated[
+    int | None, typer.Option("--max-rank", min=1, help="The most axes that a tensor may have.")
+]
 
 
 def check_as_json(comparison: Comparison) -> dict[str, Any]:

@@ -25,6 +25,9 @@ def simplify(
     values: options.Values = None,
     cut_inputs: CutInputs = None,
     outputs: options.Outputs = None,
+    only: rewriting.Only = None,
+    without: rewriting.Without = None,
+    max_rank: rewriting.MaxRank = None,
     no_check: rewriting.NoCheck = False,
     seed: options.Seed = 0,
     force: options.Force = False,
@@ -39,9 +42,10 @@ def simplify(
 
     keywords = options.keywords(dims, shapes, values, outputs)
     starts = options.split_list(cut_inputs or "")
+    limits = {"only": only, "without": without, "max_rank": max_rank}
     with destination(model, output, "simplified", force) as output, progress("simplifying"):
         before, after, comparison = simplify_file(
-            model, output, starts, check=not no_check, feeds=inputs, seed=seed, **keywords
+            model, output, limits, starts, check=not no_check, feeds=inputs, seed=seed, **keywords
         )
     if json:
         counts = {"before": asdict(before), "after": asdict(after)}

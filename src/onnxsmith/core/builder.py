@@ -54,6 +54,8 @@ class Trace:
     scalars: dict[object, Node] = field(default_factory=dict)
     binders: dict[str, Node] = field(default_factory=dict)
     origins: tuple[Origin, ...] = ()
+    #: Whether a loop with a fixed number of steps is traced step by step, and leaves no node.
+    unrolls: bool = False
     counter: Iterator[int] = field(default_factory=itertools.count)
 
 

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from onnxsmith import shapes
 from onnxsmith.core import facts, ops
@@ -23,6 +24,9 @@ from onnxsmith.core.graph import TensorType, TupleType
 from onnxsmith.core.tensor import SIZE_LIMIT, Tensor, as_tensor, emit, needs_value
 from onnxsmith.errors import ShapeError
 from onnxsmith.shapes import Dim, Shape
+
+#: The most steps of a loop that is traced step by step.
+MOST_UNROLLED = 1024
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,14 @@ def loop(
     The body is traced again, with wider sizes, until what it carries keeps its type. `changing`
     collects the carried values and axes that had to be widened; pass it again to save those traces.
     """
+    is_short = isinstance(trips, int) and 0 < trips <= MOST_UNROLLED
+    if current().trace.unrolls and is_short and proceed is True:
+        steps = [Step(carried)]
+        for index in range(cast(int, trips)):
+            steps.append(body(as_tensor(index, INT64), list(steps[-1].carried)))
+        if all(step.proceed is True for step in steps):
+            columns = zip(*(step.stacked for step in steps[1:]))
+            return list(steps[-1].carried), list(map(ops.stack, columns))
     outer, start = current(), as_tensor(proceed).reshape([])
     changing = set() if changing is None else changing
 

@@ -22,7 +22,7 @@ from onnxsmith.rewrites.matching import array_of, input_of, is_private, stored
 from onnxsmith.rewrites.quantization_annotations import QuantizationAnnotations
 from onnxsmith.rewrites.scopes import editable_graphs, own_values
 from onnxsmith.shapes import Dim, Shape
-from onnxsmith.targets.onnx import Names, to_tensor
+from onnxsmith.targets.onnx import Limits, Names, to_tensor
 
 Size = int | str | ir.SymbolicDim | None
 
@@ -35,9 +35,13 @@ class Editor:
     behind, which `prune` removes.
     """
 
-    def __init__(self, model: ir.Model, body: ir.Graph | None = None) -> None:
+    def __init__(
+        self, model: ir.Model, body: ir.Graph | None = None, limits: Limits | None = None
+    ) -> None:
         self.model, self.graph = model, model.graph if body is None else body
         self.opset = {**model.opset_imports, **self.graph.opset_imports}.get("", 0)
+        #: No rule brings in an operator that these forbid.
+        self.limits = limits or Limits()
         #: The traced tensors. A rule does not fire where one that it needs is missing.
         self.facts: dict[ir.Value, Tensor] = {}
         #: Set by every edit.

@@ -11,6 +11,15 @@ from onnxsmith.files import to_array
 from onnxsmith.operators.signatures import attribute_value
 from onnxsmith.rewrites.wiring import reader_count
 
+#: Each element of the result depends only on the operands' elements at its place.
+ELEMENTWISE = (
+    *("Abs", "Add", "And", "Cast", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal", "Erf"),
+    *("Exp", "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "IsNaN"),
+    *("LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mul", "Neg"),
+    *("Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign"),
+    *("Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Swish", "Tanh", "Where", "Xor"),
+)
+
 
 def is_used(value: ir.Value) -> bool:
     return reader_count(value) > 0 or value.is_graph_output()

@@ -13,7 +13,7 @@ from onnxsmith.core.graph import TensorType
 from onnxsmith.core.tensor import Tensor, elementwise
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.shapes import maximum, symbol
-from onnxsmith.targets.onnx import Assembler, Names, Value, Writer, lower, to_tensor
+from onnxsmith.targets.onnx import Assembler, Limits, Names, Value, Writer, lower, to_tensor
 from tests.support.models import assert_same, normal, run_onnxruntime
 
 OPSETS = pytest.mark.parametrize("opset", [7, 9, 11, 18])
@@ -36,7 +36,7 @@ def written(function, arrays, opset, without=()):
         graph.register_initializer(value)
         return value
 
-    write = Writer(opset, without)
+    write = Writer(opset, Limits(without=frozenset(without)))
     outputs = [write.copy(*lower(builder.finish([result.node]), values, write))]
     nodes, (output,) = Assembler(opset, names, "t", constant).assemble(outputs)
     output.dtype = ir.DataType(dtype_to_onnx(result.dtype))

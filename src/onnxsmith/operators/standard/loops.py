@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -32,9 +33,6 @@ from onnxsmith.operators.values import (
 )
 from onnxsmith.operators.walk import Subgraph
 from onnxsmith.shapes import Dim
-
-#: The most steps of a loop that is unrolled because no one trace serves all of them.
-_MOST_UNROLLED = 1024
 
 
 @dataclass(frozen=True)
@@ -172,6 +170,9 @@ def _repeat(
 ) -> _Results:
     """A native loop, or an unrolled one where ranks or axes change from step to step."""
     step = _decided(step, body)
+    if current().trace.unrolls:
+        with suppress(UnsupportedError):
+            return _unrolled(step, initial, trips, start)
     try:
         return _rolled(step, initial, trips, start, body)
     except NeedsValueError as error:
@@ -262,7 +263,7 @@ def _unrolled(step: _Body, initial: Sequence[Value], trips: Dim | None, start: T
         raise needs_value(as_tensor(trips).node)
     carried, proceed, rows = list(initial), start, list[list[Tensor]]()
     while (trips is None or len(rows) < trips) and proceed.value().item():
-        if len(rows) == _MOST_UNROLLED:
+        if len(rows) == control.MOST_UNROLLED:
             raise UnsupportedError("a rank or an axis changes from step to step of a long loop")
         result = step(as_tensor(len(rows), INT64), carried)
         carried, proceed = list(result.carried), _flag(result)

@@ -10,16 +10,19 @@ from onnxsmith.core.dtypes import Array
 from onnxsmith.core.graph import Literal
 from onnxsmith.operators.survey import origin_of
 from onnxsmith.rewrites.annotate import correct_declarations
+from onnxsmith.rewrites.conversion.node_writer import FOLDED
 from onnxsmith.rewrites.conversion.planning import Call, Edit, Plan
 from onnxsmith.rewrites.conversion.versions import ML
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import is_used, writer
-from onnxsmith.targets.onnx import Assembler, Names
+from onnxsmith.targets.onnx import Assembler, Limits, Names
 
 
 def carry_out(plan: Plan, editor: Editor) -> None:
     if plan.facts is not None and plan.facts.model is not None:
         correct_declarations(editor, plan.facts.model)
+    for value in plan.reshaped:
+        value.shape = None
     functions = _Functions(editor.model)
     _apply(plan, editor, functions)
     functions.settle()
@@ -40,12 +43,13 @@ def _apply(plan: Plan, editor: Editor, functions: _Functions) -> None:
         return constants[key]
 
     # From the back, so that the new nodes' inputs are still in place, and are replaced in turn.
-    read = [value for edit in reversed(plan.edits) for value in _replace(edit, editor, constant)]
+    edits = reversed(plan.edits)
+    read = [value for edit in edits for value in _replace(edit, editor, constant, plan.limits)]
     editor.prune(read)  # Such as axes that have become an attribute.
 
 
 def _replace(
-    edit: Edit, editor: Editor, constant: Callable[[Array], ir.Value]
+    edit: Edit, editor: Editor, constant: Callable[[Array], ir.Value], limits: Limits
 ) -> list[ir.Value | None]:
     """Returns what the old node read."""
     old = edit.node
@@ -67,11 +71,12 @@ def _replace(
     for (before, _), after in zip(named, results):
         editor.take_over(before, after)
     read = editor.remove(old)
-    if old.op_type == "Constant" and (copy := writer(next(iter(results), None), "Identity")):
-        # A Constant of a type that the opset lacks becomes an initializer, not a copy of one.
-        assert copy.inputs[0] is not None
-        editor.bypass(copy.outputs[0], copy.inputs[0])
-        read.append(copy.outputs[0])
+    # A constant becomes an initializer, not a copy of one.
+    if old.op_type == "Constant" or edit.way == FOLDED or limits:
+        for copy in filter(None, (writer(result, "Identity") for result in results)):
+            assert copy.inputs[0] is not None
+            editor.bypass(copy.outputs[0], copy.inputs[0])
+            read.append(copy.outputs[0])
     return read
 
 

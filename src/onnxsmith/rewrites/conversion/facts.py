@@ -21,7 +21,9 @@ from onnxsmith.operators import Maybe, Opaque, TracedModel
 from onnxsmith.operators.signatures import type_string
 from onnxsmith.operators.survey import Functions
 from onnxsmith.operators.walk import Frame, Walk
+from onnxsmith.opsets import Operation
 from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import attribute, writer
 from onnxsmith.shapes import Dim, bounds, symbol_name, symbols_of
 from onnxsmith.targets.onnx import Value
 
@@ -29,8 +31,6 @@ Traced = Mapping[ir.Value, operators.Value]
 
 #: The numbers of a larger constant are not read.
 _READABLE = 4096
-#: A larger one is more likely a weight than a setting, so its node should go on reading it.
-_SETTING = 16
 
 
 class Facts:
@@ -42,9 +42,12 @@ class Facts:
         self.model: TracedModel | None = None
 
     @classmethod
-    def of_model(cls, editor: Editor, overridden: Collection[str]) -> Facts:
+    def of_model(cls, editor: Editor, overridden: Collection[str] | None = None) -> Facts:
+        """By default, a call may override any default."""
+        options = {} if overridden is None else {"overridden": overridden}
+
         def trace() -> Traced:
-            facts.model = editor.trace(overridden=overridden)
+            facts.model = editor.trace(**options)
             return facts.model.values
 
         facts = cls(trace)
@@ -81,7 +84,9 @@ class Facts:
         """Code that the trace did not enter has only its constants and its declared types."""
         found = self.traced.get(value)
         if isinstance(found, Tensor):
-            return Value(found.dtype, found.shape, _contents(found), existing=value)
+            load, codes = (found.value, self._codes(value)) if found.is_constant else (None, None)
+            array = _contents(found)
+            return Value(found.dtype, found.shape, array, existing=value, load=load, codes=codes)
         if isinstance(found, Opaque) and found.dtype is not None:
             return Value(found.dtype, existing=value)
         if found is not None and not isinstance(found, Opaque):
@@ -95,6 +100,13 @@ class Facts:
             return Value(dtype_from_onnx(value.type.dtype.value), existing=value)
         containers = {ir.SequenceType: "seq(", ir.OptionalType: "optional("}
         return Value(existing=value, container=containers.get(type(value.type)))  # type: ignore[arg-type]
+
+    def _codes(self, value: ir.Value) -> Operation | None:
+        if (node := writer(value, "DequantizeLinear")) is None:
+            return None
+        inputs = [self.describe(x) for x in node.inputs if x is not None]
+        attributes = {name: attribute(node, name) for name in node.attributes}
+        return Operation("", node.op_type, inputs, attributes)
 
 
 def _contents(tensor: Tensor) -> Array | None:
@@ -128,7 +140,7 @@ def isolated(
     def stand_in(value: Value) -> operators.Value:
         if value.dtype is None or value.shape is None:
             return Opaque(value.dtype)
-        if value.array is not None and (every_constant or value.array.size <= _SETTING):
+        if value.array is not None and (every_constant or value.is_foldable):
             return ops.constant(value.array)
         shape = tuple(map(size, value.shape))
         fed.append(value if shape == value.shape else value.with_shape(shape))

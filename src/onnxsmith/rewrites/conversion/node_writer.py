@@ -1,9 +1,9 @@
-"""The three ways to write one node at another opset."""
+"""The ways to write one node at another opset, or with other operators."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,9 +23,19 @@ from onnxsmith.operators.survey import Functions, is_supported, local_function, 
 from onnxsmith.opsets import Operation, Reference, find_schema
 from onnxsmith.rewrites.conversion.facts import Facts, isolated
 from onnxsmith.rewrites.scopes import outer_values
-from onnxsmith.targets.onnx import Value, Writer, lower, nodes_behind
+from onnxsmith.targets.onnx import (
+    EQUIVALENTS,
+    Value,
+    Writer,
+    cost,
+    is_quantised,
+    lower,
+    nodes_behind,
+    now,
+)
 
 ADAPTED, EXPANDED, DECOMPOSED, FOLDED = "adapted", "expanded", "decomposed", "folded"
+REPLACED = "replaced"
 
 #: The standard's bodies that do not compute what their operators do. Bernoulli's gives 1 with a
 #: probability of 1 - p. The normalisations lose a small variance next to a large mean, and that of
@@ -82,9 +92,20 @@ class NodeWriter:
         return self.replace(node, site, reason)
 
     def replace(self, node: ir.Node, site: Site, reason: str) -> tuple[Sequence[Value], str]:
-        """The shorter of the body and the decomposition. `reason` is why the node cannot stay."""
+        """The cheapest of an equivalent, the decomposition and the body.
+
+        `reason` is why the node cannot stay.
+        """
         found: list[tuple[Sequence[Value], str]] = []
+        start = now()
         with self.write.helping():
+            if (node.domain, node.op_type) in EQUIVALENTS:
+                with suppress(UnsupportedError):
+                    results = self.write.equivalent(self.operation(node, site), site.opset(node))
+                    self.write.declare(results, [site.facts.describe(y) for y in node.outputs])
+                    found.append((results, REPLACED))
+            if found and is_quantised(node.op_type):
+                return found[0]  # The other ways would leave no trace of the quantisation.
             try:
                 found.append((self.decompose(node, site), DECOMPOSED))
             except UnsupportedError as error:
@@ -95,14 +116,15 @@ class NodeWriter:
                     found.append((self.expand(node, site), EXPANDED))
         if not found:
             raise UnsupportedError(reason)
-        best = min(found, key=lambda option: len(nodes_behind(option[0])))
+        measure: Callable[[Any], float] = cost if self.write.limits else len
+        best = min(found, key=lambda option: measure(nodes_behind(option[0], start)))
         if best[1] == DECOMPOSED:
             self.long_bodies.add(node.op_type)
         return best
 
     def adapt(self, node: ir.Node, site: Site) -> Sequence[Value]:
         """By the rows, and by wider types if its own are not allowed."""
-        operation, opset = self._operation(node, site), site.opset(node)
+        operation, opset = self.operation(node, site), site.opset(node)
         if (form := signature(node.domain, node.op_type, opset)) is None:
             raise UnsupportedError(f"{node.op_type} is not part of the standard")
         if not any(isinstance(value, Reference) for value in operation.attributes.values()):
@@ -143,15 +165,32 @@ class NodeWriter:
         except NeedsValueError:
             return self._decompose(node, site, every_constant=True)
 
+    def describe(self, value: ir.Value | None, site: Site) -> Value | None:
+        """What a decomposition reads. A subclass may change this, and the next three."""
+        return site.value(value)
+
+    def sources_of_sizes(self) -> Sequence[Value]:
+        return ()
+
+    def operand(self, value: ir.Value, stand_in: Tensor) -> Tensor:
+        return stand_in
+
+    def result(self, value: ir.Value, traced: Tensor) -> Tensor:
+        return traced
+
     def _decompose(self, node: ir.Node, site: Site, every_constant: bool) -> Sequence[Value]:
         outer = outer_values(node)
-        described = {value: site.value(value) for value in (*node.inputs, *outer)}
+        described = {value: self.describe(value, site) for value in (*node.inputs, *outer)}
         self.write.reuse(value for value in described.values() if value is not None)
-        with isolated(list(described.values()), every_constant) as (builder, stand_ins, fed):
+        read = [*described.values(), *self.sources_of_sizes()]
+        with isolated(read, every_constant) as (builder, stand_ins, fed):
+            builder.trace.unrolls = not self.write.has("Loop")
             traced = dict(zip(described, stand_ins))
             for value, found in traced.items():
                 if value is not None and isinstance(found, Opaque):
                     raise UnsupportedError(f"{value.name!r} is no tensor of a known rank")
+                if value is not None and isinstance(found, Tensor):
+                    traced[value] = self.operand(value, found)
             try:
                 results = trace_node(
                     node,
@@ -165,7 +204,9 @@ class NodeWriter:
             except (UnsupportedError, ModelError) as error:
                 raise UnsupportedError(str(error).splitlines()[0].partition("): ")[2]) from None
             # An output without a name may have no value.
-            tensors = [x for x in results if isinstance(x, Tensor)]
+            tensors = [
+                self.result(v, x) for v, x in zip(node.outputs, results) if isinstance(x, Tensor)
+            ]
             if any(v.name and not isinstance(x, Tensor) for v, x in zip(node.outputs, results)):
                 raise UnsupportedError("its result is no tensor")
         values = iter(lower(builder.finish([x.node for x in tensors]), fed, self.write))
@@ -187,7 +228,7 @@ class NodeWriter:
                 site.written[value] = result.with_shape(facts.shape)
         return [site.value(value) or Value() for value in graph.outputs]
 
-    def _operation(self, node: ir.Node, site: Site) -> Operation:
+    def operation(self, node: ir.Node, site: Site) -> Operation:
         inputs = [site.value(value) for value in node.inputs]
         while inputs and inputs[-1] is None and node.op_type != "Loop":
             inputs.pop()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -11,9 +11,10 @@ from functools import cache, partial
 import onnx_ir as ir
 
 from onnxsmith import opsets
-from onnxsmith.core.dtypes import STRING
+from onnxsmith.core.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array
 from onnxsmith.errors import ModelError, UnsupportedError
 from onnxsmith.files import subgraphs, to_array
+from onnxsmith.files.limits import MAX_RANK
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.operators.survey import Survey, local_function, operator_name, origin_of
 from onnxsmith.rewrites.conversion.facts import Facts
@@ -22,6 +23,7 @@ from onnxsmith.rewrites.conversion.node_writer import (
     DECOMPOSED,
     EXPANDED,
     FOLDED,
+    REPLACED,
     NodeWriter,
     Site,
     instantiate,
@@ -29,10 +31,19 @@ from onnxsmith.rewrites.conversion.node_writer import (
 from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.sequences import fold_splits
-from onnxsmith.targets.onnx import UNEQUAL_BRANCHES_SINCE, Value, Writer, nodes_behind, types_lost
+from onnxsmith.targets.onnx import (
+    UNEQUAL_BRANCHES_SINCE,
+    Limits,
+    Value,
+    Writer,
+    nodes_behind,
+    types_lost,
+)
 
 #: Before it, a Constant held only floats, and a function has no other place for numbers.
 _FUNCTIONS_SINCE = 9
+#: The types of arithmetic on sizes.
+_PLAIN = BOOL, FLOAT32, INT32, INT64
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,7 @@ class Obstacle:
     place: str
     reason: str
     #: The node, or the one in the main graph that holds or calls it.
-    outermost: ir.Node
+    outermost: ir.Node | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,7 @@ class Call:
 @dataclass
 class Plan:
     opset: int
+    limits: Limits
     #: In running order, a subgraph's before those of the node that holds it.
     edits: list[Edit] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -76,12 +88,24 @@ class Plan:
     facts: Facts | None = None
     #: Whether it holds for any values of the inputs that have defaults.
     keeps_defaults: bool = False
+    #: The values that get another shape than they are declared to have.
+    reshaped: list[ir.Value] = field(default_factory=list)
 
     @property
     def rewritten(self) -> Counter[tuple[str, str]]:
         own = Counter((edit.node.op_type, edit.way) for edit in self.edits)
         own.update({(op_type, FOLDED): count for op_type, count in self.folded.items()})
         return sum((call.plan.rewritten for call in self.calls), own)
+
+    def edit(self, node: ir.Node, results: Sequence[Value], way: str, write: Writer) -> None:
+        """Each output with a name needs a node of its own to carry that name."""
+        owned: list[Value] = []
+        taken: set[Value] = set()
+        for output, result in zip(node.outputs, results):
+            shared = result.producer is None or result.root in taken
+            owned.append(write.copy(result) if output.name and shared else result)
+            taken.add(result.root)
+        self.edits.append(Edit(node, owned, way, self.opset))
 
     def absorb(self, other: Plan) -> None:
         self.edits += other.edits
@@ -93,19 +117,36 @@ class Plan:
 def make_plan(
     model: ir.Model,
     facts: Facts,
-    opset: int,
-    without: Collection[str],
+    opset: int | None,
+    limits: Limits,
     nodes: Iterable[ir.Node] | None = None,
 ) -> Plan:
-    """For the whole model, or for some nodes of its main graph."""
-    planner = _Planner(model, opset, without)
+    """For the whole model, or for some nodes of its main graph.
+
+    Without an `opset`, only what breaks the limits changes.
+    """
+    planner = _Planner(model, opset, limits)
     site = Site(model.opset_imports, model.functions, facts)
     if model.functions:
         Survey(model, model.graph)  # Refuses recursion.
     plan = planner.plan(model.graph if nodes is None else nodes, site, ())
     plan.facts = facts
-    if nodes is None and ML in model.opset_imports and not model.functions:
+    if nodes is None and opset and ML in model.opset_imports and not model.functions:
         _lower_ml(plan, model, site)
+    return plan
+
+
+def plan_copies(editor: Editor, limits: Limits) -> Plan:
+    """For the Identity nodes that must stay, as from an input straight to an output."""
+    plan, facts = Plan(editor.opset, limits), Facts.of_model(editor)
+    for node in editor.graph.all_nodes():
+        if (node.domain, node.op_type) == ("", "Identity") and node.inputs[0] is not None:
+            write = Writer(plan.opset, limits)
+            try:
+                copy = write.copy_otherwise(facts.describe(node.inputs[0]))
+                plan.edit(node, [copy], REPLACED, write)
+            except UnsupportedError as error:
+                plan.obstacles.append(Obstacle(str(origin_of(node)), str(error), node))
     return plan
 
 
@@ -134,14 +175,17 @@ def _is_same(domain: str, op_type: str, opset: int, target: int) -> bool:
 
 
 class _Planner:
-    def __init__(self, model: ir.Model, opset: int, without: Collection[str]) -> None:
-        self._model, self._opset, self._without = model, opset, without
-        self._lowering = opset <= model.opset_imports.get("", opset)
+    def __init__(self, model: ir.Model, opset: int | None, limits: Limits) -> None:
+        own = model.opset_imports.get("", opset or opsets.newest_opset())
+        self._model, self._opset, self._limits = model, opset or own, limits
+        self._lowering = opset is not None and opset <= own
+        #: The constants that come from Shape nodes.
+        self._measured: set[ir.Value | None] = set()
         self._long_bodies: set[str] = set()
 
     def plan(self, nodes: Iterable[ir.Node], site: Site, around: tuple[ir.Node, ...]) -> Plan:
         """`around` holds the nodes that contain or call these, outermost first."""
-        plan = Plan(self._opset)
+        plan = Plan(self._opset, self._limits)
         for node in nodes:
             try:
                 self._plan_node(node, site, around, plan)
@@ -158,21 +202,23 @@ class _Planner:
     def _plan_node(
         self, node: ir.Node, site: Site, around: tuple[ir.Node, ...], plan: Plan
     ) -> None:
-        writer = NodeWriter(Writer(self._opset, self._without), self._long_bodies)
+        writer = NodeWriter(Writer(self._opset, self._limits), self._long_bodies)
         attempt = writer.write.preferring_kernels
-        unwanted = node.op_type in self._without
+        if (arrays := self._fixed_sizes(node, site)) is not None:
+            return plan.edit(node, list(map(writer.write.constant, arrays)), FOLDED, writer.write)
+        unwanted = not self._limits.allow(node.op_type) or self._limits.max_rank is not None
         if (function := local_function(node, site.opset(node), site.functions)) is not None:
             if not unwanted and self._opset >= _FUNCTIONS_SINCE:
                 return self._plan_call(node, function, site, around, plan)
             with writer.write.helping():
                 results = attempt(partial(writer.expand, node, site))
-                return self._edit(node, results, EXPANDED, writer, plan)
+                return plan.edit(node, results, EXPANDED, writer.write)
         if node.op_type == "If" and self._opset < UNEQUAL_BRANCHES_SINCE <= site.opset(node):
             # The trace knows no shapes in a branch that cannot run, but a checker compares them.
             with suppress(UnsupportedError), writer.write.helping():
                 results = attempt(partial(writer.inline_branch, node, site))
-                return self._edit(node, results, DECOMPOSED, writer, plan)
-        inner = Plan(self._opset)
+                return plan.edit(node, results, DECOMPOSED, writer.write)
+        inner = Plan(self._opset, self._limits)
         for graph in subgraphs(node):
             inner.absorb(self.plan(graph, site, (*around, node)))
         if inner.obstacles:
@@ -180,26 +226,42 @@ class _Planner:
             for way in writer.inline_branch, writer.decompose:
                 with suppress(UnsupportedError), writer.write.helping():
                     results = attempt(partial(way, node, site))
-                    return self._edit(node, results, DECOMPOSED, writer, plan)
+                    return plan.edit(node, results, DECOMPOSED, writer.write)
             plan.obstacles += inner.obstacles
             return None
         if (rewritten := attempt(partial(self._rewrite, node, site, writer, inner))) is None:
             return plan.absorb(inner)
         if rewritten[1] == ADAPTED:
             plan.absorb(inner)
-        return self._edit(node, *rewritten, writer, plan)
+        return plan.edit(node, *rewritten, writer.write)
+
+    def _fixed_sizes(self, node: ir.Node, site: Site) -> list[Array] | None:
+        """The results of a Shape whose sizes are all fixed, and of arithmetic on such."""
+        measures = node.op_type in ("Shape", "Size") and not node.domain
+        if not measures and (self._measured.isdisjoint(node.inputs) or subgraphs(node)):
+            return None
+        found = (site.facts.describe(value).array for value in node.outputs)
+        arrays = [x for x in found if x is not None and x.dtype in _PLAIN and x.size <= MAX_RANK]
+        if len(arrays) < len(node.outputs) or node.op_type == "Identity":
+            return None
+        self._measured.update(node.outputs)
+        return arrays
 
     def _rewrite(
         self, node: ir.Node, site: Site, writer: NodeWriter, plan: Plan
     ) -> tuple[Sequence[Value], str] | None:
         """None if the node can stay as it is."""
         domain, op_type, opset = node.domain, node.op_type, site.opset(node)
-        if op_type in self._without:
-            return writer.replace(node, site, f"{op_type} is to be left out")
+        if reason := self._limits.objection(op_type):
+            if op_type == "If":
+                with suppress(UnsupportedError), writer.write.helping():
+                    return writer.inline_branch(node, site), DECOMPOSED
+            return writer.replace(node, site, reason)
         standard = opsets.find_schema(domain, op_type, opset) is not None
         if domain or not standard:
             # In the default domain, an operator that is not standard makes the model invalid.
-            if _is_fused(node, site) and (self._lowering or not domain):
+            is_listed = self._limits.only is not None
+            if _is_fused(node, site) and (not domain or (self._lowering and not is_listed)):
                 return writer.replace(node, site, f"{op_type} is not part of the standard")
             if not standard:
                 plan.stepped_over[operator_name(node)] += 1
@@ -215,18 +277,6 @@ class _Planner:
             return [writer.write.constant(to_array(tensor.value))], ADAPTED
         results, way = writer.rewrite(node, site)
         return None if way == ADAPTED and _is_intact(node, results) else (results, way)
-
-    def _edit(
-        self, node: ir.Node, results: Sequence[Value], way: str, writer: NodeWriter, plan: Plan
-    ) -> None:
-        """Each output with a name needs a node of its own to carry that name."""
-        owned: list[Value] = []
-        taken: set[Value] = set()
-        for output, result in zip(node.outputs, results):
-            shared = result.producer is None or result.root in taken
-            owned.append(writer.write.copy(result) if output.name and shared else result)
-            taken.add(result.root)
-        plan.edits.append(Edit(node, owned, way, self._opset))
 
     def _plan_call(
         self,

@@ -30,13 +30,16 @@ def matching_ml_opset(opset: int) -> int:
     return int(next(row[3] for row in onnx.helper.VERSION_TABLE if row[2] >= opset))
 
 
-def settle(model: ir.Model, opset: int) -> None:
-    """State the opset, and the oldest IR version that can hold the model."""
+def state_opset(model: ir.Model, opset: int) -> None:
     used = {node.domain for graph in all_graphs(model) for node in graph}
     for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
         imports[""] = opset
         for domain in {"com.microsoft", ML} - used:
             imports.pop(domain, None)
+
+
+def settle(model: ir.Model) -> None:
+    """State the oldest IR version that can hold the model."""
     model.ir_version = _oldest_ir_version(model)
     graph = model.graph
     if model.ir_version < DEFAULTS_SINCE:

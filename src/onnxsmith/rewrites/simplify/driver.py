@@ -26,6 +26,7 @@ from onnxsmith.rewrites.simplify.constants import lift_constants, merge_initiali
 from onnxsmith.rewrites.simplify.duplicates import merge_duplicates
 from onnxsmith.rewrites.simplify.folding import Folder
 from onnxsmith.rewrites.simplify.shape_arithmetic import shorten_sizes
+from onnxsmith.targets.onnx import Limits
 
 Rule = Callable[[Editor, ir.Node], None]
 
@@ -56,9 +57,9 @@ _OLDEST_FOR_RULES = 7
 _MOST_ROUNDS = 32
 
 
-def simplify_model(model: ir.Model) -> None:
+def simplify_model(model: ir.Model, limits: Limits | None = None) -> None:
     _unlist_weights(model)
-    with Editor(model) as editor:
+    with Editor(model, limits=limits) as editor:
         for graph in editable_graphs(model.graph):
             lift_constants(editor, graph)
             merge_initializers(editor, graph)

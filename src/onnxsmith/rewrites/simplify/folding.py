@@ -141,7 +141,8 @@ class Folder:
         if len(node.outputs) > 1 or (node.op_type == "Identity" and stored(node.inputs[0]) is None):
             return False
         schema = find_schema("", "Constant", self._editor.opset) if self._editor.opset else None
-        return schema is not None and type_string(x) in schema.outputs[0].types
+        is_allowed = self._editor.limits.allow("Constant")
+        return is_allowed and schema is not None and type_string(x) in schema.outputs[0].types
 
 
 def _missing_steps(x: Tensor, done: Container[Node]) -> list[Node]:

@@ -117,6 +117,8 @@ def _fold_into(editor: Editor, layer: ir.Node, affine: _Affine) -> bool:
         return False
     if layer.op_type == "MatMul" and (len(kernel) != 2 or (affine.shift is not None and axis != 1)):
         return False
+    if layer.op_type == "MatMul" and affine.shift is not None and not editor.limits.allow("Gemm"):
+        return False
     if layer.op_type == "BatchNormalization" and len(kernel) != 1:
         return False
     vectors = [
@@ -205,7 +207,7 @@ def add_into_gemm(editor: Editor, node: ir.Node) -> None:
     shape = editor.shape(node.outputs[0])
     if shape is None or len(shape) != 2 or editor.dtype(node.outputs[0]) != FLOAT32:
         return
-    for product, bias in (node.inputs, node.inputs[::-1]):
+    for product, bias in (node.inputs, node.inputs[::-1]) if editor.limits.allow("Gemm") else ():
         layer, sizes = private_writer(node, product, "MatMul"), editor.shape(bias)
         if layer is None or editor.shape(product) != shape or sizes != shape[1:]:
             continue

@@ -71,7 +71,11 @@ def _symbolic_vector(editor: Editor, value: ir.Value) -> Shape | None:
 
 def _respell(editor: Editor, node: ir.Node, sizes: Shape, known: _Known) -> None:
     tensors, vectors = known.tensors, known.vectors
-    if sizes in vectors or editor.opset < 4:
+    if (
+        sizes in vectors
+        or editor.opset < 4
+        or not all(map(editor.limits.allow, ("Shape", "Concat")))
+    ):
         return
     if sizes in tensors:
         editor.become(node, "Shape", [tensors[sizes]])

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import (
+    ELEMENTWISE,
     array_of,
     attribute,
     input_of,
@@ -20,14 +21,7 @@ from onnxsmith.rewrites.matching import (
 from onnxsmith.rewrites.scopes import editable_graphs
 from onnxsmith.rewrites.simplify.views import permutation
 
-_ELEMENTWISE = (
-    *("Abs", "Add", "And", "Cast", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal", "Erf"),
-    *("Exp", "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "IsNaN"),
-    *("LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mul", "Neg"),
-    *("Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign"),
-    *("Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Swish", "Tanh", "Where", "Xor"),
-    "Concat",  # It only needs another axis.
-)
+_ELEMENTWISE = *ELEMENTWISE, "Concat"  # It only needs another axis.
 _HEADS_FIRST = [0, 2, 1, 3]
 
 

@@ -67,19 +67,19 @@ def _follow(editor: Editor, start: Layout, nodes: Sequence[ir.Node]) -> Layout |
 
 
 def _spell(editor: Editor, node: ir.Node, source: ir.Value, old: Shape, layout: Layout) -> bool:
-    new = layout.shape
+    new, allow = layout.shape, editor.limits.allow
     if layout.is_contiguous and new == old:
         editor.bypass(node.outputs[0], source)
-    elif (order := _as_permutation(Layout.dense(old), layout)) is not None:
+    elif allow("Transpose") and (order := _as_permutation(Layout.dense(old), layout)) is not None:
         editor.become(node, "Transpose", [source], perm=order)
     elif not layout.is_contiguous:
         return False
-    elif axes := added_axes(old, new):
+    elif allow("Unsqueeze") and (axes := added_axes(old, new)):
         _become_with_axes(editor, node, "Unsqueeze", source, axes)
-    elif axes := added_axes(new, old):
+    elif allow("Squeeze") and (axes := added_axes(new, old)):
         _become_with_axes(editor, node, "Squeeze", source, axes)
     else:
-        return _become_reshape(editor, node, source, old, new)
+        return allow("Reshape") and _become_reshape(editor, node, source, old, new)
     return True
 
 

@@ -6,15 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from onnxsmith.core.dtypes import FLOAT32, DType, is_integer, is_narrow_float
 from onnxsmith.core.graph import Graph, Node
 from onnxsmith.errors import UnsupportedError
-from onnxsmith.opsets import Operation
-from onnxsmith.shapes import Dim, Shape, bounds, maximum
-from onnxsmith.shapes.axes import added_axes
+from onnxsmith.shapes import Shape, maximum
 from onnxsmith.targets.onnx.pending import Value
+from onnxsmith.targets.onnx.reshaping import reshape
 from onnxsmith.targets.onnx.sizes import Sizes
 from onnxsmith.targets.onnx.writer import Writer
 
@@ -72,35 +69,7 @@ class Frame(ABC):
         return result
 
     def reshape(self, value: Value, shape: Shape) -> Value:
-        have = shape_of(value)
-        if have == shape:
-            return value
-        sizes = [size for size in shape if isinstance(size, int)]
-        if value.array is not None and value.is_foldable and len(sizes) == len(shape):
-            return self.write.constant(np.reshape(value.array, sizes))
-        result = self._reshape(value, have, shape)
-        result.shape = shape
-        return result
-
-    def _reshape(self, value: Value, have: Shape, shape: Shape) -> Value:
-        """With a constant for the new shape wherever one holds for every size."""
-        spelt: list[Dim] = [
-            0 if have[axis : axis + 1] == (size,) and not isinstance(size, int) else size
-            for axis, size in enumerate(shape)
-        ]
-        unknown = [axis for axis, size in enumerate(spelt) if not isinstance(size, int)]
-        others = [size for axis, size in enumerate(shape) if axis not in unknown]
-        if len(unknown) == 1 and all(bounds(size)[0] > 0 for size in others):
-            spelt[unknown.pop()] = -1
-        if not unknown and 0 not in shape:
-            return self.write("Reshape", value, spelt)
-        if axes := added_axes(have, shape):
-            return self.write("Unsqueeze", value, axes)
-        if axes := added_axes(shape, have):
-            return self.write("Squeeze", value, axes)
-        inputs = [value, self.sizes.vector(shape)]
-        reshape = Operation("", "Reshape", inputs, {"allowzero": 1}, shapes=[shape])
-        return self.write.write(reshape)[0]
+        return reshape(self.write, value, shape, self.sizes)
 
 
 def is_sub_byte(dtype: DType) -> bool:

@@ -15,7 +15,6 @@ from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files import to_array
 from onnxsmith.passes.quantisers import open_quantisers
-from onnxsmith.shapes import symbol_name
 from onnxsmith.targets.onnx import composites, control, primitives
 from onnxsmith.targets.onnx.frame import Form, Frame, Result, is_sub_byte
 from onnxsmith.targets.onnx.pending import Value
@@ -31,11 +30,7 @@ _STORED = 4096
 def lower(graph: Graph, inputs: Sequence[Value], write: Writer) -> list[Value]:
     """The outputs of a graph, for inputs of any size. Its requirements are left to the caller."""
     graph = open_quantisers(graph)
-    frame = _Lowering(write, Sizes(write), frozenset())
-    for value in reversed(inputs):
-        for axis, dim in enumerate(value.shape or ()):
-            if name := symbol_name(dim):
-                frame.sizes.bind(name, value, axis)
+    frame = _Lowering(write, Sizes.of(write, inputs), frozenset())
     frame.run(graph, [_storable(value, write) for value in inputs])
     return [frame.stored(node) for node in graph.outputs]
 

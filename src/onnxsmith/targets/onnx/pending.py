@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
@@ -30,6 +30,20 @@ class Value:
     container: str | None = None
     #: The value that this one is another description of.
     original: Value | None = None
+    #: Gives the numbers of a constant that is too large to have them in `array`.
+    load: Callable[[], Array] | None = None
+    #: For quantised weights, the DequantizeLinear of constants that gives them.
+    codes: Operation | None = None
+
+    @property
+    def is_constant(self) -> bool:
+        """Quantised weights do not count, since computing with them would undo that."""
+        return (self.array is not None or self.load is not None) and self.codes is None
+
+    def numbers(self) -> Array:
+        array = self.load() if self.array is None and self.load else self.array
+        assert array is not None
+        return array
 
     @property
     def root(self) -> Value:
@@ -38,7 +52,8 @@ class Value:
     @property
     def is_foldable(self) -> bool:
         """Whether to compute with its numbers on the spot. Weights should keep their names."""
-        return self.array is not None and (self.existing is None or self.array.size <= 16)
+        is_small = self.array is not None and (self.existing is None or self.array.size <= 16)
+        return is_small and self.codes is None
 
     def with_shape(self, shape: Shape | None) -> Value:
         """The same value, with its shape spelt in other symbols."""
@@ -70,13 +85,18 @@ class PendingNode:
                 yield from attribute.outputs
 
 
-def nodes_behind(values: Iterable[Value]) -> list[PendingNode]:
+def now() -> int:
+    """A serial number between those of the nodes so far and all later ones."""
+    return next(_serials)
+
+
+def nodes_behind(values: Iterable[Value], since: int = 0) -> list[PendingNode]:
     """The nodes that compute these values, those inside bodies too, in running order."""
     found: set[PendingNode] = set()
     pending = list(values)
     while pending:
         node = pending.pop().producer
-        if node is not None and node not in found:
+        if node is not None and node not in found and node.serial >= since:
             found.add(node)
             pending += node.reads()
     return sorted(found, key=lambda node: node.serial)

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.errors import UnsupportedError
-from onnxsmith.shapes import Dim, bounds
+from onnxsmith.shapes import Dim, bounds, symbol_name
 from onnxsmith.shapes.dims import Atom
 from onnxsmith.targets.onnx.pending import Value
-from onnxsmith.targets.onnx.writer import Writer
+
+if TYPE_CHECKING:
+    from onnxsmith.targets.onnx.writer import Writer
 
 
 class Sizes:
@@ -23,6 +26,16 @@ class Sizes:
         self._write = write
         #: A symbol -> the value that has it as the size of an axis; or itself, with None.
         self._sources: dict[str, tuple[Value, int | None]] = dict(outer._sources) if outer else {}
+
+    @classmethod
+    def of(cls, write: Writer, values: Sequence[Value]) -> Sizes:
+        """Reads each symbol from the first of these values that has it as a size."""
+        sizes = cls(write)
+        for value in reversed(values):
+            for axis, dim in enumerate(value.shape or ()):
+                if name := symbol_name(dim):
+                    sizes.bind(name, value, axis)
+        return sizes
 
     @property
     def names(self) -> set[str]:
@@ -65,8 +78,14 @@ class Sizes:
     def _atom(self, atom: Atom) -> Value:
         write = self._write
         if atom.kind == "symbol":
+            if atom.name not in self._sources:
+                raise UnsupportedError(f"no tensor at hand has the size {atom.name}")
             value, axis = self._sources[atom.name]
-            return value if axis is None else write("Gather", write("Shape", value), [axis])
+            if axis is None:
+                return value
+            shape = write("Shape", value)
+            shape.shape = value.shape and (len(value.shape),)
+            return write("Gather", shape, [axis])
         if atom.kind == "floordiv":
             return self._floor_divide(*atom.args)
         args = list(map(self._polynomial, atom.args))

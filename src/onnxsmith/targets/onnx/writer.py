@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,12 +14,15 @@ from onnxsmith.core.dtypes import INT64, Array, DType, convert
 from onnxsmith.core.graph import Literal
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.signatures import defaults_of
 from onnxsmith.opsets import Operation
 from onnxsmith.shapes import Shape
-from onnxsmith.targets.onnx import element_types
+from onnxsmith.targets.onnx import constants, element_types
+from onnxsmith.targets.onnx.equivalents import EQUIVALENTS, is_quantised
 from onnxsmith.targets.onnx.inference import infer_shapes
+from onnxsmith.targets.onnx.limits import Limits, cost, is_dear
 from onnxsmith.targets.onnx.onnxruntime_kernels import types_lost, types_without_kernel
-from onnxsmith.targets.onnx.pending import Body, PendingNode, Value
+from onnxsmith.targets.onnx.pending import Body, PendingNode, Value, nodes_behind, now
 
 _T = TypeVar("_T")
 
@@ -27,18 +30,22 @@ _T = TypeVar("_T")
 UNEQUAL_BRANCHES_SINCE = 11
 #: Larger constants are not compared with others.
 _SMALL = 4096
+#: How often an equivalent's own operators may be replaced in turn.
+_DEEPEST = 6
 _UNSHARED = ("Bernoulli", "Dropout", "Identity", "Multinomial")
 
 
 class Writer:
     """The `opsets.Context` whose operations become nodes. What it cannot write, it refuses."""
 
-    def __init__(self, opset: int, without: Collection[str] = ()) -> None:
-        self.opset, self.without = opset, without
+    def __init__(self, opset: int, limits: Limits | None = None) -> None:
+        self.opset, self.limits = opset, limits or Limits()
         self._scopes: list[Body | None] = [None]
         self._known: dict[object, Sequence[Value]] = {}
         self._helping = 0
         self._strict = False
+        #: The operators that are being written as their equivalents, outermost first.
+        self._replacing: list[tuple[str, str]] = []
         #: The types with which the node being converted would no longer load.
         self._lost: frozenset[DType] = frozenset()
 
@@ -63,7 +70,51 @@ class Writer:
         if operation.op_type == "Identity":
             return operation.inputs
         with self.helping():
-            return self.convert(operation, opsets.newest_opset())
+            return self._folded(operation) or self._cheapest(operation)
+
+    def equivalent(self, operation: Operation, opset: int) -> Sequence[Value]:
+        """An operation of any opset, by way of its newest version and the equivalents of that."""
+        return opsets.translate(operation, opset, _Newest(self))
+
+    def _folded(self, operation: Operation) -> Sequence[Value] | None:
+        """Each step of an unrolled loop asks for the same weights."""
+        if operation.op_type != "Shape" and not self.limits:
+            return None
+        if (identity := _identity(operation)) is None:
+            return None
+        key = "folded", identity
+        if key not in self._known and (results := constants.fold(self, operation)):
+            self._known[key] = results
+        return self._known.get(key)
+
+    def _cheapest(self, operation: Operation) -> Sequence[Value]:
+        start = now()
+        try:
+            found = [self.convert(operation, opsets.newest_opset())]
+        except UnsupportedError:
+            if not (found := self._equivalents(operation)):
+                raise
+        else:
+            found += self._equivalents(operation) if is_dear(operation.op_type) else ()
+        if len(found) == 1:
+            return found[0]
+        return min(found, key=lambda results: cost(nodes_behind(results, start)))
+
+    def _equivalents(self, operation: Operation) -> list[Sequence[Value]]:
+        key, found = (operation.domain, operation.op_type), list[Sequence[Value]]()
+        is_wanted = self.limits or is_quantised(operation.op_type)
+        if not is_wanted or key in self._replacing or len(self._replacing) == _DEEPEST:
+            return found
+        inputs = list(operation.inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        self._replacing.append(key)
+        for function in EQUIVALENTS.get(key, ()) if operation.outputs == 1 else ():
+            with suppress(UnsupportedError):
+                attributes = {**defaults_of(operation), **operation.attributes}
+                found.append([function(self, *inputs, **attributes)])
+        self._replacing.pop()
+        return found
 
     @contextmanager
     def helping(self) -> Iterator[None]:
@@ -88,6 +139,14 @@ class Writer:
         """A value of its own, which can take a name."""
         with self.helping():
             return self.apply(Operation("", "Identity", [value]))[0]
+
+    def copy_otherwise(self, value: Value) -> Value:
+        """The same without Identity."""
+        with self.helping():
+            opaque = replace(value, array=None, load=None, codes=None)
+            if not (found := self._equivalents(Operation("", "Identity", [opaque]))):
+                raise UnsupportedError("no allowed operator can copy a tensor")
+        return found[0][0]
 
     def reuse(self, values: Iterable[Value]) -> None:
         """Let these constants serve wherever their numbers are needed."""
@@ -123,7 +182,7 @@ class Writer:
                 raise UnsupportedError("branches that give different shapes need opset 11")
 
     def has(self, op_type: str) -> bool:
-        return op_type not in self.without and bool(opsets.find_schema("", op_type, self.opset))
+        return self.limits.allow(op_type) and bool(opsets.find_schema("", op_type, self.opset))
 
     def has_type(self, dtype: DType) -> bool:
         schema = opsets.find_schema("", "Cast", self.opset)
@@ -170,8 +229,9 @@ class Writer:
         return self._known.setdefault(Literal(array), [value])[0]
 
     def apply(self, operation: Operation) -> Sequence[Value]:
-        if operation.op_type in self.without:
-            raise UnsupportedError(f"{operation.op_type} is to be left out")
+        # Copies only carry names, and can be taken out afterwards.
+        if operation.op_type != "Identity" and (reason := self.limits.objection(operation.op_type)):
+            raise UnsupportedError(reason)
         opset = self.opset
         if operation.op_type == "Identity" and opset < 14:
             (value,) = operation.inputs
@@ -204,6 +264,14 @@ class Writer:
         return [
             self.cast(y, casts_back[i]) if i in casts_back else y for i, y in enumerate(results)
         ]
+
+
+class _Newest:
+    """The `opsets.Context` that hands operations to a writer in their newest version."""
+
+    def __init__(self, write: Writer) -> None:
+        self.dtype, self.shape, self.contents = write.dtype, write.shape, write.contents
+        self.constant, self.apply = write.constant, write.write
 
 
 def _identity(operation: Operation) -> object:

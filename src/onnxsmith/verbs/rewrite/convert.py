@@ -1,27 +1,32 @@
-"""`convert`: the same model at another opset."""
+"""`convert`: the same model at another opset, or with other operators."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, overload
 
 import onnx
 import onnx_ir as ir
 
 from onnxsmith import files
+from onnxsmith.errors import InputError
 from onnxsmith.operators.interface import DeclaredShape
-from onnxsmith.options.checks import as_names, check_paths, check_tables
-from onnxsmith.rewrites.conversion import Report, change_opset
+from onnxsmith.options.checks import check_paths, check_tables
+from onnxsmith.rewrites.conversion import Report, check_opset
+from onnxsmith.rewrites.fitting import convert_model
 from onnxsmith.rewrites.specialise import specialise
+from onnxsmith.verbs.rewrite.limits import Operators, read_limits
 
 
 @overload
 def convert(
     model: files.Source,
-    opset: int,
+    opset: int | None = None,
     *,
-    without: Iterable[str] = (),
+    only: Operators | None = None,
+    without: Operators | None = None,
+    max_rank: int | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, DeclaredShape] | None = None,
     values: Mapping[str, Any] | None = None,
@@ -32,9 +37,11 @@ def convert(
 @overload
 def convert(
     model: files.Source,
-    opset: int,
+    opset: int | None = None,
     *,
-    without: Iterable[str] = (),
+    only: Operators | None = None,
+    without: Operators | None = None,
+    max_rank: int | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, DeclaredShape] | None = None,
     values: Mapping[str, Any] | None = None,
@@ -44,9 +51,11 @@ def convert(
 
 def convert(
     model: files.Source,
-    opset: int,
+    opset: int | None = None,
     *,
-    without: Iterable[str] = (),
+    only: Operators | None = None,
+    without: Operators | None = None,
+    max_rank: int | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, DeclaredShape] | None = None,
     values: Mapping[str, Any] | None = None,
@@ -56,8 +65,10 @@ def convert(
 
     Args:
         model: A path, bytes or a `ModelProto`. It is never modified.
-        opset: The version of the default domain to reach.
+        opset: The version of the default domain to reach. By default the model keeps its own.
+        only: The operators that the result may use, or a file that lists them.
         without: Operators that the result must not use, such as `["Einsum", "Erf"]`.
+        max_rank: The most axes that a tensor may have.
         dims: Sizes for named dimensions, such as `{"batch": 1}`.
         shapes: Shapes that replace those of inputs.
         values: Inputs to make constants.
@@ -68,7 +79,8 @@ def convert(
     """
     check_tables(dims=dims, shapes=shapes, values=values)
     check_paths(output=output)
-    converted, _ = converted_model(model, opset, without, dims=dims, shapes=shapes, values=values)
+    limits = {"only": only, "without": without, "max_rank": max_rank}
+    converted, _ = converted_model(model, opset, limits, dims=dims, shapes=shapes, values=values)
     if output is None:
         return files.to_proto(converted)
     files.save(converted, output)
@@ -76,11 +88,12 @@ def convert(
 
 
 def converted_model(
-    model: files.Source, opset: int, without: Iterable[str] = (), **options: Any
+    model: files.Source, opset: int | None, limits: Mapping[str, Any], **options: Any
 ) -> tuple[ir.Model, Report]:
-    if isinstance(without, str):
-        without = [name.strip() for name in without.split(",") if name.strip()]
-    unwanted = frozenset(as_names("without", without) or ())
     loaded = files.load(model)
+    bounds = read_limits(loaded, **limits)
+    if opset is None and not bounds:
+        raise InputError("say what to convert to: an opset, only, without or max_rank")
+    opset = None if opset is None else check_opset(opset)
     specialise(loaded, **options)
-    return loaded, change_opset(loaded, opset, unwanted)
+    return loaded, convert_model(loaded, opset, bounds)

@@ -13,8 +13,9 @@ from onnxsmith import files
 from onnxsmith.operators.interface import DeclaredShape
 from onnxsmith.options.checks import as_names, check_paths, check_tables
 from onnxsmith.rewrites.cutting import cut
-from onnxsmith.rewrites.simplify import simplify_model
+from onnxsmith.rewrites.fitting import simplify_within
 from onnxsmith.rewrites.specialise import specialise
+from onnxsmith.verbs.rewrite.limits import Operators, read_limits
 
 
 @overload
@@ -26,6 +27,9 @@ def simplify(
     values: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    only: Operators | None = None,
+    without: Operators | None = None,
+    max_rank: int | None = None,
     output: None = None,
 ) -> onnx.ModelProto: ...
 
@@ -39,6 +43,9 @@ def simplify(
     values: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    only: Operators | None = None,
+    without: Operators | None = None,
+    max_rank: int | None = None,
     output: str | os.PathLike[str],
 ) -> None: ...
 
@@ -51,6 +58,9 @@ def simplify(
     values: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    only: Operators | None = None,
+    without: Operators | None = None,
+    max_rank: int | None = None,
     output: str | os.PathLike[str] | None = None,
 ) -> onnx.ModelProto | None:
     """A copy of the model with fewer nodes, at the same opset and valid for the same inputs.
@@ -62,13 +72,15 @@ def simplify(
         values: Inputs to make constants.
         inputs: The names of values that become inputs. What computes them is cut off.
         outputs: The names of the values to compute, in place of the model's outputs.
+        only, without, max_rank: Limits for the result, as in `convert`.
         output: A path to write the result to, instead of returning it. Needed past 2 GB.
     """
     check_tables(dims=dims, shapes=shapes, values=values)
     check_paths(output=output)
     loaded = files.load(model)
+    limits = read_limits(loaded, only, without, max_rank)
     set_interface(loaded, dims, shapes, values, inputs, outputs)
-    simplify_model(loaded)
+    simplify_within(loaded, limits)
     if output is None:
         return files.to_proto(loaded)
     files.save(loaded, output)

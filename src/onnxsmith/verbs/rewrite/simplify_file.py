@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ import onnx_ir as ir
 
 from onnxsmith import files
 from onnxsmith.operators.survey import operator_name
-from onnxsmith.rewrites.simplify import simplify_model
+from onnxsmith.rewrites.fitting import simplify_within
 from onnxsmith.runtime.replacing import is_stream
 from onnxsmith.verbs.comparing.compare import Comparison
 from onnxsmith.verbs.rewrite.checked import draft_file, write_checked
+from onnxsmith.verbs.rewrite.limits import read_limits
 from onnxsmith.verbs.rewrite.simplify import set_interface
 
 
@@ -36,6 +37,7 @@ class Census:
 def simplify_file(
     source: Path,
     output: Path,
+    limits: Mapping[str, Any],
     inputs: Sequence[str] = (),
     *,
     check: bool = True,
@@ -46,12 +48,13 @@ def simplify_file(
     """Write the result unless it computes something else, and count both models."""
     model = files.load(source)
     before = Census.of(model, _bytes_on_disk(model, source))
+    bounds = read_limits(model, **limits)
     set_interface(model, inputs=inputs, **options)
     with draft_file() as cut:
         if inputs and check:  # The original cannot be entered there, so its cut stands in for it.
             source, options = cut, {}
             files.save(model, source, external=True)
-        simplify_model(model)
+        simplify_within(model, bounds)
         comparison = write_checked(
             source, model, output, check=check, inputs=feeds, seed=seed, **options
         )
