@@ -10,6 +10,7 @@ import pytest
 
 import onnxsmith
 from onnxsmith.errors import InputError
+from tests.support import exports
 from tests.support.models import assert_same, check, model, run_onnxruntime
 from tests.support.tables import column_transformer, rows
 
@@ -40,6 +41,25 @@ def test_its_warm_start_needs_no_compiler(pipeline, tmp_path):
         "import sys, onnxsmith; onnxsmith.compile(sys.argv[1]); sys.exit('onnx' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, path], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::onnxsmith.OnnxsmithWarning")
+def test_it_exports_to_c(pipeline, tmp_path):
+    onnxsmith.export(pipeline, tmp_path, to="c", name="shop")
+    feeds = rows(40, 0)
+    files = feeds | {"towns": feeds["towns"].astype(">U9"), "size": feeds["size"].astype("S")}
+    indices, scores = exports.run_exported(exports.make(tmp_path), files)
+    labels, maps = run_onnxruntime(pipeline, feeds)
+    assert [list(maps[0])[index] for index in indices] == labels.tolist()
+    assert_same(scores, np.array([list(row.values()) for row in maps], np.float32))
+
+
+def test_a_library_takes_strings(pipeline, tmp_path):
+    with pytest.warns(onnxsmith.OnnxsmithWarning, match="as codes|class indices|not maps"):
+        onnxsmith.export(pipeline, tmp_path, to="library")
+    loaded = onnxsmith.load(tmp_path)
+    for seed in range(3):
+        assert_same(loaded.run(rows(5, seed)), run_onnxruntime(pipeline, rows(5, seed)))
 
 
 @pytest.mark.parametrize("target", ["cpu", "reference"])

@@ -11,8 +11,9 @@ from typing import Literal, TypeAlias
 
 from onnxsmith.core.dtypes import DType
 from onnxsmith.core.graph import Graph
-from onnxsmith.runtime.exported import Labels, Manifest
+from onnxsmith.runtime.exported import Manifest
 from onnxsmith.runtime.ports import Port, Size
+from onnxsmith.runtime.strings import Labels
 from onnxsmith.targets.c.export import interface, templates
 from onnxsmith.targets.c.export.interface import Member
 

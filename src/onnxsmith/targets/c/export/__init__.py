@@ -13,15 +13,17 @@ from pathlib import Path
 from onnxsmith.core.graph import Graph
 from onnxsmith.errors import OnnxsmithWarning, UnsupportedError
 from onnxsmith.operators import TracedModel
+from onnxsmith.passes.strings import encode_strings
 from onnxsmith.runtime import exported
 from onnxsmith.runtime.code import Code
 from onnxsmith.runtime.digests import file_digest
-from onnxsmith.runtime.exported import Labels, Manifest
+from onnxsmith.runtime.exported import Manifest
+from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.streams import Pair, left_in_call
+from onnxsmith.runtime.strings import Labels
 from onnxsmith.runtime.weights import WEIGHTS
 from onnxsmith.targets.c import LEVELS, Program, generate, text
 from onnxsmith.targets.c.export import checksums, firmware, interface, templates, toolchains
-from onnxsmith.targets.c.export.labels import without_labels
 from onnxsmith.targets.c.export.prefixes import rename
 from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, write_recipes
 from onnxsmith.targets.c.export.settings import Settings, resolve
@@ -71,8 +73,10 @@ class Export:
     ) -> None:
         self._settings, self._folder, self._has_state = settings, folder, bool(pairs)
         self._inputs, self._outputs = left_in_call(traced.inputs, traced.outputs, pairs)
-        graph, self._labels = without_labels(traced)
-        _check_ports(traced, graph)
+        encoded = encode_strings(traced.graph, pairs)
+        graph, self._tables = encoded.graph, encoded.tables(traced.outputs)
+        if not graph.outputs:
+            raise UnsupportedError("the model has no outputs")
         if not self._outputs:
             raise UnsupportedError("the model has no outputs beside its state")
         if settings.static:
@@ -81,7 +85,7 @@ class Export:
         self._arena = firmware.plan_arena(self.program) if settings.static else None
         self._fingerprint = "" if settings.static else _write_weights(self.program, folder)
         self._values = self._template_values(self.program.call)
-        _announce(self._labels)
+        _announce(self._inputs, self._tables.labels)
 
     def fill(self, file: str) -> str:
         return templates.render(self._template(f"{file}.jinja"), self._values)
@@ -115,7 +119,8 @@ class Export:
             cpu=self._settings.level.name,
             inputs=self._inputs,
             outputs=self._outputs,
-            labels=self._labels,
+            labels=self._tables.labels,
+            vocabulary=self._tables.vocabulary,
             weights_bytes=self.program.weights.size,
             fingerprint=self._fingerprint or None,
             arena_bytes=self._arena.bytes if self._arena else None,
@@ -134,7 +139,8 @@ class Export:
         settings, name = self._settings, self._settings.name
         inputs = interface.members(self._inputs, graph.inputs, "input")
         outputs = interface.members(self._outputs, graph.outputs, "output")
-        tables, sentences = interface.label_tables(outputs, self._labels, name)
+        tables, sentences = interface.label_tables(outputs, self._tables.labels, name)
+        coded = {x.name: f"Strings, each as its {name}_code." for x in inputs if x.is_coded}
         rows = [
             *interface.port_rows(inputs, f"{name}_inputs"),
             *interface.port_rows(outputs, f"{name}_outputs"),
@@ -144,7 +150,9 @@ class Export:
             "static": settings.static,
             "state": self._has_state,
             "threaded": settings.threaded,
-            "inputs": interface.declarations(inputs, {}),
+            "inputs": interface.declarations(inputs, coded),
+            "strings": bool(coded),
+            "vocabulary": interface.vocabulary_rows(self._tables.vocabulary),
             "outputs": interface.declarations(outputs, sentences),
             "labels": tables,
             "ports": "\n".join(rows),
@@ -164,15 +172,6 @@ class Export:
         return values
 
 
-def _check_ports(traced: TracedModel, graph: Graph) -> None:
-    if not graph.outputs:
-        raise UnsupportedError("the model has no outputs")
-    names = [part.name for port in traced.inputs for part in port.parts]
-    for name, node in zip(names, graph.inputs):
-        if node.dtype.hasobject:
-            raise UnsupportedError(f"input {name!r} holds strings or maps, which have no form in C")
-
-
 def _write_weights(program: Program, folder: Path) -> str:
     """Returns a fingerprint of the weights and the code that reads them, and ends the file so."""
     with open(folder / WEIGHTS, "wb") as file:
@@ -184,7 +183,10 @@ def _write_weights(program: Program, folder: Path) -> str:
     return fingerprint
 
 
-def _announce(labels: Mapping[str, Labels]) -> None:
+def _announce(inputs: Sequence[Port], labels: Mapping[str, Labels]) -> None:
+    if coded := [repr(port.name) for port in inputs if port.dtype == "string"]:
+        message = f"the exported code takes the strings of {', '.join(coded)} as codes, and has a"
+        warnings.warn(f"{message} function that gives them", OnnxsmithWarning, stacklevel=5)
     for output, table in labels.items():
         form = "class indices, not strings" if table.form == "index" else "scores, not maps"
         message = f"output {output!r} holds {form}; the exported code has the labels as a table"

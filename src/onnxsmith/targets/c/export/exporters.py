@@ -9,10 +9,10 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxsmith.options import Options
+from onnxsmith.passes.strings import encode_strings
 from onnxsmith.runtime.exported import Manifest
 from onnxsmith.targets.c import PIPELINE, without_native_form
 from onnxsmith.targets.c.export import code_bytes, firmware, resolve, write_c, write_library
-from onnxsmith.targets.c.export.labels import without_labels
 from onnxsmith.targets.exporter import Exporter, Traced
 
 
@@ -27,14 +27,15 @@ class Sources(Exporter):
         write_c(*trace(), folder, self.settings)
 
     def obstacles(self, model: ir.Model, traced: Traced) -> list[str]:
-        graph, _ = without_labels(traced[0])
+        graph = encode_strings(traced[0].graph, traced[1]).graph
         if self.settings.static:
             firmware.require_fixed_inputs(graph)
         return [f"{name} has no form in C" for name in without_native_form(graph)]
 
     def schedule(self, traced: Traced, stage: str | None) -> str:
         whole, pairs = traced
-        return PIPELINE.describe(without_labels(whole)[0], self.settings.options, stage, pairs)
+        graph = encode_strings(whole.graph, pairs).graph
+        return PIPELINE.describe(graph, self.settings.options, stage, pairs)
 
     def facts(self, folder: Path, written: Sequence[Path]) -> dict[str, Any]:
         """The instruction set and, if the code is static, the bytes that it needs."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from onnxsmith.core.dtypes import BOOL, INT64, DType, dtype_name
 from onnxsmith.core.graph import Node
-from onnxsmith.runtime.exported import Labels
 from onnxsmith.runtime.ports import Port
+from onnxsmith.runtime.strings import Labels
 from onnxsmith.shapes import format_shape
 from onnxsmith.targets.c import scalars, text
 
@@ -47,6 +47,8 @@ class Member:
     is_flag: bool
     #: It holds the true rank of the member before it.
     is_rank: bool
+    #: It is an input that holds the codes of strings.
+    is_coded: bool
 
 
 def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Member]:
@@ -63,6 +65,7 @@ def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Mem
             _remark(port, part.name, node.dtype),
             port.kind == "optional" and part is port.parts[0],
             port.has_rank_part and part is port.parts[1],
+            side == "input" and part.dtype == "string",
         )
         for (port, part), field, node in zip(parts, fields, nodes, strict=True)
     ]
@@ -116,8 +119,15 @@ def port_rows(struct: Sequence[Member], type: str) -> Iterator[str]:
         shape = f"offsetof({type}, {member.field}.shape)" if member.rank else "0"
         facts = f"'{kind}', {dtype.itemsize}, {member.rank}"
         yield f"    {{{text.string(member.name)}, {text.string(member.type)}, {facts},"
-        roles = f"{int(member.is_flag)}, {int(member.is_rank)}"
+        roles = f"{int(member.is_flag)}, {int(member.is_rank)}, {int(member.is_coded)}"
         yield f"     offsetof({type}, {member.field}.data), {shape}, {roles}}},"
+
+
+def vocabulary_rows(vocabulary: Sequence[str]) -> list[str]:
+    """Each string with its length and its code, sorted by length and then by bytes."""
+    spelt = (word.encode(errors="replace") for word in vocabulary)
+    rows = sorted((len(word), word, code) for code, word in enumerate(spelt))
+    return [f"{{{text.string(vocabulary[code])}, {size}, {code}}}" for size, _, code in rows]
 
 
 def label_tables(

@@ -89,8 +89,8 @@ class Sweeps:
     # Reductions.
 
     def _reduce(self, term: Term) -> list[str]:
-        (value,), name = term.args, f"r{len(self._settled)}"
-        lines = self._settle_rows(value)
+        lines = self._settle_rows(term.args[0])
+        name = f"r{len(self._settled)}"
         type, is_long = scalars.register_type(term.dtype), self._is_long_sum(term.detail, term)
         if self._nest.has_columns:
             result, start = self._declare(type, name, _identity(term.detail, term))

@@ -55,6 +55,7 @@ class Crate(Sources):
             "architecture": architecture,
             "static": self.settings.static,
             "state": manifest.has_state,
+            "strings": any(member.is_coded for member in signature.members),
             "arena_bytes": manifest.arena_bytes,
             "inputs": syntax.variables(signature.inputs),
             "outputs": syntax.variables(signature.outputs),

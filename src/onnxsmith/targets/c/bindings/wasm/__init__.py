@@ -60,6 +60,8 @@ class NpmPackage(Sources):
             "inputs": signature.inputs,
             "outputs": signature.outputs,
             "state": manifest.has_state,
+            "strings": any(member.is_coded for member in signature.members),
+            "vocabulary": manifest.vocabulary,
             "weights_bytes": (folder / WEIGHTS).stat().st_size,
             "fingerprint": manifest.fingerprint,
             "json": json.dumps,

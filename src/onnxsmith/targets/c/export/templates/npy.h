@@ -48,8 +48,9 @@ static bool npy_parse_shape(const char *text, npy_array *array) {
 
 static void npy_swap_bytes(npy_array *array) {
     char *const end = array->data + npy_bytes(array);
-    for (char *element = array->data; element < end; element += array->element_bytes)
-        for (char *low = element, *high = low + array->element_bytes - 1; low < high; low++) {
+    const int width = array->kind == 'U' ? 4 : array->element_bytes;
+    for (char *number = array->data; number < end; number += width)
+        for (char *low = number, *high = low + width - 1; low < high; low++) {
             const char byte = *low;
             *low = *high;
             *high-- = byte;
@@ -78,9 +79,10 @@ static const char *npy_read_stream(FILE *file, npy_array *array) {
         !fread(header, length, 1, file) || !npy_parse_shape(npy_value(header, "shape"), array))
         return "its header is damaged";
     const char *type = npy_value(header, "descr");
-    if (sscanf(type, "%c%c%2d", &order, &array->kind, &array->element_bytes) != 3 ||
-        !strchr("fiubV", array->kind) || array->element_bytes < 1)
-        return "it does not hold real numbers";
+    if (sscanf(type, "%c%c%8d", &order, &array->kind, &array->element_bytes) != 3 ||
+        !strchr("fiubVSU", array->kind) || array->element_bytes < 1)
+        return "it does not hold real numbers, or strings of a fixed width";
+    if (array->kind == 'U') array->element_bytes *= 4;
     const size_t bytes = npy_bytes(array);
     if (bytes > SIZE_MAX / 2 || !(array->data = malloc(bytes + 1))) return "not enough memory";
     if (fread(array->data, 1, bytes, file) != bytes) return "it is cut short";
