@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxsmith.engine import fingerprints
+from onnxsmith.engine.source import Source
+from onnxsmith.engine.variant import Executable
 from onnxsmith.engine.weight_packs import Pack, Packs
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime import cache
-from onnxsmith.runtime.code import CODE, Code
-from onnxsmith.runtime.library import Library
+from onnxsmith.runtime.code import Code
 
 RECORD = "build.json"
 
@@ -32,32 +33,37 @@ class Build(NamedTuple):
 class Builds:
     """Those of one model, each by a name that covers all but the platform.
 
-    With `in_memory`, only their code goes to the cache.
+    Of a model that is given in memory, only their code goes to the cache.
     """
 
-    def __init__(self, label: str, in_memory: bool) -> None:
-        self._label, self._in_memory = label, in_memory
-        self.packs = Packs(label, in_memory)
+    def __init__(
+        self,
+        source: Source,
+        file: str,
+        platform: Callable[[], Sequence[str]],
+        load: Callable[[Code, Build], Executable],
+    ) -> None:
+        self._label, self._in_memory = source.label, source.in_memory
+        self._file, self._platform, self._load_code = file, platform, load
+        self.packs = Packs(source.label, source.in_memory)
         #: Those that came in a pickle, and those without a library.
         self._held: dict[str, Build] = {}
-        self._loaded: weakref.WeakKeyDictionary[Library, tuple[str, Build]]
+        self._loaded: weakref.WeakKeyDictionary[Executable, tuple[str, Build]]
         self._loaded = weakref.WeakKeyDictionary()
 
-    def open(self, name: str, threads: int) -> tuple[Build, Library | None] | None:
+    def open(self, name: str) -> tuple[Build, Executable | None] | None:
         """A build that exists and loads."""
         for find in self._held.get, self._read:
             if build := find(name):
                 try:
-                    return build, self._load(name, build, threads)
+                    return build, self._load(name, build)
                 except BuildError:  # It is for other system libraries.
                     self._held.pop(name, None)
                     assert build.code is not None
                     cache.discard(build.code.path.parent.name)
         return None
 
-    def obtain(
-        self, name: str, threads: int, make: Callable[[], Build]
-    ) -> tuple[Build, Library | None]:
+    def obtain(self, name: str, make: Callable[[], Build]) -> tuple[Build, Executable | None]:
         """Of all processes that want one build at once, one makes it and the others wait."""
         made: list[Build] = []
 
@@ -66,14 +72,14 @@ class Builds:
             packs = [(pack.key, pack.weights.digest) for pack in made[-1].packs]
             (folder / RECORD).write_text(json.dumps(_plain(made[-1], packs)))
 
-        if found := self.open(name, threads):
+        if found := self.open(name):
             return found
         if not self._in_memory:
-            cache.entry(_key(name), write, self._label)
-            if not made and (found := self.open(name, threads)):
+            cache.entry(self._key(name), write, self._label)
+            if not made and (found := self.open(name)):
                 return found
         build = made[-1] if made else make()
-        return build, self._load(name, build, threads)
+        return build, self._load(name, build)
 
     def to_data(self) -> dict[str, Any]:
         """From what is loaded, whatever has become of the cache."""
@@ -90,7 +96,7 @@ class Builds:
         """Take the builds of `to_data`, which must be for this release and this processor."""
         packs = list(map(self.packs.from_data, data["packs"]))
         code = {
-            key: Code(cache.put(key, {CODE: content}) / CODE, content)
+            key: Code(cache.put(key, {self._file: content}) / self._file, content)
             for key, content in data["code"].items()
         }
         for name, (variant, code_key, numbers, places) in data["builds"].items():
@@ -99,7 +105,7 @@ class Builds:
             )
 
     def _read(self, name: str) -> Build | None:
-        if not (folder := cache.find(key := _key(name))):
+        if not (folder := cache.find(key := self._key(name))):
             return None
         with suppress(BuildError, OSError):  # The cache has just been cleared.
             variant, code_key, wanted, places = json.loads((folder / RECORD).read_bytes())
@@ -108,22 +114,20 @@ class Builds:
             packs = [pack for pack_key, _ in wanted if (pack := self.packs.find(pack_key))]
             found = [[pack.key, pack.weights.digest] for pack in packs]
             if found == wanted and (code_folder := cache.find(code_key)):
-                return Build(variant, Code.read(code_folder / CODE), packs, places)
+                return Build(variant, Code.read(code_folder / self._file), packs, places)
         cache.discard(key)  # One of its parts is damaged, or was evicted.
         return None
 
-    def _load(self, name: str, build: Build, threads: int) -> Library | None:
+    def _load(self, name: str, build: Build) -> Executable | None:
         if build.code is None:
             self._held[name] = build
             return None
-        weights = [pack.weights for pack in build.packs]
-        library = Library(build.code, weights, threads, places=build.places)
+        library = self._load_code(build.code, build)
         self._loaded[library] = name, build
         return library
 
-
-def _key(name: str) -> str:
-    return cache.digest(name, *fingerprints.native_platform(), fingerprints.own_source())
+    def _key(self, name: str) -> str:
+        return cache.digest(name, *self._platform(), fingerprints.own_source())
 
 
 def _plain(build: Build, packs: Sequence[Any]) -> list[Any]:

@@ -46,6 +46,7 @@ class Variants:
 
     def run_selected(self, variant: Variant, arrays: list[Any], conflict: str | None) -> list[Any]:
         assert variant.run is not None
+        arrays = arrays if variant.library else list(map(checks.on_host, arrays))
         try:
             return unpack(variant.outputs, variant.run(arrays))
         except InputError as error:
@@ -56,7 +57,7 @@ class Variants:
     def select(self, feeds: Mapping[str, Any]) -> tuple[Variant, list[Any], str | None]:
         """The variant that runs these inputs, their flat arrays, and any clash of their sizes."""
         variant, clash = self._with_overrides(feeds), None
-        given = variant.choices.options.dims
+        feeds, given = self.engine.take(feeds), variant.choices.options.dims
         while True:
             flat = {
                 port.name: checks.flatten(port, feeds.get(port.name)) for port in variant.inputs
@@ -144,7 +145,10 @@ def _supply(
         return tuple(map(len, shapes.values())), {"shapes": {**chosen.shapes, **shapes}}
     if needs.values:
         ports = [port for port in variant.inputs if port.name in needs.values]
-        values = {port.name: checks.normalise(port, feeds.get(port.name)) for port in ports}
+        values = {
+            port.name: checks.on_host(checks.normalise(port, feeds.get(port.name)))
+            for port in ports
+        }
         # A size that calls have fixed may go with these inputs. If not, it is asked for again.
         change = {"values": {**chosen.values, **values}, "dims": given_dims}
         return spell(list(values.values())), change

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.errors import InputError
-from onnxsmith.runtime.ports import Part, Port, numpy_dtype, pack
+from onnxsmith.runtime.ports import Part, Port, Resident, numpy_dtype, pack
 from onnxsmith.runtime.strings import as_text
 
 _LISTED_NAMES = 12
@@ -97,7 +97,7 @@ def as_array(value: Any, dtype_name: str, name: str) -> NDArray[Any]:
     """An ndarray, without a copy where it can be. Only Python's own numbers change their type."""
     dtype = numpy_dtype(dtype_name)
     try:
-        array = _view(value, dtype)
+        array: NDArray[Any] = _view(value, dtype)
     except (TypeError, ValueError, OverflowError, RuntimeError, BufferError) as error:
         raise InputError(f"input {name!r} cannot be read as {dtype_name}: {error}") from None
     if dtype.hasobject and array.dtype.kind in "OSUT":
@@ -127,7 +127,13 @@ def read_sizes(
     return {symbol: site.size for symbol, site in sites.items()}, conflict
 
 
-def _view(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def on_host(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, Resident) else value
+
+
+def _view(value: Any, dtype: np.dtype[Any]) -> Any:
+    if isinstance(value, Resident):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if isinstance(value, list | tuple | int | float | str):

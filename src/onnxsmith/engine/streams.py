@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,18 +11,18 @@ import numpy as np
 from onnxsmith.engine import feeds as checks
 from onnxsmith.errors import InputError
 from onnxsmith.runtime.ports import Port, numpy_dtype, unpack
-from onnxsmith.runtime.streams import Growth, Holder, left_in_call, placed
+from onnxsmith.runtime.streams import Growth, HeldState, Holder, left_in_call, placed
 
 if TYPE_CHECKING:
     from onnxsmith.engine.dispatch import Variants
-    from onnxsmith.runtime.library import Library
-    from onnxsmith.runtime.state import ContextState
+    from onnxsmith.engine.variant import Executable
 
 
 def new_holder(variants: Variants) -> Holder:
     first = variants.first
     if first.library and first.pairs:
-        return InContext(first.library, *left_in_call(first.inputs, first.outputs, first.pairs))
+        ports = left_in_call(first.inputs, first.outputs, first.pairs)
+        return InContext(first.library, *ports, take=variants.engine.take)
     return InArrays(variants)
 
 
@@ -31,12 +31,13 @@ class InContext:
 
     def __init__(
         self,
-        library: Library,
+        library: Executable,
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         has_state: bool = True,
+        take: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda inputs: inputs,
     ) -> None:
-        self._has_state = has_state
+        self._has_state, self._take = has_state, take
         self._library, self._context = library, library.own_context()
         self._inputs, self._outputs = inputs, outputs
 
@@ -45,11 +46,12 @@ class InContext:
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         checks.check_names(inputs, self._inputs)
+        inputs = self._take(inputs)
         arrays = [x for port in self._inputs for x in checks.flatten(port, inputs.get(port.name))]
         return unpack(self._outputs, self._context.resume(arrays))
 
     def twin(self) -> Holder:
-        return InContext(self._library, self._inputs, self._outputs, self._has_state)
+        return InContext(self._library, self._inputs, self._outputs, self._has_state, self._take)
 
     def read(self) -> Mapping[str, Any]:
         return self._state.read() if self._has_state else {}
@@ -66,7 +68,7 @@ class InContext:
         return self._state.growth
 
     @cached_property
-    def _state(self) -> ContextState:
+    def _state(self) -> HeldState:
         return self._library.state_in(self._context)
 
 
@@ -91,6 +93,7 @@ class InArrays:
         if not self._pairs:
             return self._variants.run(inputs)
         checks.check_names(inputs, self._inputs)
+        inputs = self._variants.engine.take(inputs)
         sizes = _sizes(self._inputs, inputs)
         feeds = {**inputs, **(self._state or self._start(sizes))}
         _sizes(self._variants.first.inputs, feeds, "; reset the stream to change it")

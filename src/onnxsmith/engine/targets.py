@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from onnxsmith.engine.source import Source, Summary, summarise
@@ -60,6 +60,10 @@ class Engine(ABC):
     @abstractmethod
     def variant(self, source: Source, choices: Choices) -> Variant:
         """The first call has the user's options, and later ones add what calls have shown."""
+
+    def take(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A call's inputs, with a `Resident` for each that lies on its device already."""
+        return inputs
 
     def summary(self, source: Source) -> Summary:
         return summarise(source.load())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,15 +13,31 @@ from numpy.typing import NDArray
 from onnxsmith.options import Options, TraceKeywords
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
-from onnxsmith.runtime.streams import Growth, Pair, left_in_call
+from onnxsmith.runtime.streams import Growth, HeldState, Pair, left_in_call
 from onnxsmith.runtime.strings import Tables, Translator
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
-    from onnxsmith.runtime.library import Library
+    from onnxsmith.runtime.library import KernelTime
 
 #: From the flat arrays of the inputs to those of the outputs.
 Runner: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]]]
+
+
+class Executable(Protocol):
+    """Generated code with its weights: a `Library`, or a program on a GPU."""
+
+    translator: Translator | None
+
+    def run(self, arrays: Sequence[Any], /) -> list[Any]:
+        """Raises `MismatchError` for inputs that it was not built for."""
+
+    def own_context(self) -> Any:
+        """For a stream, which calls its `resume` and `reset`."""
+
+    def state_in(self, context: Any, /) -> HeldState: ...
+
+    def profile(self, arrays: Sequence[Any], repeats: int, /) -> list[KernelTime]: ...
 
 
 class Choices(NamedTuple):
@@ -69,7 +85,7 @@ class Variant:
     needs: Needs | None = None
     run: Runner | None = None
     #: Set where one library is all that runs.
-    library: Library | None = None
+    library: Executable | None = None
     #: Set where the evaluator is all that runs.
     graph: Graph | None = None
     interpreted: tuple[str, ...] = ()
@@ -95,7 +111,7 @@ class Variant:
         needs, tables = needs and Needs(*needs), tables and Tables.from_json(tables)
         return Variant(choices, inputs, outputs, needs, pairs=pairs, growth=growth, tables=tables)
 
-    def attach(self, library: Library) -> None:
+    def attach(self, library: Executable) -> None:
         """Make this library all that runs."""
         if self.tables:
             ports = left_in_call(self.inputs, self.outputs, self.pairs)

@@ -95,6 +95,13 @@ def _unscaled(codes: Node) -> Compressed:
     return Compressed(Tensor(codes), zero, scale)
 
 
+def side_by_side(matrix: Node) -> list[Tensor]:
+    """The matrices that `merge_siblings` has joined, or else this one."""
+    if matrix.op != "concat" or matrix.params["axis"] != 1:
+        return [Tensor(matrix)]
+    return [piece for source in matrix.inputs for piece in side_by_side(source)]
+
+
 def run_length(node: Node, axis: int) -> int:
     """The length of the runs in which a constant repeats along an axis; 0 if it does throughout.
 

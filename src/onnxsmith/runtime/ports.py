@@ -89,6 +89,14 @@ class Port:
         return f"{self.name}: {self.describe()}"
 
 
+class Resident:
+    """An input that lies on a device. It is checked like an ndarray; `np.asarray` fetches it."""
+
+    shape: tuple[int, ...]
+    ndim: int
+    dtype: np.dtype[Any]
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The element type that a port or a part names."""
     if name == "string":

@@ -46,15 +46,8 @@ def placed(ports: Sequence[Port]) -> dict[int, Port]:
     return places
 
 
-class Holder(Protocol):
-    """Wherever the state lies."""
-
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]: ...
-
-    def reset(self) -> None: ...
-
-    def twin(self) -> Holder:
-        """An empty one for the same model."""
+class HeldState(Protocol):
+    """A state between calls."""
 
     def read(self) -> Mapping[str, Any]:
         """The arrays by their inputs' names, until the next change; none before the first call."""
@@ -68,6 +61,17 @@ class Holder(Protocol):
 
     @property
     def growth(self) -> Growth: ...
+
+
+class Holder(HeldState, Protocol):
+    """Wherever the state lies."""
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]: ...
+
+    def reset(self) -> None: ...
+
+    def twin(self) -> Holder:
+        """An empty one for the same model."""
 
 
 class Stream:

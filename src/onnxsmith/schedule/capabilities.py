@@ -21,6 +21,8 @@ class Capabilities:
     heap: bool = True
     #: Read each weight through a table of addresses, so that builds can share their weights.
     weight_table: bool = False
+    #: Keep a state of float16 or bfloat16 in that type, and not in float32.
+    half_state: bool = False
 
     @property
     def threads(self) -> Dim:

@@ -42,13 +42,13 @@ def _absorb_source(
     done: list[Step], join: _Join, touches: Counter[Buffer], target: Capabilities
 ) -> bool:
     """Move into the last step an earlier loop whose result only it reads."""
-    if not _is_plain(reader := done[-1]):
+    if not is_plain(reader := done[-1]):
         return False
     assert isinstance(reader, Loop)
     read = set(reader.buffers())
     for index in reversed(range(max(len(done) - _REACH, 0), len(done) - 1)):
         source = done[index]
-        if not _is_plain(source) and not isinstance(source, Call | Check):
+        if not is_plain(source) and not isinstance(source, Call | Check):
             return False  # It may change what an earlier loop reads.
         if not isinstance(source, Loop) or (buffer := source.target.buffer) is None:
             continue
@@ -62,7 +62,7 @@ def _absorb_source(
     return False
 
 
-def _is_plain(step: Step) -> bool:
+def is_plain(step: Step) -> bool:
     if not isinstance(step, Loop) or step.kind not in ("map", "reduce"):
         return False
     return step.target.buffer is not None and step.target.buffer.role in ("temporary", "output")
@@ -91,7 +91,7 @@ def _share_rows(source: Loop, reader: Loop, target: Capabilities) -> Loop | None
         return moved and _substituted(moved, reader)
     if reader.axes and (reader.shape, reader.axes) != (source.shape, source.axes):
         return None
-    if not _stays_cached(source, target):
+    if not stays_cached(source, target):
         return None
     moved = _reshaped(reader, source.shape)
     return moved and _substituted(source, replace(moved, axes=source.axes))
@@ -107,7 +107,7 @@ def _is_cheap(value: Term, axes: tuple[int, ...]) -> bool:
     return all(term.op in _CHEAP for term in moving)
 
 
-def _stays_cached(loop: Loop, target: Capabilities) -> bool:
+def stays_cached(loop: Loop, target: Capabilities) -> bool:
     order = terms.preferred_order([loop.value], len(loop.shape))
     innermost = [axis for axis in order if loop.shape[axis] != 1][-1:]
     together = 1 if set(innermost) <= set(loop.axes) else _SIDE_BY_SIDE
@@ -129,7 +129,7 @@ def _substituted(source: Loop, reader: Loop) -> Loop | None:
     buffer = source.target.buffer
     assert buffer is not None
     reads = [term for term in terms.walk(reader.value) if term.buffer is buffer]
-    if any(term.args or _places(term) != _places(source.target) for term in reads):
+    if any(term.args or places(term) != places(source.target) for term in reads):
         return None
     value = terms.inlined(reader.value, buffer, source.value)
     if len(terms.walk(value)) > terms.LONGEST_FORMULA:
@@ -137,7 +137,7 @@ def _substituted(source: Loop, reader: Loop) -> Loop | None:
     return replace(reader, value=terms.deduplicated(value))
 
 
-def _places(load: Term) -> Layout:
+def places(load: Term) -> Layout:
     assert load.layout is not None
     strides = (0 if n == 1 else s for n, s in zip(load.layout.shape, load.layout.strides))
     return replace(load.layout, strides=tuple(strides))

@@ -14,7 +14,7 @@ from typing import Any
 
 from onnxsmith import shapes
 from onnxsmith.core import composites
-from onnxsmith.core.dtypes import INT64
+from onnxsmith.core.dtypes import HALVES, INT64, DType
 from onnxsmith.core.graph import Graph, Node, Requirement, TensorType
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.caches import changed_rows
@@ -51,14 +51,15 @@ class _Held:
     name: str
     type: TensorType
     axis: int | None
+    #: What it is stored as.
+    dtype: DType
     #: Set if a call may build the next value in `spare`: a symbol that says whether it has.
     replaced: Dim | None = None
     #: Set if a call may overwrite the end. Where that starts and how long it is, saved in `spare`.
     saved: Buffer | None = None
 
     def __post_init__(self) -> None:
-        dtype = storage_type(self.type.dtype)
-        self.buffer, self.spare = (Buffer(dtype, self.type.shape, "state") for _ in range(2))
+        self.buffer, self.spare = (Buffer(self.dtype, self.type.shape, "state") for _ in range(2))
 
     @property
     def order(self) -> list[int]:
@@ -94,7 +95,10 @@ class State:
         for pair in self._pairs:
             node = graph.inputs[pair.input]
             name = node.params["name"]
-            self._held[pair.input] = _Held(pair, name, node.tensor_type, axes.get(pair.input))
+            as_it_is = self._shared.target.half_state and node.dtype in HALVES
+            dtype = node.dtype if as_it_is else storage_type(node.dtype)
+            held = _Held(pair, name, node.tensor_type, axes.get(pair.input), dtype)
+            self._held[pair.input] = held
 
         def append_in_place(node: Node, uses: Uses) -> Replacement:
             if (old := uses.previous(node)) is None or old not in appends:

@@ -8,9 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnxsmith.core.composite import Composite
-from onnxsmith.core.graph import Graph, Node
-from onnxsmith.core.text import describe_nodes
+from onnxsmith.core.graph import Graph
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.options import Options
@@ -18,8 +16,9 @@ from onnxsmith.runtime import library, machine
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule import Pipeline, Schedule, fuse_epilogues, fuse_rows
+from onnxsmith.schedule.native import has_native_form, without_native_form
 from onnxsmith.schedule.weights import Weights
-from onnxsmith.targets.c import building, scalars
+from onnxsmith.targets.c import building
 from onnxsmith.targets.c.chains import join_chains
 from onnxsmith.targets.c.forms import choose_forms
 from onnxsmith.targets.c.peepholes import cheapen_casts
@@ -50,22 +49,6 @@ PIPELINE = Pipeline[Target](
 class Program(Schedule):
     #: File names and their text: the generated code, and the kernels that it needs.
     files: dict[str, str]
-
-
-def has_native_form(node: Node) -> bool:
-    """Whether C can compute the node. Constants that it is made from are not looked at."""
-    types = [type for source in (node, *node.inputs) for type in source.result_types]
-    if node.op == "host" or not all(scalars.is_supported(type.dtype) for type in types):
-        return False
-    graphs = [node.primitive.body] if isinstance(node.primitive, Composite) else node.subgraphs
-    return all(has_native_form(inner) for graph in graphs for inner in graph.nodes)
-
-
-def without_native_form(graph: Graph) -> tuple[str, ...]:
-    """The ONNX nodes that C cannot compute. A constant needs no form, unless it is handed out."""
-    computed = [*(node for node in graph.nodes if not node.static), *graph.outputs]
-    foreign = [node for node in computed if not has_native_form(node)]
-    return describe_nodes(foreign) or ("passing on strings or maps",) * bool(foreign)
 
 
 def native_target(options: Options) -> Target:

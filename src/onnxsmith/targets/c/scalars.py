@@ -50,10 +50,6 @@ _LIBM = {"abs": "fabs", "round": "rint", "rem": "fmod"}
 _OWN = frozenset(["exp", "tanh", "erf", "sigmoid", "normal_cdf"])
 
 
-def is_supported(dtype: DType) -> bool:
-    return dtype == BOOL or is_integer(dtype) or is_float(dtype)
-
-
 def register_type(dtype: DType) -> str:
     """The type that an element is computed in."""
     if is_float(dtype):

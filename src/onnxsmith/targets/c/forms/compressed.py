@@ -13,7 +13,7 @@ from onnxsmith.core.dtypes import FLOAT32, INT8, UINT8, is_integer, is_signed, l
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Tensor, emit, fixed
 from onnxsmith.passes.compressed import Compressed as Coded
-from onnxsmith.passes.compressed import as_compressed, one_of_each, run_length
+from onnxsmith.passes.compressed import as_compressed, one_of_each, run_length, side_by_side
 from onnxsmith.schedule.block import Block, kernel
 from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
 from onnxsmith.schedule.terms import View
@@ -32,7 +32,7 @@ def multiply(x: Tensor, matrix: Tensor, target: Target) -> Tensor | None:
     # A sliver of a strip would be mostly padding.
     if matrix.rank != 2 or not matrix.is_constant or 8 * fixed(matrix.shape[1]) <= width:
         return None
-    pieces = _side_by_side(matrix.node)
+    pieces = side_by_side(matrix.node)
     parts = [part for piece in pieces if (part := as_compressed(piece.mT.node))]
     formats = {_format(part) for part in parts}
     if not any(formats):
@@ -71,12 +71,6 @@ def _segment(
         return 0
     are_codes = np.isin(zeros[0].value() if zeros else zero, range(16)).all()
     return segment if are_codes and np.isfinite(scales.value()).all() else 0
-
-
-def _side_by_side(matrix: Node) -> list[Tensor]:
-    if matrix.op != "concat" or matrix.params["axis"] != 1:
-        return [Tensor(matrix)]
-    return [piece for source in matrix.inputs for piece in _side_by_side(source)]
 
 
 def _format(part: Coded) -> tuple[str, int] | None:
