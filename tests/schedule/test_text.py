@@ -36,8 +36,8 @@ ARGMAX = model("(float[n,100] x) => (int64[n,1] y) {y = ArgMax<axis=1>(x)}")
 
 
 def test_bias_and_activation_move_into_a_product():
-    sizes = "matrices=1, rows=n, depth=8, columns=16"
-    call = f"product(left=in0, panels=w0, {sizes}, left_strides=[0, 8])"
+    sizes = "groups=1, rows=n, depth=8, columns=16"
+    call = f"product(kernel=f32_gemm, left=in0, weights=w0, {sizes}, left_strides=[0, 8])"
     before = f"""
         t0: float32[1, n, 16]
         {call}

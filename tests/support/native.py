@@ -12,6 +12,7 @@ from onnxsmith.runtime.weights import PackedWeights
 from onnxsmith.schedule.steps import Call, Loop, flatten
 from onnxsmith.targets import c
 from onnxsmith.targets.c import building
+from onnxsmith.targets.c.forms.gemm import Gemm
 from onnxsmith.targets.c.sources import kernel_files
 
 NATIVE = c.LEVELS[machine.native_level()]
@@ -27,6 +28,11 @@ def kernels(proto, **options):
     return [
         s.function if isinstance(s, Call) else s.kind for s in steps if isinstance(s, Call | Loop)
     ]
+
+
+def microkernels(proto, **options):
+    steps = flatten(generate(proto, **options).steps)
+    return [s.arguments.kernel for s in steps if isinstance(getattr(s, "arguments", None), Gemm)]
 
 
 def build(proto, level=NATIVE, threads=3, compiler=None, python=False, **options):

@@ -131,6 +131,8 @@ def plain_epilogue(result: View, bias: View | None = None) -> Loop:
 def _leaves(value: object) -> Iterator[object]:
     if isinstance(value, tuple):
         return (leaf for item in value for leaf in _leaves(item))
+    if isinstance(value, Mapping):
+        return _leaves(tuple(value.values()))
     if is_dataclass(value) and not isinstance(value, View | Call):
         return _leaves(tuple(vars(value).values()))
     return iter([value])

@@ -110,6 +110,8 @@ class _Printer:
             return self._name(value.buffer) + ("" if offset == 0 else f" + {offset}")
         if isinstance(value, Buffer):
             return self._name(value)
+        if isinstance(value, dict):
+            return f"({', '.join(f'{name}={self._value(x)}' for name, x in value.items())})"
         if isinstance(value, tuple | list):
             return f"[{', '.join(map(self._value, value))}]"
         return f"({self._fields(value)})" if is_dataclass(value) else str(value)

@@ -104,7 +104,7 @@ def test_a_mingw_build_needs_only_windows_dlls_and_no_aligned_stack(tmp_path, mo
     need(MINGW)
     monkeypatch.setenv("CC", MINGW)
     monkeypatch.setattr(building, "_is_for_windows", lambda flags: True)
-    files = kernel_files(["product", "threads"], Target(V3))
+    files = kernel_files(["f32_gemm", "threads"], Target(V3))
     building.build_library(files, tmp_path / "model.dll", building.find_compiler(), V3.flags)
     listing = call("x86_64-w64-mingw32-objdump", "-pd", "model.dll", cwd=tmp_path)
     assert set(re.findall(r"DLL Name: (\S+)", listing)) == {"KERNEL32.dll", "msvcrt.dll"}

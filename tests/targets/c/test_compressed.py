@@ -166,8 +166,8 @@ def test_a_model_may_permit_fixed_point(depth, block):
     node, weights = nbits("p", depth, 275, block=block, zeros="packed", level=4)
     text = f"(float[n,{depth}] x, float[n,275] r) => (float[n,275] y) {{{node} y = Add(p, r)}}"
     proto, w = model(text, 21, MICROSOFT, **weights), expanded(weights, depth, block)
-    assert kernels(proto) == ["fixed_product"]
-    assert "fixed_product" not in native.kernels(proto, exact=True)
+    assert kernels(proto) == ["fast_product"]
+    assert "fast_product" not in native.kernels(proto, exact=True)
     compiled = onnxsmith.compile(proto, threads=2)
     for rows in 0, 1, 8, 13, 307:
         x, r = normal(rows, depth), normal(rows, 275)
@@ -175,12 +175,13 @@ def test_a_model_may_permit_fixed_point(depth, block):
         x[2:3], x[3:4], x[4:5] = 0, 3e4, -3e4 * np.sign(w[:, 0])
         x[5:6, 1:] /= 1e4
         (y,) = compiled.run({"x": x, "r": r})
-        # Each input moves by half a step at most, and the moves are unrelated.
-        steps = np.abs(x).max(1, keepdims=True, initial=0) / 2**15
+        # Each input and each weight moves by half a step at most, a step being 1/32,700 of a norm.
+        moves = np.linalg.norm(x, axis=1, keepdims=True) * abs(w).sum(0)
+        moves += abs(x).sum(1, keepdims=True) * np.linalg.norm(w, axis=0)
         want = x @ w + r
-        assert (
-            np.abs(y - want) <= 2 * steps * np.linalg.norm(w, axis=0) + 1e-5 * abs(want) + 1e-6
-        ).all()
+        assert (np.abs(y - want) <= moves / 65_400 + 1e-5 * abs(want) + 1e-6).all()
+        # Rounding only the inputs to float16, as the least level permits, costs about 2e-4.
+        assert np.linalg.norm((y - want)[6:]) <= 4e-4 * np.linalg.norm(want[6:])
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan, 1e36, 1e-36])
@@ -194,9 +195,9 @@ def test_numbers_that_do_not_scale_stay_floats(value):
     assert_same(onnxsmith.compile(proto).run({"x": x}), [want], atol=1e-42)
 
 
-@pytest.mark.parametrize("settings", [{"level": 0}, {"level": 1}, {"level": 4, "zeros": "float"}])
-def test_fixed_point_needs_permission_and_whole_zero_points(settings):
-    node, weights = nbits("y", 256, 256, **settings)
+@pytest.mark.parametrize("level", [0, 1])
+def test_fixed_point_needs_permission(level):
+    node, weights = nbits("y", 256, 256, level=level)
     proto = model(f"(float[n,256] x) => (float[n,256] y) {{{node}}}", 21, MICROSOFT, **weights)
     assert kernels(proto) == ["compressed_product"]
 

@@ -14,7 +14,7 @@ MACHINES = {
     "widened bytes": {"level": LEVELS["generic"]},
     "scalar": {"level": LEVELS["cortex-m4"]},
     "unsigned bytes": {"level": LEVELS["x86-64-v3"], "byte_dot": "unsigned"},
-    "wide bounded bytes": {"level": LEVELS["x86-64-v4"]},
+    "wide bytes without VNNI": {"level": LEVELS["x86-64-v4"]},
     "signed bytes": {"level": LEVELS["aarch64"]},
 }
 every_machine = pytest.mark.parametrize("options", MACHINES.values(), ids=MACHINES)
@@ -27,9 +27,7 @@ def codes(*shape, dtype=np.int8, reach=None):
 
 
 def integer_kernels(proto, **options):
-    return sum(
-        name in ("integer_conv", "bounded_conv") for name in native.kernels(proto, **options)
-    )
+    return sum(name.startswith("integer_") for name in native.kernels(proto, **options))
 
 
 def bell(*shape, spread):
@@ -73,7 +71,7 @@ def test_sums_on_either_side_of_the_int16_limit(options, reach):
     w = bell(300, 290, spread=20).clip(-reach, reach - 1)
     w[16:32, 5], w[32:48, 40], w[48:50, 289] = -reach, reach - 1, -reach
     proto = model("(uint8[n,300] x) => (int32[n,290] y) { y = MatMulInteger(x, w) }", w=w)
-    assert native.kernels(proto, level=LEVELS["x86-64-v3"]).count("bounded_conv") == 1
+    assert native.microkernels(proto, level=LEVELS["x86-64-v3"]).count("qu8_gemm_maddubs") == 1
     columns = w.T[[5, 40, 289, 100]].astype(np.float32)
     parts = np.concatenate([columns, -columns]).clip(0)
     x = (np.geomspace(0.1, 8, 140)[:, None, None] * parts).clip(0, 255).astype(np.uint8)
@@ -87,7 +85,9 @@ def test_sums_on_either_side_of_the_int16_limit(options, reach):
 def test_runs_of_bytes_cross_taps(options):
     proto = model(
         """(uint8[n,3,h,w] x, uint8[n,88,h,w] wide)
-            => (int32[n,21,?,?] a, int32[n,40,?,?] b, int32[n,6,?,?] c, int32[n,21,?,?] d) {
+            => (int32[n,21,?,?] a, int32[n,40,?,?] b, int32[n,6,?,?] c, int32[n,21,?,?] d,
+                int32[n,8,?,?] e) {
+            e = ConvInteger<pads=[5,5,5,5], group=2>(wide, passes, zero)
             d = ConvInteger<pads=[0,4,0,2], strides=[1,4]>(x, line, zero)
             a = ConvInteger<pads=[3,3,3,3], strides=[2,2]>(x, stem, zero)
             b = ConvInteger<pads=[2,1,2,1], dilations=[2,1]>(wide, square)
@@ -98,8 +98,9 @@ def test_runs_of_bytes_cross_taps(options):
         line=bell(21, 3, 1, 7, spread=20),
         square=bell(40, 88, 3, 3, spread=20),
         halves=bell(6, 44, 3, 3, spread=20),
+        passes=bell(8, 44, 11, 11, spread=20),
     )
-    assert native.kernels(proto, level=LEVELS["x86-64-v3"]).count("bounded_conv") == 4
+    assert native.microkernels(proto, level=LEVELS["x86-64-v3"]).count("qu8_gemm_maddubs") == 5
     run, reference = native.build(proto, **options), onnxsmith.compile(proto, target="reference")
     for n, h, w in (1, 1, 1), (2, 9, 11):
         wide = codes(n, 88, h, w, dtype=np.uint8) >> codes(n, 1, h, w, dtype=np.uint8) % 9
@@ -205,7 +206,7 @@ def test_one_matrix_for_a_whole_batch_is_packed_once():
         w=bell(1, 64, 80, spread=10),
         t=powers(80),
     )
-    assert native.kernels(proto, level=LEVELS["x86-64-v3"]) == ["map", "bounded_conv"]
+    assert native.kernels(proto, level=LEVELS["x86-64-v3"]) == ["map", "integer_product"]
     feeds = {"x": normal(3, 5, 64)}
     assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds), rtol=0, atol=0)
 

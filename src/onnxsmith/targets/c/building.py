@@ -40,7 +40,7 @@ _TRIAL = """\
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "dot.h"
+#include "dot_product.h"
 
 void trial(vec *result, const vec_int *words) {
     *result = __builtin_convertvector(vec_dot_bytes(words[0], words[1], words[2]), vec);

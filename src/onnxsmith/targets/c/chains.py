@@ -9,7 +9,7 @@ from onnxsmith.schedule import terms
 from onnxsmith.schedule.steps import Arguments, Call, Step, all_blocks, count_touches
 from onnxsmith.schedule.terms import Buffer
 from onnxsmith.targets.c.forms.convolutions import Depthwise
-from onnxsmith.targets.c.forms.products import Product
+from onnxsmith.targets.c.forms.gemm import Gemm
 from onnxsmith.targets.c.target import Target
 
 
@@ -48,13 +48,18 @@ def _is_flat_filter(call: Call) -> bool:
 
 def _is_pointwise(step: Step) -> bool:
     product = step.arguments if isinstance(step, Call) and not step.prologue else None
-    return isinstance(product, Product) and product.matrices == 1
+    return (
+        isinstance(product, Gemm)
+        and product.kernel == "f32_gemm"
+        and product.window is None
+        and product.groups == 1
+    )
 
 
 def _feeds(writer: Step, reader: Step, touches: Counter[Buffer]) -> bool:
     """Whether only the reader's operand is the writer's result, and each row of both is a pixel."""
     assert isinstance(writer, Call) and isinstance(reader, Call) and writer.epilogue
-    if isinstance(given := reader.arguments, Product):
+    if isinstance(given := reader.arguments, Gemm):
         source, width = given.left, given.depth
     else:
         assert isinstance(given, Depthwise)

@@ -64,6 +64,7 @@ def kernel_files(
         "THREADS": int(target.threaded),
         "HEAP": int(target.heap),
         "BYTE_DOT": 1 + ["unsigned", "signed", "saturating"].index(target.byte_product),
+        "FLOAT16_PRODUCTS": int("float16 pairs" in target.instructions),
     }
     config = [f"/* The weights are packed for {level.name}, which these numbers describe. */"]
     config += [f"#define SMITH_{name} {value}" for name, value in settings.items()]
@@ -100,8 +101,8 @@ def _implementation(header: str) -> list[str]:
 
 @cache
 def _kernel_text(name: str) -> str | None:
-    file = resources.files(__package__) / "kernels" / name
-    return file.read_text() if file.is_file() else None
+    files = (resources.files(__package__) / folder / name for folder in ("kernels", "gemm"))
+    return next((file.read_text() for file in files if file.is_file()), None)
 
 
 def _join(sections: Iterable[Sequence[str]]) -> str:

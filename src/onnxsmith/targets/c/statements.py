@@ -14,6 +14,7 @@ from onnxsmith.schedule.terms import Buffer, View
 from onnxsmith.shapes import Dim, Expr, Layout, product
 from onnxsmith.targets.c import scalars, text
 from onnxsmith.targets.c.epilogues import leaky_slope, split
+from onnxsmith.targets.c.forms.gemm import Gemm
 from onnxsmith.targets.c.loops import Address, Argument, Code, Context, write_loop
 from onnxsmith.targets.c.sizes import Sizes
 from onnxsmith.targets.c.target import Target
@@ -28,8 +29,6 @@ _WORK_WORTH_A_POLL = 100_000
 _SOURCES = {
     "argsort": "search",
     "nonzero": "search",
-    "fixed_product": "fixed",
-    "bounded_conv": "bounded",
 }
 PARAMETERS = "smith_context *context, sizes *n, void **data"
 
@@ -271,6 +270,9 @@ class Statements:
         ]
 
     def call(self, step: steps.Call) -> list[str]:
+        if isinstance(step.arguments, Gemm):
+            head = "smith_gemm(context, &(smith_gemm_call){"
+            return [head, *indented(self.call_fields(step)), "});"]
         self.sources.add(
             _SOURCES.get(step.function, struct := type(step.arguments).__name__.lower())
         )
@@ -283,7 +285,12 @@ class Statements:
             fields["slope"] = leaky_slope(step.prologue)
         if step.epilogue:
             fields["out"] = None if step.arguments.converts else step.result
-            fields["epilogue"] = self.epilogue(step)
+            fields["finisher" if step.arguments.converts else "epilogue"] = self.epilogue(step)
+        if isinstance(step.arguments, Gemm):
+            self.sources.add(kernel := step.arguments.kernel)
+            fields["kernel"] = f"&smith_{kernel}"
+            if parameters := step.arguments.parameters:
+                fields["parameters"] = f"&(smith_{kernel}_parameters){self.field(parameters)}"
         lines = []
         for name, value in fields.items():
             if isinstance(value, steps.Call):

@@ -74,6 +74,8 @@ class Target(Capabilities):
     level: Level
     #: Do without the methods that round more than a plain sum: Winograd's, and int16 inputs.
     exact: bool = False
+    #: Round the operands of products to 16 bits, where that is quicker.
+    fast: bool = False
     #: Let a caller time each step.
     profiled: bool = True
     #: The kind of byte that the machine's dot product takes with signed weights, if it has one.
@@ -88,6 +90,14 @@ class Target(Capabilities):
     def byte_product(self) -> str:
         """Without one, x86 sums unsigned bytes in int16, and others widen signed ones."""
         return self.byte_dot or ("saturating" if self.level.family == "x86" else "signed")
+
+    @property
+    def instructions(self) -> set[str]:
+        """The kinds of word that it multiplies quicker than floats."""
+        found = {f"{self.byte_product} bytes"}
+        if self.level.family in ("x86", "wasm"):
+            found.add("int16 pairs")
+        return found
 
     @property
     def cache_bytes(self) -> int:

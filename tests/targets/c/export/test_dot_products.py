@@ -43,7 +43,7 @@ def test_vnni_is_used_and_an_older_processor_gets_a_message(tmp_path):
     onnxsmith.export(PROTO, tmp_path, to="c", cpu="x86-64-v3")
     compiler = zig("cc", "-target", "x86_64-linux-gnu.2.17", "-mcpu=baseline")
     make(tmp_path, CC=compiler, CPU_FLAGS="-mcpu=x86_64_v3+avxvnni", CFLAGS=f"{STRICT} -O1")
-    assert VPDPBUSD.search((tmp_path / "model_src/integer.o").read_bytes())
+    assert VPDPBUSD.search((tmp_path / "model_src/qx8_gemm.o").read_bytes())
     np.save(tmp_path / "x.npy", CODES)
     command = "qemu-x86_64", "-cpu", "Haswell", "./model_run", "x.npy"
     assert "cannot run code" in call(*command, cwd=tmp_path, status=1)

@@ -22,13 +22,13 @@ from onnxsmith.schedule.windows import find_windows
 from onnxsmith.targets.c.forms import (
     activations,
     attention,
-    compressed,
     convolutions,
     integers,
     products,
     recurrent,
     rounding,
     rows,
+    tables,
     trees,
 )
 from onnxsmith.targets.c.target import Target
@@ -38,7 +38,7 @@ Form = Callable[[Node, Target], Replacement]
 FORMS: dict[Kind, Form] = {
     composites.gelu: activations.gelu,
     "matmul": products.matmul,
-    "gather": compressed.gather,
+    "gather": tables.gather,
     composites.conv: convolutions.conv,
     composites.pool: convolutions.pool,
     composites.attention: attention.attention,

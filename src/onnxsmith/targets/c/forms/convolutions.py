@@ -11,13 +11,13 @@ from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.primitives import identity
-from onnxsmith.core.tensor import Tensor
+from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.passes.patterns import Op, Pattern, number
 from onnxsmith.schedule.block import Block, kernel
 from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
 from onnxsmith.schedule.terms import Term, View
 from onnxsmith.shapes import Dim, product, typical
-from onnxsmith.targets.c.forms import winograd
+from onnxsmith.targets.c.forms import gemm, winograd
 from onnxsmith.targets.c.forms.products import is_single
 from onnxsmith.targets.c.forms.sliding import (
     Geometry,
@@ -29,6 +29,8 @@ from onnxsmith.targets.c.forms.sliding import (
     slide,
     window_of,
 )
+from onnxsmith.targets.c.gemm import choose
+from onnxsmith.targets.c.gemm.operands import Operands
 from onnxsmith.targets.c.packing import pack
 from onnxsmith.targets.c.target import Target
 
@@ -85,7 +87,10 @@ def conv(node: Node, target: Target) -> Tensor | None:
 
     x, window, pixels = join_taps(node, x, window, 0)
     zeros = ops.full([groups * share * pixels], 0.0)
-    return slide(direct_conv, node, window, x, zeros, pack(matrices, target), *bias)
+    operands = Operands(matrices, fixed(product(window.kernel)), has_own_runs=pixels == 1)
+    choice = choose("conv", FLOAT32, operands, target)
+    assert choice
+    return gemm.convolve(choice, node, window, x, zeros, *bias, groups=groups)
 
 
 def _before_leaky_relu(node: Node) -> tuple[Tensor, float]:
@@ -126,17 +131,6 @@ def _multiply_then_shift(node: Node, x: Tensor, target: Target) -> Tensor:
 
 def _is_plain(node: Node) -> bool:
     return set(node.params["strides"]) == {1} and set(node.params["before"]) == {0}
-
-
-@dataclass(frozen=True)
-class Conv(Arguments):
-    input: View
-    zeros: View
-    panels: View
-    window: Geometry
-    groups: Dim
-    depth: Dim
-    columns: Dim
 
 
 @dataclass(frozen=True)
@@ -186,15 +180,6 @@ def _call(
     flops = 2 * product([depth, *node.params["window"].kernel, *node.shape])
     block.add(Call(name, arguments, flops, plain_epilogue(out, *biases), prologue))
     return out
-
-
-@kernel
-def direct_conv(block: Block[Target], node: Node) -> View:
-    image, zeros, panels, *bias = map(block.dense, node.inputs)
-    groups = node.inputs[2].shape[0]
-    depth, columns = node.inputs[1].shape[0] // groups, node.shape[-1] // groups
-    arguments = Conv(image, zeros, panels, geometry(node), groups, depth, columns)
-    return _call(block, node, arguments, depth, bias)
 
 
 @kernel

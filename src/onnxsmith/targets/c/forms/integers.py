@@ -1,6 +1,6 @@
 """Products and convolutions of quantised values, with exact int32 sums.
 
-The kernel multiplies 32-bit words: two int16 values, or four bytes where the weights are
+A microkernel multiplies 32-bit words: two int16 values, or four bytes where the weights are
 constants that fit them. It sees the activations' codes as they are; the zero point is taken
 out afterwards, in the epilogue, as `zero * sum(weights)`.
 """
@@ -8,25 +8,23 @@ out afterwards, in the epilogue, as `zero * sum(weights)`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType, limits
-from onnxsmith.core.graph import Node, TensorType
+from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, INT32, DType, limits
+from onnxsmith.core.graph import Node
 from onnxsmith.core.ops import pad_to_multiple
-from onnxsmith.core.tensor import Tensor, emit, fixed
+from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.passes.driver import Uses
 from onnxsmith.passes.patterns import unbroadcast
 from onnxsmith.passes.quantised import BYTES, centred_codes, holds_codes
-from onnxsmith.schedule.block import Block, kernel
-from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
-from onnxsmith.schedule.terms import View
-from onnxsmith.shapes import Dim, ceil_div, product
-from onnxsmith.targets.c.forms import bounded, sliding
-from onnxsmith.targets.c.packing import pack
+from onnxsmith.shapes import ceil_div, product
+from onnxsmith.targets.c.forms import gemm, sliding
+from onnxsmith.targets.c.gemm import Choice, Operation, choose
+from onnxsmith.targets.c.gemm.integer_tile import fits
+from onnxsmith.targets.c.gemm.operands import Operands
 from onnxsmith.targets.c.target import Target
 
 
@@ -48,72 +46,38 @@ def _operands(node: Node) -> tuple[Tensor, Tensor, Tensor] | None:
     if node.dtype != INT32 or (found := centred_codes(node.inputs[0])) is None:
         return None
     w = Tensor(node.inputs[1])
-    fits = holds_codes(w.node)
-    return (*found, w) if fits else None
+    return (*found, w) if holds_codes(w.node) else None
 
 
-def _fits(w: Tensor, dtype: DType) -> bool:
-    values, (low, high) = w.value(), limits(dtype)
-    return bool(low <= values.min(initial=0) and values.max(initial=0) <= high)
+def _choose(
+    operation: Operation,
+    arrange: Callable[[int], Operands],
+    codes: DType,
+    zero: Tensor,
+    target: Target,
+) -> Choice:
+    """One for bytes if there is any. `arrange` gives the weights for so many values in a word."""
+    if not zero.is_constant or fits(zero, codes):
+        lowest = int(limits(codes)[0])
+        unsigned = int(zero.value().max(initial=lowest)) - lowest if zero.is_constant else 128
+        operands = replace(arrange(4), zero_point=unsigned)
+        for dtype in BYTES:
+            if choice := choose(operation, dtype, operands, target):
+                return choice
+    choice = choose(operation, INT16, arrange(2), target)
+    assert choice
+    return choice
 
 
-class _Packed(NamedTuple):
-    """Weights as a kernel takes them."""
-
-    #: [groups, panels, words, panel width, values in a word]
-    panels: Tensor
-    limits: bounded.Limits | None = None
-
-    @property
-    def each(self) -> int:
-        return 4 // self.panels.dtype.itemsize
-
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return (self.panels, ops.constant(self.limits.energies)) if self.limits else (self.panels,)
-
-    @property
-    def safe_pairs(self) -> bool:
-        return self.limits is not None and self.limits.safe_pairs
-
-
-def _pack(arrange: Callable[[int], Tensor], codes: DType, zero: Tensor, target: Target) -> _Packed:
-    """The weights as bytes, unless pairs are needed or would be quicker.
-
-    `arrange` gives them as [groups, taps, channels, columns], for so many values in a word.
-    """
-    w, has_bytes = arrange(4), not zero.is_constant or _fits(zero, codes)
-    if has_bytes and w.is_constant and _fits(w, INT8):
-        panels = _panels(w, INT8, target)
-        if target.byte_product != "saturating":
-            return _Packed(panels)
-        found, lowest = bounded.limits_of(panels.value()), int(limits(codes)[0])
-        if found.suit(int(zero.value().max(initial=lowest)) - lowest if zero.is_constant else 128):
-            return _Packed(panels, found)
-    return _Packed(_panels(arrange(2), INT16, target))
-
-
-def _panels(w: Tensor, dtype: DType, target: Target) -> Tensor:
-    groups, _, _, columns = w.shape
-    each = 4 // dtype.itemsize
-    taps = pad_to_multiple(w.cast(dtype), 2, each)
-    words = taps.reshape([groups, product(taps.shape[1:3]) // each, each, columns])
-    return pack(pad_to_multiple(words, 1, bounded.RUN_WORDS).move_axis(2, 0), target).move_axis(
-        0, -1
-    )
-
-
-def _words(codes: Tensor, zero: Tensor, each: int, target: Target) -> tuple[Tensor, Tensor]:
-    """The codes and their zero point as the kernel takes them, this many to a word."""
-    if each == 2:
+def _words(codes: Tensor, zero: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The codes and their zero point in the type that the microkernel takes."""
+    if dtype == INT16:
         return codes.cast(INT16), zero
-    wanted = INT8 if target.byte_product == "signed" else UINT8
-    shift = int(limits(wanted)[0] - limits(codes.dtype)[0])
-    return ((codes.cast(INT16) + shift).cast(wanted) if shift else codes), zero + shift
+    shift = int(limits(dtype)[0] - limits(codes.dtype)[0])
+    return ((codes.cast(INT16) + shift).cast(dtype) if shift else codes), zero + shift
 
 
 def matmul(node: Node, target: Target) -> Tensor | None:
-    """A batch of matrices is the groups of a convolution with one tap."""
     if (operands := _operands(node)) is None:
         return None
     codes, zero, w = operands
@@ -126,30 +90,18 @@ def matmul(node: Node, target: Target) -> Tensor | None:
 
     excess = _excess(w)
     matrices = {2: w, 4: w if excess is None else w - excess}
-    shape = [groups, 1, depth, columns]
-    packed = _pack(lambda each: matrices[each].reshape(shape), codes.dtype, zero, target)
-    codes, zero = _words(codes, zero, packed.each, target)
-    lines = pad_to_multiple(codes.reshape([groups, rows, depth]), 2, packed.each).move_axis(0, 1)
-    sums = emit(
-        integer_conv,
-        lines.reshape([1, rows, groups * lines.shape[2]]),
-        ops.full([4], 0, codes.dtype),  # A product has no padding.
-        *packed.inputs,
-        type=TensorType(INT32, (1, rows, groups * columns)),
-        window=sliding.Window((1,), (1,), (1,), (0,)),
-        depth=lines.shape[2],
-        columns=columns,
-        safe_pairs=packed.safe_pairs,
-    )
-    sums = sums.reshape([rows, groups, columns]).move_axis(1, 0).reshape(node.shape)
-    if excess is not None and packed.each == 4:
+    choice = _choose("product", lambda each: Operands(matrices[each]), codes.dtype, zero, target)
+    codes, zero = _words(codes, zero, choice.microkernel.dtype)
+    left = codes.reshape([groups, rows, depth])
+    sums = gemm.multiply(choice, left, columns, INT32).reshape(node.shape)
+    if excess is not None and codes.dtype in BYTES:
         sums += ops.sum(codes.cast(INT32), -1).unsqueeze(-1) * excess
     return _centre(sums, zero, ops.sum(w, -2).unsqueeze(-2))
 
 
 def _excess(w: Tensor) -> Tensor | None:
     """What to take from each column so that it fits int8, as unsigned weights' columns may not."""
-    if not w.is_constant or _fits(w, INT8):
+    if not w.is_constant or fits(w, INT8):
         return None
     values = w.value()
     high, low = values.max(-2, keepdims=True), values.min(-2, keepdims=True)
@@ -184,13 +136,13 @@ def _dense(node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target) -> tu
         """Whether every window starts on a word, even if its pixels fill no whole words."""
         return pixels != 1 and step % each == 0
 
-    def arrange(each: int) -> Tensor:
-        taps = [groups, outputs // groups, -1, share * pixels if is_flat(each) else share]
-        return w.move_axis(1, -1).reshape(taps).move_axis(1, -1)
+    def arrange(each: int) -> Operands:
+        matrices = w.move_axis(1, -1).reshape([groups, outputs // groups, -1]).mT
+        return Operands(matrices, fixed(product(sizes) // (pixels if is_flat(each) else 1)))
 
-    packed = _pack(arrange, x.dtype, zero, target)
-    each = packed.each
-    x, zero = _words(x, zero, each, target)
+    choice = _choose("conv", arrange, x.dtype, zero, target)
+    x, zero = _words(x, zero, choice.microkernel.dtype)
+    each = 4 // x.dtype.itemsize
     fill = zero.cast(x.dtype)
     if is_flat(each):
         x, window, _ = sliding.join_taps(node, x, window, fill)
@@ -203,61 +155,21 @@ def _dense(node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target) -> tu
         x = grouped.reshape([*x.shape[:-1], groups * grouped.shape[-1]])
         x, window, pixels = sliding.join_taps(node, x, window, fill)
         depth = grouped.shape[-1] * pixels
-    inputs = x, fill.broadcast_to([depth]), *packed.inputs
-    params = {"depth": depth, "columns": outputs // groups, "safe_pairs": packed.safe_pairs}
-    return sliding.slide(integer_conv, node, window, *inputs, **params), zero
+    padding = fill.broadcast_to([groups * depth])
+    return gemm.convolve(choice, node, window, x, padding, groups=groups), zero
 
 
 def _depthwise(
     node: Node, x: Tensor, zero: Tensor, w: Tensor, target: Target
 ) -> tuple[Tensor, Tensor]:
-    (groups, _, *sizes), lanes = w.shape, target.level.lanes
-    x, taps = pad_to_multiple(x.cast(INT16), -1, 2 * lanes), product(sizes)
-    # For each tap, words that pick the even channels, and words that pick the odd ones.
-    pairs = pad_to_multiple(w.reshape([groups, taps]).mT, 1, 2 * lanes).reshape(
-        [taps, -1, 1, lanes, 2]
-    )
-    weights = (pairs * ops.constant(np.eye(2)[:, None], INT32)).cast(INT16)
-    inputs = x, zero.cast(INT16).broadcast_to(x.shape[-1:]), weights
-    params = {"depth": x.shape[-1], "columns": groups, "separate": True}
-    return sliding.slide(
-        integer_conv, node, sliding.window_of(node, sizes), *inputs, **params
-    ), zero
+    groups, _, *sizes = w.shape
+    taps, window = fixed(product(sizes)), sliding.window_of(node, sizes)
+    choice = choose("depthwise", INT16, Operands(w.reshape([groups, taps]).mT, taps), target)
+    assert choice
+    x = pad_to_multiple(x.cast(INT16), -1, choice.packed.depth_unit)
+    padding = zero.cast(INT16).broadcast_to(x.shape[-1:])
+    return gemm.convolve(choice, node, window, x, padding, groups=1), zero
 
 
 def _centre(sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
     return sums if zero.is_constant and not zero.value().any() else sums - zero * totals
-
-
-@dataclass(frozen=True)
-class Integer(Arguments):
-    converts = True
-
-    input: View
-    padding: View
-    weights: View
-    method: str
-    window: sliding.Geometry
-    groups: Dim
-    depth: Dim
-    columns: Dim
-    safe_pairs: bool | None
-    limits: View | None = None
-
-
-@kernel
-def integer_conv(block: Block[Target], node: Node) -> View:
-    image, padding, weights, *energies = map(block.dense, node.inputs)
-    each, separate = 4 // image.buffer.dtype.itemsize, node.params.get("separate", False)
-    groups, depth = 1 if separate else node.inputs[2].shape[0], node.params["depth"]
-    method = "SMITH_DEPTHWISE" if separate else "SMITH_PAIRS" if each == 2 else "SMITH_BYTES"
-    sizes = sliding.geometry(node, each), groups, depth // each, node.params["columns"]
-    arguments = Integer(
-        image, padding, weights, method, *sizes, node.params.get("safe_pairs"), *energies
-    )
-    out = block.new(INT32, node.shape)
-    flops = 2 * product([1 if separate else depth, *node.params["window"].kernel, *node.shape])
-    block.add(
-        Call("bounded_conv" if energies else "integer_conv", arguments, flops, plain_epilogue(out))
-    )
-    return out

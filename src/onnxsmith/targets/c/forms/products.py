@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32
-from onnxsmith.core.graph import Node, TensorType
-from onnxsmith.core.tensor import Tensor, emit
-from onnxsmith.schedule.block import Block, kernel, storage_type
-from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
-from onnxsmith.schedule.terms import View
-from onnxsmith.shapes import Dim, Shape, product
-from onnxsmith.targets.c.forms import compressed
-from onnxsmith.targets.c.packing import pack
+from onnxsmith.core.graph import Node
+from onnxsmith.core.tensor import Tensor
+from onnxsmith.schedule.block import storage_type
+from onnxsmith.shapes import product
+from onnxsmith.targets.c.forms import gemm
+from onnxsmith.targets.c.gemm import choose
+from onnxsmith.targets.c.gemm.f32_qw_gemm import mixed_pieces
+from onnxsmith.targets.c.gemm.operands import Operands
 from onnxsmith.targets.c.target import Target
 
 
@@ -30,35 +28,11 @@ def matmul(node: Node, target: Target) -> Tensor:
     if b.node.op == "broadcast" and product(b.node.inputs[0].shape[:-2]) == 1:
         shared = Tensor(b.node.inputs[0])
         b = shared.reshape(shared.shape[-2:]).broadcast_to(b.shape[-2:])
-    if (unpacking := compressed.multiply(a, b, target)) is not None:
-        return unpacking
+    if pieces := mixed_pieces(b, target):
+        return ops.concat([a @ piece for piece in pieces], axis=-1)
     matrices, depth, columns = product(b.shape[:-2]), *b.shape[-2:]
     rows = product(a.shape[:-1]) if b.rank == 2 else a.shape[-2]
-    result = emit(
-        packed_product,
-        a.reshape([matrices, rows, depth]),
-        pack(b, target),
-        type=TensorType(node.dtype, (matrices, rows, columns)),
-    )
-    return result.reshape(node.shape)
-
-
-@dataclass(frozen=True)
-class Product(Arguments):
-    left: View
-    panels: View
-    matrices: Dim
-    rows: Dim
-    depth: Dim
-    columns: Dim
-    left_strides: Shape
-
-
-@kernel
-def packed_product(block: Block[Target], node: Node) -> View:
-    left, panels = block.strided(node.inputs[0]), block.dense(node.inputs[1])
-    (matrices, rows, columns), depth = node.shape, node.inputs[0].shape[2]
-    out = block.new(FLOAT32, node.shape)
-    arguments = Product(left, panels, matrices, rows, depth, columns, left.layout.strides[:2])
-    block.add(Call("product", arguments, 2 * depth * product(node.shape), plain_epilogue(out)))
-    return out
+    choice = choose("product", FLOAT32, Operands(b), target)
+    assert choice
+    left = a.reshape([matrices, rows, depth])
+    return gemm.multiply(choice, left, columns, node.dtype).reshape(node.shape)

@@ -2,16 +2,17 @@
 
 #include <string.h>
 
-#include "product.h"
+#include "f32_gemm.h"
 #include "scalar.h"
 #include "tile.h"
 
-static smith_product_call recurrence(const smith_recurrent_call *call, int64_t gates) {
-    return (smith_product_call){
+static smith_gemm_call recurrence(const smith_recurrent_call *call, int64_t gates) {
+    return (smith_gemm_call){
+        .kernel = &smith_f32_gemm,
         .left = call->hidden,
-        .panels = call->panels,
+        .weights = call->panels,
         .out = call->gates,
-        .matrices = 1,
+        .groups = 1,
         .rows = call->batch,
         .depth = call->width,
         .columns = gates * call->width,
@@ -21,14 +22,15 @@ static smith_product_call recurrence(const smith_recurrent_call *call, int64_t g
 
 /* One sequence of a small layer is bound by the level 2 cache. Going through the weights forwards
  * and backwards in turn finds those read last still in level 1. */
-static void recur(smith_context *context, const smith_product_call *product, int64_t step) {
+static void recur(smith_context *context, const smith_gemm_call *product, int64_t step) {
     const int64_t strip = ROW_PANELS * PANEL, strips = size_ceil(product->columns, strip);
     if (product->rows != 1 || product->depth * product->columns > 1 << 17) {
-        smith_product(context, product);
+        smith_gemm(context, product);
         return;
     }
+    const float *left = product->left, *panels = product->weights;
     smith_block block = {
-        .table = &product->left,
+        .table = &left,
         .rows = 1,
         .taps = 1,
         .depth = product->depth,
@@ -37,7 +39,7 @@ static void recur(smith_context *context, const smith_product_call *product, int
     for (int64_t index = 0; index < strips; index++) {
         const int64_t column = (step % 2 ? strips - 1 - index : index) * strip;
         block.columns = size_min(strip, product->columns - column);
-        block.panels = product->panels + column * product->depth;
+        block.panels = panels + column * product->depth;
         block.out = product->out + column;
         block.epilogue = smith_epilogue_at(&product->epilogue, 0, column);
         smith_multiply_block(&block);
@@ -64,7 +66,7 @@ static void apply_tanh(float *to, const float *from, int64_t count) { squash(to,
 
 void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
     const int64_t width = call->width, state = call->batch * width;
-    smith_product_call product = recurrence(call, 4);
+    smith_gemm_call product = recurrence(call, 4);
     product.epilogue.residual_stride = 4 * width;
     memcpy(call->last_cell, call->extra, (size_t)state * sizeof(float));
     for (int64_t step = 0; step < call->steps; step++) {
@@ -87,13 +89,13 @@ void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
 
 void smith_gru(smith_context *context, const smith_recurrent_call *call) {
     const int64_t width = call->width, state = call->batch * width;
-    smith_product_call product = recurrence(call, 3);
+    smith_gemm_call product = recurrence(call, 3);
     product.epilogue.bias = call->extra;
     for (int64_t step = 0; step < call->steps; step++) {
         recur(context, &product, step);
         for (int64_t at = 0; at < state; at += width) {
             const float *fresh = call->projected + 3 * (step * state + at);
-            const float *before = product.left + at;
+            const float *before = (const float *)product.left + at;
             float *gates = call->gates + 3 * at, *hidden = call->every + step * state + at;
             SMITH_INDEPENDENT for (int64_t i = 0; i < 2 * width; i++) gates[i] += fresh[i];
             open_gates(gates, 2 * width);

@@ -19,21 +19,21 @@ typedef struct {
 } separable_job;
 
 /* Multiplies the left rows at `from` into the rows at `to`. */
-static void multiply_rows(const smith_product_call *call, int64_t from, int64_t to, int64_t rows) {
+static void multiply_rows(const smith_gemm_call *call, int64_t from, int64_t to, int64_t rows) {
     const float *table[MOST_ROWS];
     smith_block block = {
         .table = table,
         .taps = 1,
         .depth = call->depth,
         .columns = call->columns,
-        .panels = call->panels,
+        .panels = call->weights,
         .panel_stride = call->depth * PANEL,
         .out_stride = call->columns,
     };
     for (; rows; rows -= block.rows, from += block.rows, to += block.rows) {
         block.rows = rows > MOST_ROWS ? size_min(MOST_ROWS, rows / 2) : rows;
         for (int64_t r = 0; r < block.rows; r++)
-            table[r] = call->left + (from + r) * call->left_strides[1];
+            table[r] = (const float *)call->left + (from + r) * call->left_strides[1];
         block.out = call->out + to * call->columns;
         block.epilogue = smith_epilogue_at(&call->epilogue, to, 0);
         smith_multiply_block(&block);
@@ -66,7 +66,7 @@ static void filter_line(const separable_job *job, int64_t line, int64_t to, bool
 
 static void run_band(const void *shared, int64_t task, int thread) {
     const separable_job *job = shared;
-    const smith_product_call *project = &job->call->project;
+    const smith_gemm_call *project = &job->call->project;
     const int64_t width = job->call->filter.window.output[2];
     const int64_t first = job->lines * task / job->tasks;
     const int64_t end = job->lines * (task + 1) / job->tasks;
@@ -83,7 +83,7 @@ static void run_band(const void *shared, int64_t task, int thread) {
 
 void smith_separable(smith_context *context, const smith_separable_call *call) {
     const smith_window *window = &call->filter.window;
-    const smith_product_call *expand = &call->expand, *project = &call->project;
+    const smith_gemm_call *expand = &call->expand, *project = &call->project;
     const int64_t width = window->output[2], lines = window->images * window->output[1];
     const int64_t reach = (window->kernel[1] - 1) * window->dilations[1] + 1;
     const int64_t projecting = project->depth * project->columns;
@@ -94,10 +94,10 @@ void smith_separable(smith_context *context, const smith_separable_call *call) {
     const bool ring = bands && expand->out && window->input[2] >= FEWEST_ROWS &&
                       window->images * window->input[1] >= 4 * reach * context->threads &&
                       expanding + projecting <= CACHED_WEIGHTS;
-    if (expand->out && !ring) smith_product(context, expand);
+    if (expand->out && !ring) smith_gemm(context, expand);
     if (!bands) {
         smith_depthwise(context, &call->filter);
-        if (project->out) smith_product(context, project);
+        if (project->out) smith_gemm(context, project);
         return;
     }
 

@@ -14,6 +14,9 @@ enum {
     PANEL = TILE_VECTORS * LANES,
     ROW_VECTORS = 8, /* Across a product of one row. */
     ROW_PANELS = ROW_VECTORS / TILE_VECTORS,
+    TILE_STEPS = LANES == 1 ? 1 : 4, /* Along the inner axis, between prefetches. */
+    CACHE_LINE = 64,
+    LONG_TILE = 192,
     /* Row pointers that a caller keeps on its stack. */
     TABLE_SIZE = LANES == 1 ? 192 : 2304,
 };
@@ -71,20 +74,81 @@ SMITH_INLINE smith_epilogue smith_pass_epilogue(smith_epilogue whole, const smit
     return whole;
 }
 
-/* How a result is cut into tasks: blocks of whole tiles by blocks of whole panels. */
+/* Weights come from main memory, so each tile fetches its share of the panel after this one. */
 typedef struct {
-    int64_t rows, columns, row_blocks, column_blocks;
-    bool threaded;
-} smith_grid;
+    uintptr_t address, step;
+} smith_lookahead;
 
-typedef struct {
-    int64_t matrix, row, rows, column, columns;
-} smith_cell;
+SMITH_INLINE void smith_fetch_ahead(smith_lookahead *ahead) {
+    __builtin_prefetch((const void *)ahead->address, 0, 2);
+    for (uintptr_t at = CACHE_LINE; __builtin_expect(at < ahead->step, 0); at += CACHE_LINE)
+        __builtin_prefetch((const void *)(ahead->address + at), 0, 2);
+    ahead->address += ahead->step;
+}
 
-smith_grid smith_plan_grid(const smith_context *context, int64_t matrices, int64_t rows,
-                           int64_t depth, int64_t columns, int64_t most_rows);
-smith_cell smith_grid_cell(const smith_grid *grid, int64_t task);
-void smith_run_grid(smith_context *context, const smith_grid *grid, int64_t matrices,
-                    smith_task task, const void *job);
+SMITH_INLINE void smith_fetch_rows(int rows, int vectors, const float *matrix, int64_t row,
+                                   int64_t stride, int64_t column) {
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int at = 0; at < vectors * LANES; at += CACHE_LINE / 4)
+            __builtin_prefetch(matrix + (row + r) * stride + column + at);
+}
+
+/* The sums start as the bias. */
+SMITH_INLINE void smith_start_tile(int rows, int vectors, vec sums[TILE_ROWS][TILE_VECTORS],
+                                   const smith_block *block, int64_t row, int64_t column) {
+    const smith_epilogue *epilogue = &block->epilogue;
+    SMITH_UNROLL for (int v = 0; v < vectors; v++) {
+        const vec bias = epilogue->bias ? vec_load(epilogue->bias + column + v * LANES) : (vec){0};
+        SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
+    }
+    /* Long tiles follow each other too slowly for the processor to foresee their results' lines. */
+    if (block->depth * block->taps >= LONG_TILE) {
+        smith_fetch_rows(rows, vectors, block->out, row, block->out_stride, column);
+        if (epilogue->residual)
+            smith_fetch_rows(rows, vectors, epilogue->residual, row, epilogue->residual_stride,
+                             column);
+    }
+}
+
+SMITH_INLINE void smith_store_tile(int rows, int vectors, vec sums[TILE_ROWS][TILE_VECTORS],
+                                   const smith_block *block, int64_t row, int64_t column) {
+    const smith_epilogue *epilogue = &block->epilogue;
+    if (epilogue->residual) {
+        const float *residual = epilogue->residual + row * epilogue->residual_stride + column;
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int v = 0; v < vectors; v++)
+                sums[r][v] += vec_load(residual + r * epilogue->residual_stride + v * LANES);
+    }
+    if (epilogue->clamps) {
+        const vec low = vec_splat(epilogue->low), high = vec_splat(epilogue->high);
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int v = 0; v < vectors; v++)
+                sums[r][v] = vec_min(high, vec_max(low, sums[r][v]));
+    }
+    const int64_t stride = block->out_stride;
+    float *out = block->out + row * stride + column;
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            vec_store(out + r * stride + v * LANES, sums[r][v]);
+}
+
+/* A function for each shape of tile. */
+typedef void (*smith_tile)(const smith_block *block, int64_t row, int64_t column,
+                           const float *panel, smith_lookahead ahead);
+typedef smith_tile smith_tiles[TILE_VECTORS][TILE_ROWS];
+
+/* Makes them from this file's `multiply_tile`, whose first arguments are the rows and vectors. */
+#define SMITH_DEFINE_TILES(name)         \
+    SMITH_TILE_SHAPES(SMITH_DEFINE_TILE) \
+    static const smith_tiles name = {SMITH_TILE_SHAPES(SMITH_LIST_TILE)}
+#define SMITH_DEFINE_TILE(rows, vectors)                                                       \
+    static void tile_##rows##x##vectors(const smith_block *block, int64_t row, int64_t column, \
+                                        const float *panel, smith_lookahead ahead) {           \
+        multiply_tile(rows, vectors, block, row, column, panel, ahead);                        \
+    }
+#define SMITH_LIST_TILE(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
+
+/* `smith_multiply_block` with another arithmetic. */
+void smith_multiply_tiles(const smith_block *block, const smith_tiles tiles);
 
 #endif

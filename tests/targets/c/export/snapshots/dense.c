@@ -1,6 +1,6 @@
 #include "library.h"
 #include "narrow.h"
-#include "product.h"
+#include "f32_gemm.h"
 
 /* The sizes of one call. */
 typedef struct {
@@ -54,10 +54,11 @@ int smith_run(smith_context *context, void **data, int64_t *shapes) {
         SMITH_TRY(smith_reserve(context, 1, 8.0 * (n->batch_0), 0));
         data[1] = context->slots[1].data;
     }
-    smith_product(context, &(smith_product_call){
+    smith_gemm(context, &(smith_gemm_call){
+        .kernel = &smith_f32_gemm,
         .left = (const float *)data[0],
-        .panels = (const float *)(context->weights + 0),
-        .matrices = 1,
+        .weights = (const float *)(context->weights + 0),
+        .groups = 1,
         .rows = n->batch_0,
         .depth = 4,
         .columns = 2,

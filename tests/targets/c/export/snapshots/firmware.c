@@ -1,8 +1,7 @@
 #include "library.h"
 #include "narrow.h"
-#include "conv.h"
 #include "depthwise.h"
-#include "product.h"
+#include "f32_gemm.h"
 #include "rows.h"
 
 /* The sizes of one call. */
@@ -127,16 +126,19 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
     }, 1, 49, 0.3);
 
     /* Conv 'conv0', Relu 'relu0' */
-    kws_smith_conv(context, &(kws_smith_conv_call){
-        .input = (float *)(context->arena + 0),
-        .zeros = (const float *)(context->weights + 0),
-        .panels = (const float *)(context->weights + 64),
+    kws_smith_gemm(context, &(kws_smith_gemm_call){
+        .kernel = &kws_smith_f32_gemm,
+        .left = (float *)(context->arena + 0),
+        .weights = (const float *)(context->weights + 0),
+        .groups = 1,
+        .rows = 125,
+        .depth = 4,
+        .columns = 4,
+        .left_strides = {4, 0},
         .window = {.images = 1, .channels = 1, .input = {1, 49, 12}, .output = {1, 25, 5},
             .kernel = {1, 10, 1}, .strides = {1, 2, 2}, .dilations = {1, 1, 1}, .before = {0, 5,
             0}},
-        .groups = 1,
-        .depth = 4,
-        .columns = 4,
+        .padding = (const float *)(context->weights + 640),
         .out = (float *)(context->arena + 2368),
         .epilogue = {.bias = (const float *)(context->weights + 704), .clamps = true, .low = 0.0f,
             .high = __builtin_inff()},
@@ -145,7 +147,7 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
     /* Conv 'conv1', Relu 'relu1' */
     kws_smith_depthwise(context, &(kws_smith_depthwise_call){
         .input = (float *)(context->arena + 2368),
-        .padding = (const float *)(context->weights + 0),
+        .padding = (const float *)(context->weights + 640),
         .weights = (const float *)(context->weights + 768),
         .window = {.images = 1, .channels = 4, .input = {1, 25, 5}, .output = {1, 25, 5},
             .kernel = {1, 3, 3}, .strides = {1, 1, 1}, .dilations = {1, 1, 1}, .before = {0, 1, 1}},
@@ -156,10 +158,11 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
     });
 
     /* Conv 'conv2' */
-    kws_smith_product(context, &(kws_smith_product_call){
+    kws_smith_gemm(context, &(kws_smith_gemm_call){
+        .kernel = &kws_smith_f32_gemm,
         .left = (float *)(context->arena + 0),
-        .panels = (const float *)(context->weights + 1024),
-        .matrices = 1,
+        .weights = (const float *)(context->weights + 1024),
+        .groups = 1,
         .rows = 125,
         .depth = 4,
         .columns = 4,
@@ -175,10 +178,11 @@ int kws_smith_run(kws_smith_context *context, void **data, int64_t *shapes) {
     }, 4, 1, 1.9 * (125));
 
     /* Gemm 'dense' */
-    kws_smith_product(context, &(kws_smith_product_call){
+    kws_smith_gemm(context, &(kws_smith_gemm_call){
+        .kernel = &kws_smith_f32_gemm,
         .left = (float *)(context->arena + 0),
-        .panels = (const float *)(context->weights + 1152),
-        .matrices = 1,
+        .weights = (const float *)(context->weights + 1152),
+        .groups = 1,
         .rows = 1,
         .depth = 4,
         .columns = 12,

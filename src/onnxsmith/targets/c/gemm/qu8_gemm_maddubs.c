@@ -1,23 +1,26 @@
-#include "bounded.h"
+#include "qu8_gemm_maddubs.h"
 
-#include "dot.h"
-#include "tile.h"
+#include "integer_tile.h"
+#include "qx8_gemm.h"
 
-#if !SMITH_BOUNDED
-void smith_bounded_conv(smith_context *context, const smith_integer_call *call) {
-    smith_integer_conv(context, call);
+#if !SMITH_MADDUBS
+static void use_dot_products(smith_context *context, smith_gemm_call *call) {
+    (void)context;
+    call->kernel = &smith_qx8_gemm;
 }
+
+const smith_microkernel smith_qu8_gemm_maddubs = {.prepare = use_dot_products};
 #else
 
 enum {
-    RUN = SMITH_RUN_WORDS,
+    RUN = RUN_WORDS,
     MOST_ROWS = 64, /* A set of rows is the bits of an integer. */
-    /* A pass is as deep as the level 1 cache allows: with few rows, weights must stream. */
-    PASS_SIZE = 16 * (MOST_ROWS + 4),
+    /* A stretch is as deep as the level 1 cache allows: with few rows, weights must stream. */
+    STRETCH_SIZE = 16 * (MOST_ROWS + 4),
     MOST_RUNS = 128,
     MEASURED_ROWS = 16, /* At a time. */
     MOST_COLUMNS = 256,
-    STRIDE = MOST_COLUMNS + 16, /* An odd number of cache lines, to spread over the sets. */
+    STRIDE = MOST_COLUMNS + STAGE_MARGIN,
 };
 
 typedef uint64_t row_set;
@@ -30,16 +33,16 @@ typedef uint32_t one_run __attribute__((vector_size(4 * RUN), may_alias));
 
 /* The inputs of some rows, for a stretch of the inner axis. */
 typedef struct {
-    _Alignas(64) one_run words[PASS_SIZE + MEASURED_ROWS]; /* [run, row] */
+    _Alignas(64) one_run words[STRETCH_SIZE + MEASURED_ROWS]; /* [run, row] */
     /* The greater sum of squares of a run's two halves, over 2048 and rounded up. */
     uint8_t energies[MOST_RUNS][MOST_ROWS];
     row_set nonzero[MOST_RUNS];
     int64_t runs, stride;
-} pass;
+} stretch;
 
 /* Copies up to `count` words of each row, from `skip` to `at`, and returns how many. */
 SMITH_INLINE int64_t copy_words(const float *const *table, int64_t rows, int64_t skip,
-                                int64_t count, int64_t at, pass *work) {
+                                int64_t count, int64_t at, stretch *work) {
     const int64_t runs = at % RUN ? 0 : count >= 4 * RUN ? 4 : count >= RUN;
     const int64_t stride = work->stride;
     one_run *to = work->words + at / RUN * stride;
@@ -60,16 +63,18 @@ SMITH_INLINE int64_t copy_words(const float *const *table, int64_t rows, int64_t
     return runs ? runs * RUN : 1;
 }
 
-/* Words `start` to `end` of the cell's rows, counted through all taps. */
-static void gather(const smith_integer_call *call, smith_cell cell, int64_t start, int64_t end,
-                   pass *work) {
-    const float *input = (const float *)call->input + cell.matrix * call->depth, *table[MOST_ROWS];
-    for (int64_t at = start, tap = start / call->depth; at < end; tap++) {
-        const int64_t first = tap * call->depth, last = size_min(first + call->depth, end);
-        smith_point_at_pixels(&call->window, input, call->padding, cell.row, cell.rows, tap, 1,
-                              table);
+/* Words `start` to `end` of the inner axis. Where the pass begins within a run, or ends so, the
+ * rest of that run is zeros. */
+static void gather(const smith_pass *pass, int64_t start, int64_t end, stretch *work) {
+    const smith_block *block = &pass->block;
+    if (start < pass->start) __builtin_memset(work->words, 0, (size_t)block->rows * sizeof(one_run));
+    for (int64_t at = size_max(start, pass->start); at < end;) {
+        const int64_t tap = (at - pass->start) / block->depth;
+        const int64_t first = pass->start + tap * block->depth;
+        const int64_t last = size_min(first + block->depth, end);
         while (at < last)
-            at += copy_words(table, cell.rows, at - first, last - at, at - start, work);
+            at += copy_words(block->table + tap * block->rows, block->rows,
+                             block->offset + at - first, last - at, at - start, work);
     }
     work->runs = size_ceil(end - start, RUN);
 }
@@ -102,7 +107,7 @@ SMITH_INLINE row_set rows_above(const uint8_t energies[MOST_ROWS], uint8_t limit
     return ~(low | (row_set)high << 32);
 }
 
-static void measure(pass *work, int64_t rows) {
+static void measure(stretch *work, int64_t rows) {
     for (int64_t run = 0; run < work->runs; run++)
         for (int64_t row = 0; row < rows; row += MEASURED_ROWS) {
             const one_run *words = work->words + run * work->stride + row;
@@ -211,7 +216,7 @@ static __attribute__((noinline)) void multiply_with_care(bool safe_pairs, row_se
     }
 }
 
-SMITH_INLINE void multiply_panel(int vectors, const pass *work, bool safe_pairs, const float *panel,
+SMITH_INLINE void multiply_panel(int vectors, const stretch *work, bool safe_pairs, const float *panel,
                                  const uint8_t *limits, uintptr_t next, int32_t *sums) {
     const int64_t runs = work->runs;
     row_set risky[MOST_RUNS];
@@ -226,17 +231,18 @@ SMITH_INLINE void multiply_panel(int vectors, const pass *work, bool safe_pairs,
     }
 }
 
-/* One pass of one cell. A panel has `runs` in all. */
-static __attribute__((noinline)) void multiply(const smith_integer_call *call, smith_cell cell,
-                                               const pass *work, int64_t first_run, int64_t runs,
-                                               int32_t *sums) {
-    const int64_t first_panel = cell.matrix * size_ceil(call->columns, PANEL) + cell.column / PANEL;
-    const int64_t first = first_panel * runs + first_run;
-    const bool safe_pairs = call->safe_pairs;
+static __attribute__((noinline)) void multiply_stretch(const smith_pass *pass, const stretch *work,
+                                                       int64_t first_run) {
+    const smith_gemm_call *call = pass->call;
+    const smith_qu8_gemm_maddubs_parameters *parameters = call->parameters;
+    const int64_t first_panel = pass->group * size_ceil(call->columns, PANEL) + pass->column / PANEL;
+    const int64_t runs = size_ceil(pass->length, RUN), first = first_panel * runs + first_run;
+    const bool safe_pairs = parameters->safe_pairs;
+    int32_t *sums = (int32_t *)pass->block.out;
     int64_t run = first;
-    for (int64_t left = cell.columns; left > 0; left -= PANEL, run += runs, sums += PANEL) {
+    for (int64_t left = pass->block.columns; left > 0; left -= PANEL, run += runs, sums += PANEL) {
         const float *panel = (const float *)call->weights + run * RUN * PANEL;
-        const uint8_t *limits = call->limits + run;
+        const uint8_t *limits = parameters->limits + run;
         const int64_t next_run = left > PANEL ? run + runs : first + work->runs;
         const uintptr_t next = (uintptr_t)call->weights + (uintptr_t)next_run * 4 * RUN * PANEL;
         if (left > PANEL / 2)
@@ -246,65 +252,29 @@ static __attribute__((noinline)) void multiply(const smith_integer_call *call, s
     }
 }
 
-typedef struct {
-    const smith_integer_call *call;
-    int64_t rows, words, panels, row_blocks, column_blocks;
-} bounded_job;
-
-static smith_cell cell_of(const bounded_job *job, int64_t task) {
-    const int64_t across = task % job->column_blocks, rest = task / job->column_blocks;
-    const int64_t down = rest % job->row_blocks, row = job->rows * down / job->row_blocks;
-    const int64_t column = job->panels * across / job->column_blocks * PANEL;
-    const int64_t end = job->panels * (across + 1) / job->column_blocks * PANEL;
-    return (smith_cell){rest / job->row_blocks, row, job->rows * (down + 1) / job->row_blocks - row,
-                        column, size_min(end, job->call->columns) - column};
-}
-
-static void convolve_cell(const void *shared, int64_t task, int thread) {
-    const bounded_job *job = shared;
-    const smith_integer_call *call = job->call;
-    const smith_cell cell = cell_of(job, task);
-    _Alignas(64) int32_t stage[(1 + MOST_ROWS) * STRIDE];
-    int32_t *sums = stage + STRIDE; /* A spare row takes what is pending before the first. */
-    pass work;
-    (void)thread;
-    work.stride = (size_ceil(cell.rows, 4) | 1) * 4;
-    const int64_t pass_words = size_min(PASS_SIZE / work.stride / 4 * 4, MOST_RUNS) * RUN;
-    const size_t row_bytes = (size_t)size_ceil(cell.columns, PANEL) * PANEL * sizeof *sums;
-    for (int64_t row = 0; row < cell.rows; row++)
-        __builtin_memset(sums + row * STRIDE, 0, row_bytes);
-    for (int64_t start = 0; start < job->words; start += pass_words) {
-        gather(call, cell, start, size_min(start + pass_words, job->words), &work);
-        measure(&work, cell.rows);
-        multiply(call, cell, &work, start / RUN, size_ceil(job->words, RUN), sums);
+static void multiply(const smith_pass *pass) {
+    const smith_block *block = &pass->block;
+    const int64_t end = pass->start + block->taps * block->depth;
+    const size_t row_bytes = (size_t)smith_round_up(block->columns, PANEL) * sizeof(int32_t);
+    stretch work;
+    work.stride = (size_ceil(block->rows, 4) | 1) * 4;
+    const int64_t words = size_min(STRETCH_SIZE / work.stride / 4 * 4, MOST_RUNS) * RUN;
+    for (int64_t row = 0; pass->start == 0 && row < block->rows; row++)
+        __builtin_memset(block->out + row * STRIDE, 0, row_bytes);
+    for (int64_t start = pass->start / RUN * RUN; start < end; start += words) {
+        gather(pass, start, size_min(start + words, end), &work);
+        measure(&work, block->rows);
+        multiply_stretch(pass, &work, start / RUN);
     }
-    const int64_t first = cell.matrix * call->columns + cell.column;
-    call->epilogue.rest(call->epilogue.values, cell.row, cell.row + cell.rows, first,
-                        first + cell.columns, sums, STRIDE);
 }
 
-void smith_bounded_conv(smith_context *context, const smith_integer_call *call) {
-    const int64_t rows = call->window.images * smith_volume(call->window.output);
-    const int64_t words = smith_volume(call->window.kernel) * call->depth;
-    if (!rows || !call->groups || !call->columns) return;
-    const double cycles = (double)call->groups * (rows + 4) * (words + 8) * call->columns / LANES;
-    const int threads = smith_threads_for(context, cycles);
-    const int64_t panels = size_ceil(call->columns, PANEL);
-    bounded_job job = {call, rows, words, panels, size_ceil(rows, MOST_ROWS),
-                       size_ceil(call->columns, MOST_COLUMNS)};
-    if (job.row_blocks >= threads)
-        job.row_blocks = size_min(size_ceil(job.row_blocks, threads) * threads, rows);
-    if (threads > 1) {
-        /* Each block of columns gathers and measures its inputs again, so they stay wide. But a
-         * thread that falls behind should have something to give away. */
-        const int64_t strips = call->groups * job.row_blocks;
-        const int64_t wanted = size_min(size_ceil(4 * threads, strips), call->columns / 64);
-        job.column_blocks = size_max(job.column_blocks, wanted);
-        if (strips < threads) job.column_blocks = size_ceil(job.column_blocks, threads) * threads;
-        job.column_blocks = size_min(job.column_blocks, panels);
-    }
-    const int64_t count = call->groups * job.row_blocks * job.column_blocks;
-    if (threads > 1) smith_parallel(context, convolve_cell, &job, count);
-    else for (int64_t task = 0; task < count; task++) convolve_cell(&job, task, 0);
+static void adjust(const smith_gemm_call *call, smith_blocking *blocking) {
+    blocking->most_rows = MOST_ROWS;
+    blocking->most_columns = MOST_COLUMNS; /* So the stage has the stride that is compiled in. */
+    blocking->row_unit = 1;
+    blocking->cost = 2 * (call->rows + 4.0) / (call->rows + 1.0);
+    blocking->copies_rows = true;
 }
+
+const smith_microkernel smith_qu8_gemm_maddubs = {.adjust = adjust, .multiply = multiply};
 #endif

@@ -1,11 +1,11 @@
 /* sums += the dot product within each 32-bit word of two vectors. Nothing saturates.
  *
  * SMITH_BYTE_DOT is 1 where the left bytes are unsigned and 2 where they are signed. At 3 they are
- * unsigned, and the weights come with the limits that `bounded.h` needs. The right ones are always
- * signed. The instructions are chosen here, by what the C compiler is told about the processor, so
- * the same weights serve with and without dot products. */
-#ifndef SMITH_DOT_H
-#define SMITH_DOT_H
+ * unsigned, and the weights come with the limits that `qu8_gemm_maddubs.h` needs. The right ones
+ * are always signed. The instructions are chosen here, by what the C compiler is told about the
+ * processor, so the same weights serve with and without dot products. */
+#ifndef SMITH_DOT_PRODUCT_H
+#define SMITH_DOT_PRODUCT_H
 
 #include "vector.h"
 
@@ -31,11 +31,11 @@ typedef uint32_t vec_unsigned __attribute__((vector_size(4 * SMITH_LANES)));
 #define SMITH_VNNI(name) __asm__("%{vex%} " name " %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
 #endif
 
-/* Whether bytes go to the kernel of `bounded.h`. */
+/* Whether bytes go to the kernel of `qu8_gemm_maddubs.h`. */
 #if SMITH_BYTE_DOT == 3 && defined(__x86_64__) && defined(__AVX2__) && !defined(SMITH_VNNI)
-#define SMITH_BOUNDED 1
+#define SMITH_MADDUBS 1
 #else
-#define SMITH_BOUNDED 0
+#define SMITH_MADDUBS 0
 #endif
 
 /* Words are addressed as floats, so that windows and tiles serve both. */
@@ -72,6 +72,9 @@ SMITH_INLINE vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
             : "=&w"(low), "=&w"(high)
             : "w"(a), "w"(b));
     return sums + low;
+#elif defined(__wasm_simd128__) && SMITH_LANES == 4
+    typedef int16_t shorts __attribute__((vector_size(16)));
+    return sums + (vec_int)__builtin_wasm_dot_s_i32x4_i16x8((shorts)a, (shorts)b);
 #else
     return sums + vec_field(a, 0, 16) * vec_field(b, 0, 16) + (a >> 16) * (b >> 16);
 #endif
@@ -108,6 +111,15 @@ SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
         sums += (SMITH_BYTE_DOT == 2 ? left : left & 255) * vec_field(b, shift, 8);
     }
 #endif
+    return sums;
+}
+
+/* Each half of a word is a float16 sum of its own. Only Arm's builds ask for this. */
+SMITH_INLINE vec_int vec_add_float16_products(vec_int sums, vec_int a, vec_int b) {
+#if SMITH_FLOAT16_PRODUCTS
+    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(a), "w"(b));
+#endif
+    (void)a, (void)b;
     return sums;
 }
 

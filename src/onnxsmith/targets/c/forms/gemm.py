@@ -1,0 +1,111 @@
+"""Calls of the GEMM driver. See `gemm.h`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from onnxsmith.core import ops
+from onnxsmith.core.dtypes import FLOAT32, INT32, DType, is_integer
+from onnxsmith.core.graph import Node, TensorType
+from onnxsmith.core.tensor import Tensor, emit
+from onnxsmith.schedule.block import Block, kernel, storage_type
+from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
+from onnxsmith.schedule.terms import View
+from onnxsmith.shapes import Dim, Shape, product
+from onnxsmith.targets.c.forms import sliding
+from onnxsmith.targets.c.gemm import Choice
+from onnxsmith.targets.c.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gemm(Arguments):
+    kernel: str
+    left: View
+    weights: View
+    parameters: Mapping[str, object] | None
+    scratch: View | None
+    groups: Dim
+    rows: Dim
+    depth: Dim
+    columns: Dim
+    left_strides: Shape
+    window: sliding.Geometry | None
+    padding: View | None
+
+
+class IntegerGemm(Gemm):
+    converts = True
+
+
+def multiply(choice: Choice, left: Tensor, columns: Dim, dtype: DType) -> Tensor:
+    """[groups, rows, depth] by the packed weights."""
+    left = ops.pad_to_multiple(left, 2, choice.packed.depth_unit)
+    inputs, params = _operands(choice)
+    type = TensorType(dtype, (*left.shape[:2], columns))
+    sizes = {"groups": left.shape[0], "depth": left.shape[2], "columns": columns}
+    return emit(gemm, left, *inputs, type=type, **sizes, **params)
+
+
+def convolve(
+    choice: Choice,
+    node: Node,
+    window: sliding.Window,
+    image: Tensor,
+    padding: Tensor,
+    *bias: Tensor,
+    groups: Dim,
+) -> Tensor:
+    """`padding` is what one tap of every group reads outside the image."""
+    inputs, params = _operands(choice, **dict(zip(["padding", "bias"], [padding, *bias])))
+    sizes = {"depth": padding.shape[0] // groups, "columns": node.shape[1] // groups}
+    return sliding.slide(gemm, node, window, image, *inputs, groups=groups, **sizes, **params)
+
+
+def _operands(choice: Choice, **more: Tensor) -> tuple[list[Tensor], dict[str, Any]]:
+    """The node's inputs after the first, and its parameters."""
+    microkernel, operation, packed = choice
+    given = {"weights": packed.weights, **more, **packed.parameters}
+    inputs = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+    return list(inputs.values()), {
+        "microkernel": microkernel.name,
+        "label": microkernel.prefix + operation,
+        "names": tuple(inputs),
+        "settings": tuple((name, x) for name, x in given.items() if name not in inputs),
+        "scratch": packed.scratch,
+    }
+
+
+@kernel
+def gemm(block: Block[Target], node: Node) -> View:
+    source, params, slides = node.inputs[0], node.params, "window" in node.params
+    integers, each = is_integer(source.dtype), 4 // storage_type(source.dtype).itemsize
+    left = block.dense(source) if slides or integers else block.strided(source)
+    views = dict(zip(params["names"], map(block.dense, node.inputs[1:])))
+    weights, padding, bias = (
+        views.pop("weights"),
+        views.pop("padding", None),
+        views.pop("bias", None),
+    )
+    depth, words = params["depth"], params["scratch"]
+    out = block.new(INT32 if integers else FLOAT32, node.shape)
+    arguments = (IntegerGemm if integers else Gemm)(
+        kernel=params["microkernel"],
+        left=left,
+        weights=weights,
+        parameters=views | dict(params["settings"]) or None,
+        scratch=block.new(FLOAT32, (*source.shape[:-1], words)) if words else None,
+        groups=params["groups"],
+        rows=product(node.shape[:-1]) if slides else node.shape[1],
+        depth=depth // each,
+        columns=params["columns"],
+        left_strides=tuple(n // each for n in ((depth, 0) if slides else left.layout.strides[:2])),
+        window=sliding.geometry(node, each) if slides else None,
+        padding=padding,
+    )
+    summed = [1 if params["label"].endswith("depthwise") else depth]
+    summed += params["window"].kernel if slides else ()
+    flops = 2 * product([*summed, *node.shape])
+    block.add(Call(params["label"], arguments, flops, plain_epilogue(out, bias)))
+    return out

@@ -1,0 +1,14 @@
+"""Packs for `qx8_gemm.h`."""
+
+from __future__ import annotations
+
+from onnxsmith.core.dtypes import INT8
+from onnxsmith.targets.c.gemm.integer_tile import fits, word_panels
+from onnxsmith.targets.c.gemm.operands import Operands, Packed
+from onnxsmith.targets.c.target import Target
+
+
+def pack(operands: Operands, target: Target) -> Packed | None:
+    if not fits(operands.weights, INT8):
+        return None
+    return Packed(word_panels(operands, INT8, target), depth_unit=4)
