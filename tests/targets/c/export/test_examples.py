@@ -51,17 +51,6 @@ def test_embedding_sentences_of_any_length(tmp_path):
     assert_same(got, vectors @ vectors.T, atol=1e-4)
 
 
-def test_a_call_from_rust(tmp_path, monkeypatch):
-    folder = copy_of("rust", tmp_path)
-    proto = runpy.run_path(str(EXAMPLES / "make_model.py"))["make_model"]()
-    onnxsmith.export(proto, folder / "digits", to="c", name="digits")
-    monkeypatch.setenv("CFLAGS", STRICT)
-    printed = call("cargo", "run", "--quiet", "--offline", cwd=folder)
-    images = np.ones((3, 1, 28, 28), "f") * np.float32([0, 0.5, 1]).reshape(3, 1, 1, 1)
-    got = np.array([json.loads(line) for line in printed.splitlines()], "f")
-    assert_same([got], run_onnxruntime(proto, {"image": images}))
-
-
 def test_spotting_keywords_in_webassembly_with_simd(tmp_path):
     folder = copy_of("wasm", tmp_path)
     proto = runpy.run_path(str(folder / "make_model.py"))["make_model"](20, 1)

@@ -14,9 +14,6 @@ const CODES = {
 const PAGE_BYTES = 65536;
 const ALIGNMENT = 16;
 
-// Not imported, because a bundler for the web would try to follow that.
-const files = globalThis.process?.getBuiltinModule?.("node:fs");
-
 export async function open(signature, { wasm, weights, onProgress, signal }) {
   const core = await instantiate(wasm, signal);
   const address = await loadWeights(core, weights, signature.expected, onProgress, signal);
@@ -46,14 +43,8 @@ class Model {
     this.#context = new DataView(core.memory.buffer).getUint32(this.#pointers, true);
   }
 
-  run(feeds = {}) {
-    const unknown = Object.keys(feeds ?? {}).find((name) => !this.#inputs.some((p) => p.name === name));
-    if (unknown !== undefined) {
-      const names = this.#inputs.map(({ name }) => `'${name}'`).join(", ") || "none";
-      throw new ModelError("BAD_ARGUMENT", `there is no input '${unknown}': the model takes ${names}`);
-    }
-    const given = (name) => (feeds && Object.hasOwn(feeds, name) ? feeds[name] : undefined);
-    const cursor = this.#write(this.#inputs.flatMap((port) => pack(port, given(port.name))));
+  run(feeds) {
+    const cursor = this.#write(pack(this.#inputs, feeds));
     const status = this.#core.model_run_flat(this.#context, this.#pointers, this.#shapes);
     if (status) throw this.#failure(status, this.#core.model_message(this.#context));
     return this.#read(cursor);
@@ -187,7 +178,7 @@ async function* chunksOf(source, signal) {
       yield new Uint8Array(source);
     } else if (!isLocation(source)) {
       yield* chunksOfResponse(source);
-    } else if (files && !/^(https?|data|blob):/i.test(source) && !globalThis.location) {
+    } else if (isFile(source)) {
       yield* chunksOfFile(source);
     } else {
       yield* chunksOfResponse(await fetch(source, { signal }));
@@ -198,9 +189,16 @@ async function* chunksOf(source, signal) {
   }
 }
 
-function chunksOfFile(source) {
+function isFile(source) {
+  if (!globalThis.process?.versions?.node) return false;
+  return /^file:/i.test(source) || !(globalThis.location || /^(https?|data|blob):/i.test(source));
+}
+
+async function* chunksOfFile(source) {
+  const hidden = "node:fs"; // From bundlers for the web, which would try to include it.
+  const { createReadStream } = await import(/* webpackIgnore: true */ /* @vite-ignore */ hidden);
   const path = /^file:/i.test(source) ? new URL(source) : source;
-  return files.createReadStream(path, { highWaterMark: 1 << 20 });
+  yield* createReadStream(path, { highWaterMark: 1 << 20 });
 }
 
 /** Safari cannot iterate over a stream. */

@@ -30,8 +30,19 @@ export const arrayOf = (type) =>
 
 export const countOf = (dims) => dims.reduce((count, size) => count * size, 1);
 
-/** The flat arrays of an input, each as `{data, dims}`. */
-export function pack(port, value) {
+/** The flat arrays of all the inputs, each as `{data, dims}`. */
+export function pack(ports, feeds) {
+  const given = new Map(Object.entries(feeds ?? {}));
+  const values = ports.map(({ name }) => given.get(name));
+  for (const { name } of ports) given.delete(name);
+  for (const unknown of given.keys()) {
+    const names = ports.map(({ name }) => `'${name}'`).join(", ") || "none";
+    throw new ModelError("BAD_ARGUMENT", `there is no input '${unknown}': the model has ${names}`);
+  }
+  return ports.flatMap((port, index) => packInput(port, values[index]));
+}
+
+function packInput(port, value) {
   const absent = value === undefined || value === null;
   if (absent && !port.optional) {
     throw new ModelError("BAD_ARGUMENT", `input '${port.name}' is missing: ${port.description}`);
@@ -99,10 +110,11 @@ function elements(type, data, subject) {
 function converted(type, items, subject) {
   const data = new ARRAYS[type](items.length);
   const isFloat = type.startsWith("float");
+  const isNumber = isFloat ? (item) => typeof item === "number" : Number.isInteger;
   const isBig = type.endsWith("int64");
   for (let index = 0; index < items.length; index++) {
     const item = typeof items[index] === "boolean" ? Number(items[index]) : items[index];
-    let fits = typeof item === "bigint" || (isFloat ? typeof item === "number" : Number.isInteger(item));
+    let fits = typeof item === "bigint" || isNumber(item);
     if (fits) data[index] = isBig ? BigInt(item) : Number(item);
     fits &&= isFloat || (data[index] == item && (type !== "bool" || item <= 1));
     if (!fits) {
