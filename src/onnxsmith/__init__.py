@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from onnxsmith.verbs.export import export as export
     from onnxsmith.verbs.inspect import inspect as inspect
     from onnxsmith.verbs.load import load as load
+    from onnxsmith.verbs.quantize import quantize as quantize
     from onnxsmith.verbs.rewrite.convert import convert as convert
     from onnxsmith.verbs.rewrite.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.verbs.rewrite.simplify import simplify as simplify
@@ -64,6 +65,7 @@ _HOMES = {
     "load": "verbs.load",
     "operator": "operators.registry",
     "ops": "ops",
+    "quantize": "verbs.quantize",
     "set_default_logger_severity": "interfaces.onnxruntime.options",
     "unpickle": "engine.pickling",
     "verify": "verbs.verify",

@@ -19,7 +19,17 @@ import onnxsmith
 from onnxsmith.cli.printing import print_problem
 from onnxsmith.errors import OnnxsmithError
 
-COMMANDS = ["run", "export", "convert", "simplify", "inspect", "verify", "bench", "cache"]
+COMMANDS = [
+    "run",
+    "export",
+    "convert",
+    "simplify",
+    "quantize",
+    "inspect",
+    "verify",
+    "bench",
+    "cache",
+]
 
 app = typer.Typer(
     add_completion=False,

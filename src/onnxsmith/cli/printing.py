@@ -50,6 +50,24 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
         yield lambda text: status.update(Text(text))
 
 
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """The function takes a text, the steps done, and their number or 0 if that is not known."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
+    with Progress(
+        *columns, console=messages, transient=True, disable=not messages.is_terminal
+    ) as bar:
+
+        def show(text: str, done: int, total: int) -> None:
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            bar.add_task(text, total=total or None, completed=done)
+
+        yield show
+
+
 def format_bytes(count: float) -> str:
     return _scaled(count, [("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)])
 

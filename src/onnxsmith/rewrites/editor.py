@@ -144,6 +144,13 @@ class Editor:
         before.graph.insert_before(before, node)
         return node
 
+    def move_to_source(self, value: ir.Value, nodes: Sequence[ir.Node]) -> None:
+        """Put new nodes that read a value of their own graph ahead of all its other readers."""
+        if (source := value.producer()) is not None:
+            source.append(nodes)
+        elif (graph := nodes[0].graph) is not None and graph[0] is not nodes[0]:
+            graph[0].prepend(nodes)
+
     # Edits of a node.
 
     def become(
@@ -169,7 +176,8 @@ class Editor:
         """Give an input new numbers. An initializer that nothing else reads keeps its name."""
         old = input_of(node, position)
         if old is not None and is_private(old) and stored(old) is not None:
-            old.const_value, old.shape = to_tensor(array), ir.Shape(array.shape)
+            old.const_value = to_tensor(array)
+            old.shape = None if old.type is None else ir.Shape(array.shape)
             self.facts.pop(old, None)
             self.changed = True
         else:

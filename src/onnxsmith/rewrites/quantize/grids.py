@@ -1,0 +1,63 @@
+"""Scales and zero points for 8 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxsmith.core.dtypes import FLOAT32, INT8, UINT8, Array
+from onnxsmith.rewrites.quantize.statistics import Histogram
+
+#: How much of each end of the range is kept, in the trials.
+_FRACTIONS = np.geomspace(1, 1 / 16, 97)
+#: Any scale will do for zeros. The product of two of these is still a normal float32.
+LEAST_SCALE = 2.0**-60
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The 256 values that an activation can take."""
+
+    scale: Array
+    #: Its type is that of the codes.
+    zero: Array
+    #: The mean square of the error, and of the activation.
+    noise: float
+    power: float
+
+
+def fit_grid(histograms: Sequence[Histogram], symmetric: bool) -> Grid:
+    """The grid of least square error: clipping the rarest values makes the steps finer for all."""
+    values, shares = map(np.concatenate, zip(*(histogram.points() for histogram in histograms)))
+    shares = shares / len(histograms)
+    least, greatest = min(h.low for h in histograms), max(h.high for h in histograms)
+    steps = 254 if symmetric else 255
+
+    def best(lows: Array | float, highs: Array | float) -> tuple[float, float, float]:
+        low, high = (x[:, None] for x in np.broadcast_arrays(lows, highs))
+        rounding = np.minimum(values**2, ((high - low) / steps) ** 2 / 12)
+        noise = np.maximum((values - values.clip(low, high)) ** 2, rounding) @ shares
+        at = noise.argmin()
+        return low[at, 0], high[at, 0], noise[at]
+
+    if symmetric:
+        peaks = max(-least, greatest) * _FRACTIONS
+        low, high, noise = best(-peaks, peaks)
+    else:
+        low, high, noise = best(least, greatest * _FRACTIONS)
+        low, high, noise = best(least * _FRACTIONS, high)
+    scale = max((high - low) / steps, LEAST_SCALE) if high > low else 1.0
+    zero = np.array(0, INT8) if symmetric else np.array(round(-low / scale), UINT8)
+    return Grid(np.array(scale, FLOAT32), zero, noise, float(values**2 @ shares))
+
+
+def round_weight(weight: Array, axis: int | None, least: Array | float = 0) -> tuple[Array, Array]:
+    """Symmetric int8 codes, and a scale for each index of `axis` that broadcasts to them."""
+    others = tuple(at for at in range(weight.ndim) if at != axis)
+    peaks = np.maximum(weight.max(others, keepdims=True), -weight.min(others, keepdims=True))
+    least = np.max(np.reshape(least, (-1, peaks.size if np.size(least) > 1 else 1)), axis=0)
+    scale = np.maximum(peaks.ravel() / 127, np.maximum(least, LEAST_SCALE))
+    scale = scale.astype(FLOAT32).reshape(peaks.shape)
+    return np.rint(weight / scale).astype(INT8), scale
