@@ -36,6 +36,16 @@ class Stored(NamedTuple):
     undo: Sequence[Place] | None
 
 
+def recorded_sizes(tensors: Mapping[str, Stored], state: Mapping[str, Any]) -> dict[str, int]:
+    """The value of each symbol, if the arrays fit."""
+    sizes: dict[str, int] = {}
+    for name, stored in tensors.items():
+        for axis, (size, found) in enumerate(zip(stored.shape, state[name].shape)):
+            if (sizes.setdefault(size, found) if isinstance(size, str) else size) != found:
+                raise InputError(f"axis {axis} of the state {name!r} cannot have size {found}")
+    return sizes
+
+
 class ContextState:
     def __init__(
         self, find_memory: Any, find_flag: Any, handle: c_void_p, description: Mapping[str, Any]
@@ -67,11 +77,7 @@ class ContextState:
 
     def write(self, state: Mapping[str, NDArray[Any]]) -> None:
         """A view from `read` is not copied if only its outermost axis was cut short."""
-        sizes: dict[str, int] = {}
-        for name, stored in self._tensors.items():
-            for axis, (size, found) in enumerate(zip(stored.shape, state[name].shape)):
-                if (sizes.setdefault(size, found) if isinstance(size, str) else size) != found:
-                    raise InputError(f"axis {axis} of the state {name!r} cannot have size {found}")
+        sizes = recorded_sizes(self._tensors, state)
         # All memory comes first, so that a lack of it leaves the state as it was.
         old = {name: array.nbytes for name, array in self.read().items()}
         views = {

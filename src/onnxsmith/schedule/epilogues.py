@@ -17,7 +17,7 @@ def fuse_epilogues(steps: list[Step], target: Capabilities) -> None:
         producers: dict[Buffer, int] = {}
         moved = set()
         for index, step in enumerate(block):
-            if isinstance(step, Loop) and step.kind == "map" and not step.axes:
+            if isinstance(step, Loop) and step.kind == "map" and not (step.axes or step.also):
                 sources = [b for b in step.buffers() if b in producers and touches[b] == 2]
                 # The latest, since the kernel moves down to where the loop was.
                 for buffer in sorted(set(sources), key=producers.__getitem__, reverse=True):

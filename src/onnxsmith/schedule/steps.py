@@ -46,9 +46,19 @@ class Loop(Step):
     value: Term
     combine: str | None = None
     axes: tuple[int, ...] = ()
+    #: Further targets and values, which `joins` adds: for each element, or for each row.
+    also: tuple[tuple[Term, Term], ...] = ()
+
+    @property
+    def stores(self) -> tuple[tuple[Term, Term], ...]:
+        return *self.also, (self.target, self.value)
+
+    @property
+    def roots(self) -> list[Term]:
+        return [term for store in self.stores for term in store]
 
     def buffers(self) -> Iterator[Buffer]:
-        return _buffers(self.target, self.value)
+        return _buffers(*self.roots)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class Buffer:
     role: str = "temporary"
     #: The position of an input or an output; the byte offset of a weight, or of its address.
     index: int = 0
+    #: For a target with a device: whether it holds sizes that never go there.
+    on_host: bool = False
 
     @property
     def count(self) -> Dim:

@@ -41,7 +41,7 @@ class _Printer:
             case steps.Loop():
                 along = f" along {list(step.axes)}" if step.axes else ""
                 yield f"{step.kind} {format_shape(step.shape)}{along}:"
-                yield from self._assignment(step.target, step.value, step.combine)
+                yield from self._assignments(step.stores, step.combine)
             case steps.Call():
                 yield from self._call(step)
             case steps.Branch():
@@ -62,22 +62,28 @@ class _Printer:
         for part in call.parts:
             yield from (f"  {line}" for line in self._call(part))
         if call.prologue:
-            yield from self._assignment(Term("operand", call.prologue.dtype), call.prologue)
+            yield from self._assignments([(Term("operand", call.prologue.dtype), call.prologue)])
         if call.epilogue:
-            yield from self._assignment(call.epilogue.target, call.epilogue.value)
+            yield from self._assignments(call.epilogue.stores)
 
-    def _assignment(self, target: Term, value: Term, combine: str | None = None) -> Iterator[str]:
+    def _assignments(
+        self, stores: Sequence[tuple[Term, Term]], combine: str | None = None
+    ) -> Iterator[str]:
         """Reductions, and whatever is used twice, get a line of their own."""
-        order = terms.walk(value, target)
+        order = terms.walk(*(term for store in stores for term in reversed(store)))
         uses = Counter(arg for term in order for arg in term.args)
+        uses.update(value for _, value in stores)
         texts: dict[Term, str] = {}
         names = (f"v{number}" for number in range(len(order)))
         for term in order:
             texts[term] = text = self._term(term, [texts[arg] for arg in term.args])
-            if term.args and term is not value and (uses[term] > 1 or term.op == "reduce"):
+            if term.args and (
+                uses[term] > 1 or (term.op == "reduce" and term is not stores[-1][1])
+            ):
                 texts[term] = next(names)
                 yield f"  {texts[term]} = {_bare(text)}"
-        yield f"  {texts[target]} {f'{combine}=' if combine else '='} {_bare(texts[value])}"
+        for target, value in stores:
+            yield f"  {texts[target]} {f'{combine}=' if combine else '='} {_bare(texts[value])}"
 
     def _term(self, term: Term, args: list[str]) -> str:
         if term.op == "literal":

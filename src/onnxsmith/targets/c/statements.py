@@ -9,6 +9,7 @@ from dataclasses import dataclass, is_dataclass
 from onnxsmith.core.dtypes import FLOAT32, INT64
 from onnxsmith.core.graph import Origin, Requirement
 from onnxsmith.schedule import steps, terms
+from onnxsmith.schedule.costs import traffic
 from onnxsmith.schedule.memory import MemoryPlan
 from onnxsmith.schedule.terms import Buffer, View
 from onnxsmith.shapes import Dim, Expr, Layout, product
@@ -140,12 +141,12 @@ class Statements:
         lines = ["", *text.comment(_listed(step.origins) or "A copy"), *lines]
         if _may_fail(step):
             lines.append("SMITH_TRY(context->status);")
-        traffic = _traffic(step)
-        work = flops + traffic + (product(step.shape) if isinstance(step, steps.Loop) else 0)
+        moved = traffic(step)
+        work = flops + moved + (product(step.shape) if isinstance(step, steps.Loop) else 0)
         if self.target.heap and not (isinstance(work, int) and work < _WORK_WORTH_A_POLL):
             lines.append("SMITH_TRY(smith_poll(context));")
         if self.target.profiled:
-            costs = ", ".join(map(self.sizes.estimate, (flops, traffic)))
+            costs = ", ".join(map(self.sizes.estimate, (flops, moved)))
             lines += self.sizes.preparation()
             lines.append(f"SMITH_DONE(context, {len(self.profile)}, {costs});")
             self.profile.append(StepInfo(name, nodes[:_MOST_ORIGINS_SHOWN]))
@@ -342,24 +343,4 @@ def _may_fail(step: steps.Step) -> bool:
         return any(map(_may_fail, step.loops()))
     return isinstance(step, steps.Loop) and any(
         term.op == "index" for term in terms.walk(step.target, step.value)
-    )
-
-
-def _traffic(step: steps.Loop | steps.Call) -> Dim:
-    """The bytes that the step reads and writes, each counted once."""
-    views: list[View] = []
-    loops = [step] if isinstance(step, steps.Loop) else list(step.loops())
-    if isinstance(step, steps.Call):
-        scratch = [getattr(step.arguments, name, None) for name in step.arguments.scratch_fields]
-        views = [
-            view for call in (step, *step.parts) for view in call.views() if view not in scratch
-        ]
-    loads = terms.walk(*(term for loop in loops for term in (loop.target, loop.value)))
-    views += [View(t.buffer, t.layout) for t in loads if t.buffer and t.layout]
-    inner = [part.result.buffer for part in step.parts[:-1]] if isinstance(step, steps.Call) else []
-    return sum(
-        product(n for n, stride in zip(view.layout.shape, view.layout.strides) if stride != 0)
-        * view.buffer.dtype.itemsize
-        for view in dict.fromkeys(views)
-        if view.buffer not in inner
     )
