@@ -14,24 +14,10 @@ if TYPE_CHECKING:
     from onnxsmith.core.tensor import Tensor as Tensor
     from onnxsmith.engine.compiled_model import CompiledModel as CompiledModel
     from onnxsmith.engine.pickling import unpickle as unpickle
-    from onnxsmith.interfaces.onnxruntime.options import ExecutionMode as ExecutionMode
-    from onnxsmith.interfaces.onnxruntime.options import (
-        GraphOptimizationLevel as GraphOptimizationLevel,
+    from onnxsmith.interfaces.onnxruntime import *  # noqa: F403
+    from onnxsmith.interfaces.onnxruntime.replacing import (
+        replace_onnxruntime as replace_onnxruntime,
     )
-    from onnxsmith.interfaces.onnxruntime.options import RunOptions as RunOptions
-    from onnxsmith.interfaces.onnxruntime.options import SessionOptions as SessionOptions
-    from onnxsmith.interfaces.onnxruntime.options import (
-        disable_telemetry_events as disable_telemetry_events,
-    )
-    from onnxsmith.interfaces.onnxruntime.options import (
-        get_available_providers as get_available_providers,
-    )
-    from onnxsmith.interfaces.onnxruntime.options import get_device as get_device
-    from onnxsmith.interfaces.onnxruntime.options import (
-        set_default_logger_severity as set_default_logger_severity,
-    )
-    from onnxsmith.interfaces.onnxruntime.session import InferenceSession as InferenceSession
-    from onnxsmith.interfaces.onnxruntime.session import NodeArg as NodeArg
     from onnxsmith.operators.registry import operator as operator
     from onnxsmith.verbs.compile import compile as compile
     from onnxsmith.verbs.export import export as export
@@ -46,31 +32,32 @@ if TYPE_CHECKING:
 #: Each public name -> the module that defines it, or that it is.
 _HOMES = {
     "CompiledModel": "engine.compiled_model",
-    "ExecutionMode": "interfaces.onnxruntime.options",
-    "GraphOptimizationLevel": "interfaces.onnxruntime.options",
-    "InferenceSession": "interfaces.onnxruntime.session",
-    "NodeArg": "interfaces.onnxruntime.session",
-    "RunOptions": "interfaces.onnxruntime.options",
-    "SessionOptions": "interfaces.onnxruntime.options",
     "Tensor": "core.tensor",
     "backend": "backend",
     "compile": "verbs.compile",
     "convert": "verbs.rewrite.convert",
-    "disable_telemetry_events": "interfaces.onnxruntime.options",
     "export": "verbs.export",
-    "get_available_providers": "interfaces.onnxruntime.options",
-    "get_device": "interfaces.onnxruntime.options",
     "infer_shapes": "verbs.rewrite.infer_shapes",
     "inspect": "verbs.inspect",
     "load": "verbs.load",
     "operator": "operators.registry",
     "ops": "ops",
     "quantize": "verbs.quantize",
-    "set_default_logger_severity": "interfaces.onnxruntime.options",
+    "replace_onnxruntime": "interfaces.onnxruntime.replacing",
     "unpickle": "engine.pickling",
     "verify": "verbs.verify",
     "simplify": "verbs.rewrite.simplify",
 }
+_ONNXRUNTIME = """
+    ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding InferenceSession LoraAdapter
+    ModelMetadata NodeArg OrtAllocatorType OrtArenaCfg OrtDevice OrtMemType OrtMemoryInfo OrtValue
+    RunOptions SessionOptions copy_tensors create_and_register_allocator
+    create_and_register_allocator_v2 disable_telemetry_events enable_telemetry_events
+    get_all_providers get_available_providers get_build_info get_device get_ep_devices
+    get_version_string has_collective_ops preload_dlls print_debug_info set_default_logger_callback
+    set_default_logger_severity set_default_logger_verbosity set_global_thread_pool_sizes set_seed
+"""
+_HOMES |= dict.fromkeys(_ONNXRUNTIME.split(), "interfaces.onnxruntime")
 
 __all__ = ["OnnxsmithError", "OnnxsmithWarning"]
 __all__ += _HOMES

@@ -54,9 +54,15 @@ class _Unused:
         return super().__new__(cls)
 
 
+class _SessionOptions:
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self.data = {name.lstrip("_"): value for name, value in state[1].items()}
+
+
 class _Session(InferenceSession):
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._serve(state["_compiled"], state["_compiled"]._runnable.summary, state["_options"])
+        options = session_options.from_data(state["_options"].data)
+        self._serve(state["_compiled"]._runnable, options, {})
         self.__class__ = InferenceSession  # type: ignore[assignment]
 
 
@@ -70,7 +76,7 @@ OLD_NAMES: dict[str, dict[str, Any]] = {
     "session_options": {
         "ExecutionMode": session_options.ExecutionMode,
         "GraphOptimizationLevel": session_options.GraphOptimizationLevel,
-        "SessionOptions": session_options.SessionOptions,
+        "SessionOptions": _SessionOptions,
     },
     "source": {"_restore": _source, "Summary": _Unused},
     "stages": {"Choices": type("Choices", (), {"__new__": _choices})},

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from onnxsmith.cli import options
-from onnxsmith.cli.printing import console, format_bytes, print_json, print_table
+from onnxsmith.cli.printing import console, format_bytes, print_json, print_problem, print_table
+from onnxsmith.options import CompileKeywords
 from onnxsmith.runtime import cache as store
 
 
@@ -17,13 +19,30 @@ class Action(StrEnum):
     list = "list"
     clear = "clear"
     path = "path"
+    warm = "warm"
 
 
+@options.taking(CompileKeywords)
 def cache(
     action: Annotated[Action, typer.Argument(help="What to do.")] = Action.list,
+    models: Annotated[list[Path] | None, typer.Argument(help="The models to warm it with.")] = None,
+    target: options.Target = "cpu",
     json: options.Json = False,
+    **keywords: Any,
 ) -> None:
-    """List or clear the build cache."""
+    """List or clear the build cache, or warm it.
+
+    `warm` builds models, so that they start with no compiler, as any user, and from a read-only
+    disk. Give it the options that they will be compiled with.
+    """
+    if action is Action.warm and not models:
+        raise typer.BadParameter("warm needs one model or more")
+    if action is not Action.warm and (models or keywords):
+        raise typer.BadParameter("only warm takes models and their options")
+    for model in models or ():
+        _warm(model, target, keywords)
+    if models:
+        store.share()
     entries = [] if action is Action.path else _entries(action)
     path, size = store.location(), sum(entry.size for entry in entries)
     if json:
@@ -38,6 +57,15 @@ def cache(
             print_table(["model", "size", "last used"], rows)
         limit = format_bytes(store.size_limit())
         console.print(f"{len(entries)} entries, {format_bytes(size)} of {limit}, in {path}")
+
+
+def _warm(model: Path, target: str, keywords: dict[str, Any]) -> None:
+    from onnxsmith.engine.preparing import prepare
+
+    variants = prepare(model, target, **keywords)
+    if needs := variants.first.needs:
+        advice = "Its calls decide what is built, so also run it on each kind of input"
+        print_problem("warning", f"{model}: {needs.reason.splitlines()[0]}. {advice}")
 
 
 def _entries(action: Action) -> list[store.Entry]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onnxsmith.cli.printing import print_problem, progress
+from onnxsmith.cli.printing import messages, print_problem, progress
 from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed
 from onnxsmith.engine.preparing import prepare
@@ -36,7 +36,7 @@ def first_call(
 ) -> FirstCall:
     with progress(f"Compiling {model.name}") as report:
         started = time.perf_counter()
-        variants = prepare(model, progress=report, **options)
+        variants = prepare(model, progress=report if messages.is_terminal else None, **options)
         seconds = time.perf_counter() - started
         names = [port.name for port in variants.first.inputs]
         feeds = read_inputs(arguments or (), {x.name: x.dtype for x in variants.first.inputs})

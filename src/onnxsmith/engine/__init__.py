@@ -9,6 +9,7 @@ variant         the model under one set of choices
 dispatch        which variant serves a call
 feeds, dlpack   checks and converts a call's inputs
 segments        cuts a graph where NumPy has to take over
+notice          says that a build is taking long
 builds          native builds, in the cache and in pickles
 weight_packs    their weights
 fingerprints    what a build depends on, beside the model

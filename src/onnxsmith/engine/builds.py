@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -41,10 +42,12 @@ class Builds:
         source: Source,
         file: str,
         platform: Callable[[], Sequence[str]],
+        toolchain: Callable[[], str],
         load: Callable[[Code, Build], Executable],
     ) -> None:
         self._label, self._in_memory = source.label, source.in_memory
         self._file, self._platform, self._load_code = file, platform, load
+        self._toolchain = toolchain
         self.packs = Packs(source.label, source.in_memory)
         #: Those that came in a pickle, and those without a library.
         self._held: dict[str, Build] = {}
@@ -70,7 +73,7 @@ class Builds:
         def write(folder: Path) -> None:
             made.append(make())
             packs = [(pack.key, pack.weights.digest) for pack in made[-1].packs]
-            (folder / RECORD).write_text(json.dumps(_plain(made[-1], packs)))
+            (folder / RECORD).write_text(json.dumps([self._toolchain(), *_plain(made[-1], packs)]))
 
         if found := self.open(name):
             return found
@@ -107,15 +110,17 @@ class Builds:
     def _read(self, name: str) -> Build | None:
         if not (folder := cache.find(key := self._key(name))):
             return None
-        with suppress(BuildError, OSError):  # The cache has just been cleared.
-            variant, code_key, wanted, places = json.loads((folder / RECORD).read_bytes())
+        with suppress(BuildError, OSError):  # As when the cache has just been cleared.
+            tools, variant, code_key, wanted, places = json.loads((folder / RECORD).read_bytes())
+            if os.access(folder, os.W_OK) and self._toolchain() not in ("", tools):
+                raise BuildError("other tools made it")
             if code_key is None:
                 return Build(variant)
             packs = [pack for pack_key, _ in wanted if (pack := self.packs.find(pack_key))]
             found = [[pack.key, pack.weights.digest] for pack in packs]
             if found == wanted and (code_folder := cache.find(code_key)):
                 return Build(variant, Code.read(code_folder / self._file), packs, places)
-        cache.discard(key)  # One of its parts is damaged, or was evicted.
+        cache.discard(key)  # It is stale, or one of its parts is damaged or was evicted.
         return None
 
     def _load(self, name: str, build: Build) -> Executable | None:

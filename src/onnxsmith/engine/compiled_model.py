@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onnxsmith.engine.pickling import reduced
-from onnxsmith.runtime.library import MismatchError
+from onnxsmith.runtime.library import Library, MismatchError
 from onnxsmith.runtime.ports import Port, unpack
 from onnxsmith.runtime.streams import Holder, Stream, left_in_call
 
 if TYPE_CHECKING:
+    from onnxsmith.engine.dispatch import Variants
+    from onnxsmith.engine.loaded_library import LoadedLibrary
     from onnxsmith.engine.variant import Runner, Variant
 
 
@@ -24,6 +27,13 @@ class Runnable(Protocol):
     def loaded(self) -> Iterator[Variant]: ...
 
     def run(self, inputs: Mapping[str, Any], /) -> list[Any]: ...
+
+    def select(self, inputs: Mapping[str, Any], /) -> tuple[Variant, list[Any], str | None]:
+        """The variant that runs these inputs, their flat arrays, and any clash of their sizes."""
+
+    def run_selected(
+        self, variant: Variant, arrays: list[Any], conflict: str | None
+    ) -> list[Any]: ...
 
     def holder(self) -> Holder:
         """For the state of a new stream."""
@@ -75,6 +85,21 @@ class CompiledModel:
                 pass
         return (self.stream() if self._runnable.has_state else self._runnable).run(inputs)
 
+    def _run_by(
+        self, inputs: Mapping[str, Any], call: Callable[[Library, list[Any]], list[Any]]
+    ) -> list[Any]:
+        """`run`, through `call` where one library takes the inputs and gives just the outputs."""
+        runnable = self._runnable
+        if runnable.has_state:
+            return self.run(inputs)
+        if self._direct and len(inputs) == len(self._names) and (own := _sole(runnable.first)):
+            with suppress(KeyError, MismatchError):
+                return call(own, [inputs[name] for name in self._names])
+        variant, arrays, conflict = runnable.select(inputs)
+        if library := _sole(variant):
+            return call(library, arrays)
+        return runnable.run_selected(variant, arrays, conflict)
+
     def stream(self) -> Stream:
         """A new sequence of calls, each of which takes up the state that the last one left."""
         return Stream(self._runnable.holder())
@@ -84,14 +109,20 @@ class CompiledModel:
 
     @staticmethod
     def _from_data(data: dict[str, Any]) -> CompiledModel:
-        if "folder" in data:
-            from onnxsmith.engine.loaded_library import LoadedLibrary
-
-            return CompiledModel(LoadedLibrary.from_data(data))
-        from onnxsmith.engine.preparing import restore
-
-        return CompiledModel(restore(data))
+        return CompiledModel(runnable_from_data(data))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<CompiledModel for {self._runnable.target}: ({inputs}) -> ({outputs})>"
+
+
+def runnable_from_data(data: dict[str, Any]) -> Variants | LoadedLibrary:
+    from onnxsmith.engine.loaded_library import LoadedLibrary
+    from onnxsmith.engine.preparing import restore
+
+    return LoadedLibrary.from_data(data) if "folder" in data else restore(data)
+
+
+def _sole(variant: Variant) -> Library | None:
+    is_plain = all(port.is_plain for port in variant.outputs)
+    return variant.library if is_plain and isinstance(variant.library, Library) else None

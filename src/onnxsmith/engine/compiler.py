@@ -14,11 +14,13 @@ import numpy as np
 
 from onnxsmith.engine import fingerprints
 from onnxsmith.engine.builds import Build, Builds
+from onnxsmith.engine.notice import build_notice
 from onnxsmith.engine.source import Source, Summary
-from onnxsmith.engine.targets import Engine
+from onnxsmith.engine.targets import Engine, Progress
 from onnxsmith.engine.variant import Choices, Executable, Variant
 from onnxsmith.engine.weight_packs import Tensor
 from onnxsmith.errors import UnsupportedError
+from onnxsmith.options import Options
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.code import Code
 from onnxsmith.runtime.streams import Pair
@@ -42,9 +44,21 @@ class Compiler(Engine):
     #: The builds that came in a pickle, until there is a source that they belong to.
     _inherited: dict[str, Any] | None = None
 
+    def __init__(
+        self, name: str, options: Options, progress: Progress | None, seed: int | None
+    ) -> None:
+        super().__init__(name, options, progress, seed)
+        #: Whether the caller shows the progress.
+        self._is_watched = progress is not None
+
     @abstractmethod
     def platform(self) -> Sequence[str]:
         """All that a build depends on beside the model, its options and onnxsmith itself."""
+
+    def toolchain(self) -> str:
+        """Changes with the tools that make a build, and is empty if there are none. A build of
+        other tools is made again if it can be, and otherwise serves as it is."""
+        return ""
 
     @abstractmethod
     def build(self, graph: Graph, pairs: Sequence[Pair]) -> tuple[Code, Weights]:
@@ -62,7 +76,10 @@ class Compiler(Engine):
         builds = self._builds_of(source)
         if not _has_own_operators(source) and (found := builds.open(name)):
             return _with_library(Variant.from_json(found[0].variant, choices), found[1])
-        return self._trace_and_build(source, choices, name)
+        if self._is_watched:
+            return self._trace_and_build(source, choices, name)
+        with build_notice(source.label) as self.progress:
+            return self._trace_and_build(source, choices, name)
 
     def summary(self, source: Source) -> Summary:
         return source.summary
@@ -99,7 +116,7 @@ class Compiler(Engine):
 
     def _builds_of(self, source: Source) -> Builds:
         if self._builds is None:
-            self._builds = Builds(source, self.file, self.platform, self.load)
+            self._builds = Builds(source, self.file, self.platform, self.toolchain, self.load)
             if self._inherited:
                 self._builds.adopt(self._inherited)
                 self._inherited = None

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from onnxsmith.engine import fingerprints
 from onnxsmith.engine.builds import Build
 from onnxsmith.engine.compiler import Compiler
-from onnxsmith.runtime import machine
+from onnxsmith.errors import BuildError
+from onnxsmith.runtime import machine, toolchain
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.library import Library
 from onnxsmith.runtime.streams import Pair
+from onnxsmith.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
@@ -23,11 +25,17 @@ class Cpu(Compiler):
     file = CODE
 
     @cached_property
-    def threads(self) -> int:
-        return self.options.threads or machine.default_threads()
+    def threads(self) -> ThreadPool:
+        return ThreadPool(self.options.threads)
 
     def platform(self) -> Sequence[str]:
-        return fingerprints.native_platform()
+        return machine.native_level(), fingerprints.host()
+
+    def toolchain(self) -> str:
+        try:
+            return toolchain.identity()
+        except BuildError:
+            return ""
 
     def build(self, graph: Graph, pairs: Sequence[Pair]) -> tuple[Code, Weights]:
         from onnxsmith.targets import c

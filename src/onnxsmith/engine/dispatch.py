@@ -25,6 +25,9 @@ _MAX_SUCCESSORS = 256
 
 
 class Variants:
+    #: As in onnxruntime, where an input that is declared with rank 0 may have any.
+    scalars_take_any_shape = False
+
     def __init__(self, source: Source, engine: Engine) -> None:
         self.source, self.engine = source, engine
         self.first = engine.variant(source, Choices(engine.options))
@@ -58,6 +61,10 @@ class Variants:
         """The variant that runs these inputs, their flat arrays, and any clash of their sizes."""
         variant, clash = self._with_overrides(feeds), None
         feeds, given = self.engine.take(feeds), variant.choices.options.dims
+        if self.scalars_take_any_shape and (shapes := _unlike_scalars(variant, feeds)):
+            edge: Hashable = "scalars", *shapes.items()
+            change: dict[str, Any] = {"shapes": {**variant.choices.options.shapes, **shapes}}
+            variant = self._successor(variant, edge, change, None)
         while True:
             flat = {
                 port.name: checks.flatten(port, feeds.get(port.name)) for port in variant.inputs
@@ -69,8 +76,8 @@ class Variants:
             clash = clash or conflict
             if conflict:
                 # One edge for all clashes: each further one parts more, so the builds stay few.
-                edge: Hashable = "apart"
-                change: dict[str, Any] = {"apart": _parted(variant, arrays), "dims": given}
+                edge = "apart"
+                change = {"apart": _parted(variant, arrays), "dims": given}
             elif variant.needs is None:
                 return variant, arrays, clash
             else:
@@ -115,6 +122,19 @@ class Variants:
         for old in list(variant.successors)[: -_MAX_SUCCESSORS + 1]:
             variant.successors.pop(old, None)
         return variant.successors.setdefault(edge, found)
+
+
+def _unlike_scalars(
+    variant: Variant, feeds: Mapping[str, Any]
+) -> dict[str, tuple[int | None, ...]]:
+    """A shape for each input that is declared as a scalar, and given as something else."""
+    scalars = (port for port in variant.inputs if port.kind == "tensor" and port.shape == ())
+    arrays = {x.name: checks.as_array(feeds[x.name], x.dtype, x.name) for x in scalars}
+    return {
+        name: tuple(1 if size == 1 else None for size in array.shape)
+        for name, array in arrays.items()
+        if array.ndim
+    }
 
 
 def _parted(variant: Variant, arrays: Sequence[Any]) -> tuple[tuple[tuple[str, int], ...], ...]:

@@ -8,26 +8,12 @@ import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import xxhash
 
-from onnxsmith.runtime import machine, toolchain
+from onnxsmith.runtime import machine
 
 _PACKAGE = Path(__file__).parent.parent
-
-
-class Platform(NamedTuple):
-    """What a build is for, and what makes it."""
-
-    level: str
-    #: The operating system, the architecture and the vector instructions.
-    host: str
-    compiler: str
-
-
-def native_platform() -> Platform:
-    return Platform(machine.native_level(), host(), toolchain.identity())
 
 
 def host() -> str:

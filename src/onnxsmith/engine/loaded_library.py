@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from onnxsmith.engine import feeds
+from onnxsmith.engine.source import Summary
 from onnxsmith.engine.streams import InContext
 from onnxsmith.engine.variant import Choices, Variant
 from onnxsmith.errors import BuildError, InputError
-from onnxsmith.runtime import exported, machine
+from onnxsmith.runtime import exported
 from onnxsmith.runtime.exported import Manifest
 from onnxsmith.runtime.library import Library
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.runtime.streams import Holder
 from onnxsmith.runtime.strings import Tables
+from onnxsmith.runtime.threads import ThreadPool
 
 
 class LoadedLibrary:
@@ -28,25 +30,42 @@ class LoadedLibrary:
             raise BuildError(f"{folder} holds another export than the one that was pickled")
         binary = exported.check_runnable(manifest, folder)
         code, weights = exported.open_code(binary, folder), exported.open_weights(manifest, folder)
-        threads = self._threads or machine.default_threads()
-        self._library = Library(code, [weights], threads, prefix=binary.prefix)
+        self._library = Library(code, [weights], ThreadPool(threads), prefix=binary.prefix)
         self.target, self.has_state = manifest.cpu, manifest.has_state
         self.first = Variant(Choices(), manifest.inputs, manifest.outputs)
         if manifest.labels or any(port.dtype == "string" for port in manifest.inputs):
             self.first.tables = Tables(manifest.vocabulary, manifest.labels)
         self.first.attach(self._library)
 
+    @property
+    def summary(self) -> Summary:
+        """As far as the folder tells it."""
+        sizes = {n for port in self.first.inputs for n in port.shape or () if isinstance(n, str)}
+        texts = dict.fromkeys(["producer_name", "domain", "description", "graph_description"], "")
+        metadata = texts | {
+            "graph_name": self._manifest.name,
+            "version": 0,
+            "custom_metadata_map": {},
+        }
+        return Summary([], [], sorted(sizes), {}, [], metadata, {})
+
     def loaded(self) -> Iterator[Variant]:
         yield self.first
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        return self.run_selected(*self.select(inputs))
+
+    def select(self, inputs: Mapping[str, Any]) -> tuple[Variant, list[Any], None]:
         ports = self.first.inputs
         feeds.check_names(inputs, ports)
         arrays = [x for port in ports for x in feeds.flatten(port, inputs.get(port.name))]
         _, conflict = feeds.read_sizes((part for port in ports for part in port.parts), arrays)
         if conflict:
             raise InputError(conflict)
-        return unpack(self.first.outputs, self._library.run(arrays))
+        return self.first, arrays, None
+
+    def run_selected(self, variant: Variant, arrays: list[Any], conflict: str | None) -> list[Any]:
+        return unpack(variant.outputs, self._library.run(arrays))
 
     def holder(self) -> Holder:
         return InContext(self._library, self.first.inputs, self.first.outputs, self.has_state)

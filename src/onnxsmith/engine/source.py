@@ -42,6 +42,8 @@ class Summary(NamedTuple):
     defaults: list[tuple[str, str, list[int]]]
     #: The fields of onnxruntime's `ModelMetadata`.
     metadata: dict[str, Any]
+    #: ONNX's number for the type of each initializer, in any graph.
+    initializers: dict[str, int]
 
 
 class Source:
@@ -77,6 +79,10 @@ class Source:
             self._loaded = self._parse()
         _check(self._mapped)
         return self._loaded
+
+    def content(self) -> bytes | onnx.ModelProto:
+        """Without any external data."""
+        return self._read(_MAIN, self.path) if self.path else self._content
 
     def hold(self, limit: float) -> None:
         """Read a model of one file into memory, up to this size, so that the file may go."""
@@ -241,7 +247,13 @@ def summarise(model: ir.Model) -> Summary:
     sizes = (size for value in graph.inputs for size in declared_shape(value) or ())
     dimensions = sorted({size for size in sizes if isinstance(size, str)})
     locations = list(files.external_locations(model))
-    return Summary(locations, sorted(domains), dimensions, shapes, defaults, metadata)
+    stored = (item for part in files.all_graphs(model) for item in part.initializers.items())
+    types = {
+        name: int(value.const_value.dtype)
+        for name, value in stored
+        if value.const_value is not None
+    }
+    return Summary(locations, sorted(domains), dimensions, shapes, defaults, metadata, types)
 
 
 def _snapshot(proto: onnx.ModelProto) -> bytes | onnx.ModelProto:

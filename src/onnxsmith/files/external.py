@@ -75,8 +75,7 @@ class ExternalData:
 
     def check_sums(self, model: onnx.ModelProto) -> None:
         """Of the data that has been attached. onnx-ir drops them, so they come from the message."""
-        bodies = (body.node for body in model.functions)
-        for tensor in _tensors(model.graph.initializer, model.graph.node, *bodies):
+        for tensor in tensors_of(model):
             entries = {entry.key: entry.value for entry in tensor.external_data}
             stated = entries.get("checksum", "").lower()
             if not stated or not (file := self.files.get(entries.get("location", ""))):
@@ -124,6 +123,12 @@ def _is_hub_blob(target: Path, folder: Path) -> bool:
 
 def _sha1(data: memoryview) -> str:
     return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Initializers and attributes, in subgraphs and functions too."""
+    bodies = (function.node for function in model.functions)
+    return _tensors(model.graph.initializer, model.graph.node, *bodies)
 
 
 def _tensors(

@@ -58,11 +58,11 @@ def find(key: str) -> Path | None:
     """The folder of a sound entry, if there is one."""
     for store in _stores():
         folder = os.path.join(store, "entries", key)
-        if _is_private(store) and manifest.is_intact(folder):
+        if _is_trusted(store, folder) and manifest.is_intact(folder):
             with suppress(OSError):
                 os.utime(folder)
             return Path(folder)
-        if _is_private(store) and os.access(store, os.W_OK):
+        if _is_guarded(store) and os.access(store, os.W_OK):
             break
     return None
 
@@ -102,8 +102,23 @@ def put(key: str, contents: Mapping[str, bytes], label: str = "") -> Path:
 
 
 def discard(key: str) -> None:
-    """Forget one entry."""
-    _remove(location() / "entries" / key)
+    """Forget one entry, unless it is in a cache that cannot be written."""
+    for store in _stores():
+        if _is_guarded(store):
+            _remove(Path(store, "entries", key))
+
+
+def share() -> Path:
+    """Let other users open entries, but not list them: a key takes the model to work out."""
+    store = location()
+    (store / "zig").mkdir(exist_ok=True)
+    try:
+        for path in store.iterdir():
+            path.chmod(0o711 if path.name == "entries" else path.stat().st_mode & 0o700)
+        store.chmod(0o711)
+    except OSError as error:
+        raise BuildError(f"cannot open {store} to other users: {error}") from None
+    return store
 
 
 def entries() -> list[Entry]:
@@ -135,9 +150,9 @@ def location() -> Path:
     for store in map(Path, _stores()):
         with suppress(OSError):
             store.mkdir(0o700, parents=True, exist_ok=True)
-            if _is_private(store) and os.access(store, os.W_OK):
+            if _is_guarded(store) and os.access(store, os.W_OK):
                 for name in "entries", "staging":
-                    (store / name).mkdir(exist_ok=True)
+                    (store / name).mkdir(0o700, exist_ok=True)
                 if refused:
                     message = f"{refused[0]} is not both writable and private; caching in {store}"
                     warnings.warn(message, OnnxsmithWarning, stacklevel=1)
@@ -162,16 +177,36 @@ def _stores() -> Iterator[str]:
         yield os.path.join(tempfile.gettempdir(), f"onnxsmith-{user}")
 
 
-def _is_private(store: str | Path) -> bool:
+def _is_guarded(store: str | Path) -> bool:
     """Entries hold code that gets loaded, so nobody else may be able to write them."""
     try:
         status = os.lstat(store)
     except OSError:
         return False
+    return stat.S_ISDIR(status.st_mode) and _only_trusted_write(status)
+
+
+def _is_trusted(store: str, folder: str) -> bool:
+    """Where others may enter the store, each path down to the entry's files counts."""
+    if not _is_guarded(store):
+        return False
+    try:
+        if not os.lstat(store).st_mode & 0o011:
+            return True
+        paths = [Path(folder).parent, *_tree(folder)]
+        return all(_only_trusted_write(os.lstat(path)) for path in paths)
+    except OSError:
+        return False
+
+
+def _only_trusted_write(status: os.stat_result) -> bool:
     if not hasattr(os, "geteuid"):
-        return stat.S_ISDIR(status.st_mode)
-    trusted = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
-    return trusted and stat.S_ISDIR(status.st_mode)
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
+
+
+def _tree(folder: str | Path) -> list[Path]:
+    return [Path(folder), *Path(folder).rglob("*")]
 
 
 @contextmanager
@@ -201,7 +236,10 @@ def _publish(store: Path, key: str, build: Callable[[Path], None], label: str) -
         staging.mkdir()
         build(staging)
         manifest.write(staging, label)
-        if not manifest.is_intact(folder):  # Without locks, another process may have been first.
+        for path in _tree(staging):  # Whatever the umask. The store's own mode decides who reads.
+            path.chmod(0o755 if path.is_dir() or os.access(path, os.X_OK) else 0o644)
+        # Without locks, another process may have been first.
+        if not (_is_trusted(str(store), str(folder)) and manifest.is_intact(folder)):
             _remove(folder)
             try:
                 staging.rename(folder)

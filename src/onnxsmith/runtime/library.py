@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import json
 import os
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_char_p, c_double, c_int, c_int64, c_void_p
+from collections.abc import Iterator, Mapping, Sequence
+from ctypes import c_char_p, c_double, c_int64, c_uint64, c_void_p
 from functools import partial
-from itertools import compress, pairwise
+from itertools import accumulate, compress, count, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxsmith.errors import BuildError, InputError, ResourceError, UnsupportedError
+from onnxsmith.runtime import interrupts
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.ports import numpy_dtype
 from onnxsmith.runtime.repeats import Blank, Repeat, Repeater
 from onnxsmith.runtime.state import ContextState
 from onnxsmith.runtime.strings import Translator
+from onnxsmith.runtime.threads import ThreadPool, close_with
+from onnxsmith.runtime.turns import Turns
 from onnxsmith.runtime.weights import PackedWeights
 
 _FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "reset"
+#: The first libraries of format 1 lack these, and give each context threads of its own.
+_SHARING = "call", "listen", "seed", "open_pool", "close_pool", "use_pool"
 _MISMATCH, _NO_MEMORY = 1, 4
 _MOST_MARKS = 1 << 18
 _OBJECT = np.dtype(object)
-_Poll = ctypes.CFUNCTYPE(c_int)
+
+#: For outputs, by their position.
+Buffers: TypeAlias = Mapping[int, NDArray[Any] | None]
+
+_seeds: Iterator[int] | None = None
 
 
 class MismatchError(InputError):
@@ -54,7 +63,7 @@ class Library:
         self,
         built: Code,
         weights: Sequence[PackedWeights],
-        threads: int,
+        threads: ThreadPool | int,
         *,
         places: Sequence[tuple[int, int]] | None = None,
         prefix: str = "",
@@ -62,12 +71,16 @@ class Library:
         """Code that reads a table of addresses needs `places`: for each of its weights, a number
         in `weights` and an offset. An export may have a `prefix` on its functions."""
         self._code = code = built.load()
-        for name in _FUNCTIONS:
+        self._shares = hasattr(code, f"{prefix}smith_open_pool")
+        for name in _FUNCTIONS + _SHARING * self._shares:
             if not (function := getattr(code, f"{prefix}smith_{name}", None)):
                 raise BuildError(f"{built.path} has no function {prefix}smith_{name}")
             setattr(code, f"smith_{name}", function)
         code.smith_describe.restype = code.smith_message.restype = c_char_p
         code.smith_open.restype, code.smith_watch.restype = c_void_p, c_int64
+        if self._shares:
+            code.smith_run, code.smith_open_pool.restype = code.smith_call, c_void_p  # type: ignore[attr-defined]
+            code.smith_listen(ctypes.byref(interrupts.LISTENERS))
         description = json.loads(code.smith_describe())
         self._inputs, self._outputs = (
             [(numpy_dtype(name), rank) for name, rank in description[side]]
@@ -84,22 +97,48 @@ class Library:
         else:
             starts = [pack.data.ctypes.data for pack in weights]
             self._weights = np.array([starts[pack] + offset for pack, offset in places], np.uintp)
-        self._threads = threads
+        self._threads = threads if isinstance(threads, ThreadPool) else ThreadPool(threads)
         #: For a model with strings or maps. Set it before the first call.
         self.translator: Translator | None = None
-        #: Contexts that no call is using. Taking and returning one is atomic.
-        self._idle: list[Context] = []
-        _libraries.add(self)
+        self._turns = Turns[Context](self._threads.cores)
 
     def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        try:
-            context = self._idle.pop()
+        turns = self._turns
+        try:  # For a tiny model, `turn` would take longer than the call.
+            context = None if turns.waiting else turns.idle.pop()
         except IndexError:
-            context = self.own_context()
+            context = None
+        if context is None:
+            with turns.turn(self.own_context) as context:
+                return context.run(arrays)
         try:
             return context.run(arrays)
         finally:
-            self._idle.append(context)
+            turns.idle.append(context)
+            if turns.waiting:
+                turns.hand_over()
+
+    def run_into(self, arrays: Sequence[Any], buffers: Buffers) -> list[NDArray[Any]]:
+        """An output is its buffer if that fits it and overlaps no input, and else a new array."""
+        with self._turns.turn(self.own_context) as context:
+            return context.run_into(arrays, buffers)
+
+    def run_timed(self, arrays: Sequence[Any], kernels: list[KernelTime]) -> list[NDArray[Any]]:
+        """Adds each kernel of the call to `kernels`."""
+        marks, watch = np.empty((_MOST_MARKS, 4)), self._code.smith_watch
+        with self._turns.turn(self.own_context) as context:
+            watch(context.handle, c_void_p(marks.ctypes.data), c_int64(len(marks)))
+            try:
+                outputs = context.run(arrays)
+            finally:
+                made = watch(context.handle, None, c_int64(0))
+        rows = marks[1:made].tolist()  # The first mark is from before the call.
+        kernels += [
+            KernelTime(name, tuple(nodes), end - start, start - rows[0][0], flops, size)
+            for (start, *_), (end, step, flops, size) in pairwise(rows)
+            for name, nodes in [self._steps[int(step)]]
+        ]
+        return outputs
 
     def own_context(self) -> Context:
         """A context that no other call uses, as the state of a stream needs."""
@@ -114,24 +153,15 @@ class Library:
 
     def profile(self, arrays: Sequence[Any], repeats: int) -> list[KernelTime]:
         """Every kernel of the call whose total time is the median of `repeats`."""
-        context = self.own_context()
-        context.run(arrays)
-        marks, runs = np.empty((_MOST_MARKS, 4)), []
-        for _ in range(repeats):
-            self._code.smith_watch(context.handle, c_void_p(marks.ctypes.data), c_int64(len(marks)))
-            context.run(arrays)
-            runs.append(marks[: self._code.smith_watch(context.handle, None, c_int64(0))].tolist())
-        runs = [run[1:] for run in runs]  # The first mark is from before the call.
-        median = sorted(runs, key=lambda run: run[-1][0] - run[0][0])[len(runs) // 2]
-        return [
-            KernelTime(name, tuple(nodes), end - start, start - median[0][0], flops, size)
-            for (start, *_), (end, step, flops, size) in pairwise(median)
-            for name, nodes in [self._steps[int(step)]]
-        ]
+        self.run(arrays)
+        runs: list[list[KernelTime]] = [[] for _ in range(repeats)]
+        for kernels in runs:
+            self.run_timed(arrays, kernels)
+        return sorted(runs, key=lambda run: sum(x.seconds for x in run))[len(runs) // 2]
 
 
 class Context:
-    """One caller's memory and threads, and what it worked out for the last shapes."""
+    """One caller's memory, and what it worked out for the last shapes."""
 
     def __init__(self, library: Library) -> None:
         self._code, self._weights, self._packs = library._code, library._weights, library._packs
@@ -141,14 +171,16 @@ class Context:
             ports = zip(self._inputs, translator.coded, strict=True)
             self._inputs = [(_OBJECT if coded else dtype, rank) for (dtype, rank), coded in ports]
         self._interruptions: list[BaseException] = []
-        watcher = _watch(self._interruptions)
-        next(watcher)
-        self._poll = _Poll(watcher.__next__)
+        self._poll, self._threads = interrupts.new_poll(self._interruptions), library._threads
         weights = c_void_p(self._weights.ctypes.data)
-        self.handle = c_void_p(self._code.smith_open(weights, library._threads, self._poll))
+        self.handle = c_void_p(self._code.smith_open(weights, self._threads.size, self._poll))
         if not self.handle:
             raise ResourceError("not enough memory for the model's intermediate values")
-        weakref.finalize(self, _close, self._code, self.handle, os.getpid()).atexit = False
+        close_with(self, self._code.smith_close, self.handle, keeping=self._threads)
+        if library._shares:
+            self._threads.serve(self._code, self.handle)
+            if _seeds:
+                self._code.smith_seed(self.handle, c_uint64(next(_seeds)))
 
         self._owner = os.getpid()
         self._last = last = Repeater(
@@ -171,6 +203,9 @@ class Context:
             return result
         return self._fail(result) if result else self._run_any(arrays)
 
+    def run_into(self, arrays: Sequence[Any], buffers: Buffers) -> list[NDArray[Any]]:
+        return self._run_any(arrays, None if self._translator else buffers)
+
     def resume(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         if os.getpid() != self._owner:  # Its threads did not come along.
             raise InputError("a stream cannot be used after a fork: make a new one")
@@ -179,7 +214,7 @@ class Context:
     def reset(self) -> None:
         self._code.smith_reset(self.handle)
 
-    def _run_any(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+    def _run_any(self, arrays: Sequence[Any], buffers: Buffers | None = None) -> list[NDArray[Any]]:
         self._blanks, data, sizes = None, self._last.data, self._last.sizes
         translator = self._translator
         arrays = translator.as_objects(arrays) if translator else arrays
@@ -193,7 +228,11 @@ class Context:
         if status := self._code.smith_shapes(self.handle, sizes):
             self._fail(status)
         planned = self._output_blanks(len(given))
-        outputs = [None if -1 in shape else _allocate(shape, dtype) for shape, dtype in planned]
+        usable = _usable(buffers, planned, inputs) if buffers else {}
+        outputs = [
+            usable[index] if index in usable else None if -1 in shape else _allocate(shape, dtype)
+            for index, (shape, dtype) in enumerate(planned)
+        ]
         data[:] = [array if array is None else array.ctypes.data for array in inputs + outputs]
         if status := self._code.smith_run(self.handle, data, sizes):
             self._fail(status)
@@ -222,12 +261,26 @@ class _WatchfulContext(Context):
     """Gives no result from weights whose file has been written to."""
 
     def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        for pack in self._packs:
-            pack.check()
+        self._check()
         results = super().run(arrays)
+        self._check()
+        return results
+
+    def run_into(self, arrays: Sequence[Any], buffers: Buffers) -> list[NDArray[Any]]:
+        self._check()
+        results = super().run_into(arrays, buffers)
+        self._check()
+        return results
+
+    def _check(self) -> None:
         for pack in self._packs:
             pack.check()
-        return results
+
+
+def seed_new_contexts(seed: int) -> None:
+    """Each gets the next number, so that callers side by side do not draw alike."""
+    global _seeds
+    _seeds = count(seed << 32 ^ seed)
 
 
 def read_limits(folder: Path, threads: int) -> tuple[float, float]:
@@ -238,9 +291,26 @@ def read_limits(folder: Path, threads: int) -> tuple[float, float]:
     return rates[0], rates[1]
 
 
-def _close(code: ctypes.CDLL, handle: c_void_p, owner: int) -> None:
-    if os.getpid() == owner:  # In a forked child, the threads to wait for do not exist.
-        code.smith_close(handle)
+def _usable(
+    buffers: Buffers, planned: Sequence[Blank], inputs: Sequence[NDArray[Any]]
+) -> dict[int, NDArray[Any]]:
+    """Generated code takes for granted that it writes to nothing that it reads."""
+    fitting = {
+        index: buffer
+        for index, buffer in buffers.items()
+        if buffer is not None
+        and (buffer.shape, buffer.dtype) == planned[index]
+        and buffer.flags.carray
+    }
+    spans = sorted((x.ctypes.data, x.nbytes) for x in inputs if x.size) if fitting else []
+    starts = [start for start, _ in spans]
+    reach = list(accumulate((start + size for start, size in spans), max, initial=0))
+    return {
+        index: buffer
+        for index, buffer in fitting.items()
+        if reach[bisect.bisect_left(starts, buffer.ctypes.data + buffer.nbytes)]
+        <= buffer.ctypes.data
+    }
 
 
 def _dense(array: Any, dtype: np.dtype[Any], rank: int) -> NDArray[Any]:
@@ -277,35 +347,3 @@ def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
         raise ResourceError(f"not enough memory for an output of shape {list(shape)}") from None
-
-
-def _watch(caught: list[BaseException]) -> Iterator[int]:
-    """Yields 1 after a signal's handler has raised, as for Ctrl-C.
-
-    Python runs handlers as soon as it is re-entered. A generator resumes inside its `try`; a
-    function would be interrupted before it, and ctypes would swallow the exception.
-    """
-    interrupted = 0
-    while True:
-        try:
-            while True:
-                answer, interrupted = interrupted, 0
-                yield answer
-        except GeneratorExit:
-            return
-        except BaseException as error:
-            caught.append(error)
-            interrupted = 1
-
-
-_libraries: weakref.WeakSet[Library] = weakref.WeakSet()
-
-
-def _forget_contexts() -> None:
-    for library in _libraries:
-        library._idle.clear()
-
-
-_register: Callable[..., None] | None = getattr(os, "register_at_fork", None)
-if _register:
-    _register(after_in_child=_forget_contexts)

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from onnxsmith.errors import InputError
+
 _V3 = frozenset(["avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"])
 _V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
 
@@ -45,7 +47,17 @@ def features() -> frozenset[str]:
     probed = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     probed = dict.fromkeys(_BESIDE_AVX2, probed.get("AVX2")) | probed
     flags = frozenset(flag for flag, name in _NUMPY_NAMES.items() if probed.get(name))
-    return flags | {"avx_vnni"} if flags >= _V3 and _has_avx_vnni() else flags
+    flags = flags | {"avx_vnni"} if flags >= _V3 and _has_avx_vnni() else flags
+    return _capped(flags)
+
+
+def _capped(flags: frozenset[str]) -> frozenset[str]:
+    """With ONNXSMITH_CPU, unlike machines make the same builds, and so can share a cache."""
+    if not (level := os.environ.get("ONNXSMITH_CPU")):
+        return flags
+    if level not in (possible := [name for name, needed in LEVELS.items() if needed <= flags]):
+        raise InputError(f"ONNXSMITH_CPU is {level!r}, and this machine runs {', '.join(possible)}")
+    return LEVELS[level]
 
 
 def supports(level: str) -> bool:

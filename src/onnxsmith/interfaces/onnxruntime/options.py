@@ -1,26 +1,18 @@
-"""onnxruntime's options, and which of them mean something here."""
+"""onnxruntime's `SessionOptions` and `RunOptions`."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Any, NoReturn
+from typing import Any
 
-from onnxsmith.errors import InputError, OnnxsmithWarning, UnsupportedError
+import numpy as np
+from numpy.typing import NDArray
 
-PROVIDER = "CPUExecutionProvider"
-
-#: To ignore one of these would leave the caller without something that they count on.
-_REFUSED_OPTIONS = {
-    "enable_profiling": "use `onnxsmith bench --profile`",
-    "optimized_model_filepath": "use `onnxsmith.simplify`; built code is cached anyway",
-}
-_REFUSED_ENTRIES = {
-    "session.disable_cpu_ep_fallback": "1",
-    "session.load_model_format": "ORT",
-}
+from onnxsmith.interfaces.onnxruntime.adapters import LoraAdapter
+from onnxsmith.interfaces.onnxruntime.exceptions import misuse
+from onnxsmith.interfaces.onnxruntime.values import OrtValue, unwrapped
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -36,15 +28,21 @@ class ExecutionMode(IntEnum):
     ORT_PARALLEL = 1
 
 
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
 @dataclass(slots=True)
 class SessionOptions:
-    """Only `intra_op_num_threads` and overrides of dimensions have an effect."""
+    """Those that tune onnxruntime's optimiser, allocators and log have no effect."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    execution_order: Any = None
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
@@ -58,6 +56,10 @@ class SessionOptions:
     use_per_session_threads: bool = True
     _dims: dict[str, int] = field(default_factory=dict, init=False)
     _entries: dict[str, str] = field(default_factory=dict, init=False)
+    _initializers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False)
+    #: The content of files of external data, by the model's names for them.
+    _files: dict[str, bytes] = field(default_factory=dict, init=False)
+    _providers: list[tuple[str, Mapping[str, Any]]] = field(default_factory=list, init=False)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._dims[name] = size
@@ -66,80 +68,99 @@ class SessionOptions:
         """Ignored: the build serves this size as it does all others."""
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        if _REFUSED_ENTRIES.get(key) == value:
-            raise UnsupportedError(f"the session entry {key} = {value} is not supported")
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        if key not in self._entries:
-            raise InputError(f"the session options have no entry {key!r}")
-        return self._entries[key]
+        return _entry(self._entries, key)
 
-    def register_custom_ops_library(self, path: str) -> NoReturn:
-        raise UnsupportedError(
-            f"{path} cannot be loaded: use `onnxsmith.operator` to add operators"
-        )
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Replaces the initializer of this name, in any model that has one."""
+        if not isinstance(array := unwrapped(value), np.ndarray):
+            raise misuse(f"the initializer {name!r} must be an OrtValue of a tensor", TypeError)
+        self._initializers[name] = array
 
-    def add_initializer(self, *arguments: object) -> NoReturn:
-        raise UnsupportedError("initializers cannot be replaced here: put them into the model")
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        if len(names) != len(values):
+            raise misuse(f"{len(names)} names go with {len(values)} values", RuntimeError)
+        for name, value in zip(names, values):
+            self.add_initializer(name, value)
 
-    add_external_initializers = add_initializer
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        if not len(names) == len(buffers) == len(lengths):
+            raise misuse("each file needs a name, a buffer and a length", RuntimeError)
+        for name, buffer, length in zip(names, buffers, lengths):
+            self._files[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        self._providers.append((name, dict(options)))
+
+    def has_providers(self) -> bool:
+        return bool(self._providers)
+
+    def register_custom_ops_library(self, path: str) -> None:
+        """Not loaded: a model that needs one of its operators is refused, by that one's name."""
+
+    def _ignore(self, *arguments: object) -> None:
+        """It chooses among devices, or stops a load from another thread."""
+
+    set_provider_selection_policy = set_provider_selection_policy_delegate = _ignore
+    add_provider_for_devices = set_load_cancellation_flag = _ignore
 
 
 @dataclass(slots=True)
 class RunOptions:
-    """A call with `terminate` set is refused. Nothing else has an effect."""
+    """Setting `terminate`, from any thread, ends the calls that were given these options."""
 
     terminate: bool = False
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+    #: The inputs that active adapters give.
+    _feeds: dict[str, NDArray[Any]] = field(default_factory=dict, init=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        """Ignored: the entries tune onnxruntime's allocators and devices."""
+        """The entries tune onnxruntime's allocators and devices, and have no effect."""
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        if not isinstance(adapter, LoraAdapter):
+            raise misuse("these options take only onnxsmith's own LoraAdapter", TypeError)
+        self._feeds |= adapter._parameters
 
 
-def read_options(options: Any) -> tuple[int | None, dict[str, int]]:
-    """The threads and the fixed dimensions. The options may also be onnxruntime's own."""
-    if not hasattr(options, "intra_op_num_threads"):
-        raise InputError(f"sess_options must be SessionOptions, not {type(options).__name__}")
-    for name, advice in _REFUSED_OPTIONS.items():
-        if getattr(options, name):
-            raise UnsupportedError(f"the session option {name} is not supported: {advice}")
-    return options.intra_op_num_threads or None, getattr(options, "_dims", {})
-
-
-def check_run_options(options: Any) -> None:
-    if not hasattr(options, "terminate"):
-        raise InputError(f"run_options must be RunOptions, not {type(options).__name__}")
-    if options.terminate:
-        raise InputError("the call was not made, because `terminate` is set")
-
-
-def check_providers(providers: Sequence[Any] | None) -> None:
-    """Like a build of onnxruntime for the CPU, warn about any other provider and go on."""
-    chosen = [providers] if isinstance(providers, str) else providers or ()
+def config_entry(options: Any, key: str) -> str | None:
+    """The options may be onnxruntime's own."""
     try:
-        names = [provider if isinstance(provider, str) else provider[0] for provider in chosen]
-    except (TypeError, LookupError):
-        raise InputError(f"providers must list names or pairs, not {providers!r}") from None
-    if others := [name for name in names if name != PROVIDER]:
-        message = f"{', '.join(map(str, others))} is not available: the model runs on the CPU"
-        warnings.warn(message, OnnxsmithWarning, stacklevel=3)
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:
+        return None
 
 
-def get_available_providers() -> list[str]:
-    return [PROVIDER]
+def to_data(options: Any) -> dict[str, Any]:
+    """For a pickle, whose model has the weights. Enumerations become numbers."""
+    names = (one.name for one in fields(SessionOptions) if hasattr(options, one.name))
+    kept = (name for name in names if name not in ("_initializers", "_files"))
+    values = {name.lstrip("_"): getattr(options, name) for name in kept}
+    return {name: int(x) if hasattr(x, "value") else x for name, x in values.items()}
 
 
-def get_device() -> str:
-    return "CPU"
+def from_data(data: Mapping[str, Any]) -> SessionOptions:
+    options = SessionOptions()
+    for name in (one.name for one in fields(options)):
+        default, value = getattr(options, name), data.get(name.lstrip("_"))
+        if value is not None:
+            setattr(options, name, type(default)(value) if isinstance(default, IntEnum) else value)
+    return options
 
 
-def set_default_logger_severity(severity: int) -> None:
-    """Ignored: onnxsmith keeps no log. Its warnings go through Python's `warnings`."""
-
-
-def disable_telemetry_events() -> None:
-    """Ignored: onnxsmith sends none."""
+def _entry(entries: Mapping[str, str], key: str) -> str:
+    if key not in entries:
+        raise misuse(f"the options have no entry {key!r}", RuntimeError)
+    return entries[key]

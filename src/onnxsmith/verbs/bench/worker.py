@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from onnxsmith.errors import InputError
+
 Call: TypeAlias = Callable[[dict[str, Any]], Any]
 
 
@@ -39,6 +41,10 @@ def open_engine(engine: str, model: Path, options: Mapping[str, Any]) -> Call:
 def import_onnxruntime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     onnxruntime = importlib.import_module("onnxruntime")
+    if onnxruntime.InferenceSession.__module__.startswith("onnxsmith"):
+        raise InputError(
+            "onnxsmith has replaced onnxruntime here, so it cannot be compared with it"
+        )
     onnxruntime.set_default_logger_severity(4)
     return onnxruntime
 

@@ -10,6 +10,24 @@ void smith_close(smith_context *context) { smith_destroy(context); }
 
 const char *smith_message(const smith_context *context) { return context->message; }
 
+static const volatile smith_listeners *listeners;
+
+void smith_listen(const volatile smith_listeners *given) { listeners = given; }
+
+int smith_call(smith_context *context, void **data, int64_t *shapes) {
+    int (*const poll)(void) = context->poll;
+    if (listeners && !listeners->checks && listeners->current_thread() != listeners->main_thread)
+        context->poll = NULL;
+    struct smith_pool *const pool = context->pool;
+    smith_count_caller(pool, 1);
+    const int status = smith_run(context, data, shapes);
+    smith_count_caller(pool, -1);
+    context->poll = poll;
+    return status;
+}
+
+void smith_seed(smith_context *context, uint64_t seed) { context->random_seed = seed; }
+
 void smith_reset(smith_context *context) { context->resumed = 0; }
 
 void *smith_memory(smith_context *context, int slot, double bytes, int64_t keep) {

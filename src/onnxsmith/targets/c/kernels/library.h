@@ -37,6 +37,32 @@ SMITH_PUBLIC smith_context *smith_open(const void *weights, int threads, int (*p
 SMITH_PUBLIC void smith_close(smith_context *context);
 SMITH_PUBLIC const char *smith_message(const smith_context *context);
 
+/* Who may stop a call: signals reach only one thread, and any other may have checks to make. */
+typedef struct {
+    unsigned long (*current_thread)(void);
+    unsigned long main_thread;
+    int checks;
+} smith_listeners;
+SMITH_PUBLIC void smith_listen(const volatile smith_listeners *listeners);
+
+/* `smith_run` as one of a pool's callers. It polls only if somebody listens. */
+SMITH_PUBLIC int smith_call(smith_context *context, void **data, int64_t *shapes);
+
+/* For the random operators that have no seed of their own. */
+SMITH_PUBLIC void smith_seed(smith_context *context, uint64_t seed);
+
+#if SMITH_THREADS
+/* A context has threads of its own, unless it uses a pool of its size, which must outlive it. The
+ * pool's threads and its callers are at most `cores` at once. Returns NULL if memory runs out. */
+typedef struct smith_pool smith_pool;
+SMITH_PUBLIC smith_pool *smith_open_pool(int threads, int cores);
+SMITH_PUBLIC void smith_close_pool(smith_pool *pool);
+SMITH_PUBLIC void smith_use_pool(smith_context *context, smith_pool *pool);
+void smith_count_caller(smith_pool *pool, int change);
+#else
+#define smith_count_caller(pool, change) (void)(pool)
+#endif
+
 /* Makes the next call start from the empty state. A model's state lives in the context, and is in
  * neither `data` nor `shapes`. A call that fails leaves it as it was. */
 SMITH_PUBLIC void smith_reset(smith_context *context);

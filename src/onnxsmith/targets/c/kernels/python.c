@@ -94,7 +94,7 @@ static object *repeat(object *self, object *const *arguments, intptr_t count) {
     }
     if (!outputs) return NULL;
     void *thread = py->PyEval_SaveThread();
-    const int status = smith_run(py->context, py->data, py->shapes);
+    const int status = smith_call(py->context, py->data, py->shapes);
     py->PyEval_RestoreThread(thread);
     if (status == SMITH_OK) return outputs;
     py->Py_DecRef(outputs);

@@ -1,10 +1,12 @@
-/* A pool whose threads spin briefly and then sleep.
+/* A pool whose threads spin briefly and then sleep. Any number of callers may share it.
  *
- * Each thread owns a range of tasks, takes from its front, and then steals from the back of the
- * others'. The caller waits only for tasks that somebody has taken, so a thread that is asleep or
- * has lost its core delays nothing. */
+ * A caller takes a board for one job, and posts a range of tasks on it for each thread. A thread
+ * takes from the front of its own range, and then steals from the back of the others'. The caller
+ * waits only for tasks that somebody has taken, so a thread that is asleep, busy with another board
+ * or without a core delays nothing. Each further caller leaves one more thread of the pool asleep,
+ * so that they never outnumber the cores. */
 #define _DEFAULT_SOURCE
-#include "runtime.h"
+#include "library.h"
 
 #if SMITH_THREADS
 #include <pthread.h>
@@ -13,30 +15,46 @@
 #include <stdlib.h>
 
 #define SPIN_SECONDS 5e-4
-enum { SPINS_BETWEEN_YIELDS = 256, STACK_BYTES = 1 << 20 };
+enum { SPINS_BETWEEN_YIELDS = 256, STACK_BYTES = 1 << 20, BOARDS = 8, APART = 128 };
 
 typedef struct {
     _Atomic uint64_t range; /* The next task in the low half, the end in the high half. */
     /* Valid for whoever has taken a task from `range`. */
     smith_task task;
     const void *job;
-    struct smith_pool *pool;
+    char own_cache_lines[APART];
+} posting;
+
+/* The first stands for whichever caller has the board. */
+typedef struct {
+    posting postings[BOARDS];
+    _Atomic bool asleep;
+    pthread_cond_t wake;
+    smith_pool *pool;
     pthread_t thread;
     int index;
-    char own_cache_lines[128];
+    char own_cache_lines[APART];
 } worker;
 
-typedef struct smith_pool {
+typedef struct {
+    _Atomic bool taken;
+    char own_cache_lines[APART];
     _Atomic int64_t done;
-    char own_cache_lines[128];
-    _Atomic int sleepers;
+    char apart[APART];
+} board;
+
+struct smith_pool {
+    board boards[BOARDS];
+    _Atomic int callers;
+    char own_cache_lines[APART];
+    _Atomic int boards_used, started;
     _Atomic bool stopping;
-    int size, started;
+    int size, cores;
+    const smith_context *owner; /* NULL if it is shared. */
     pthread_mutex_t lock;
-    pthread_cond_t wake;
-    char apart[128];
+    char apart[APART];
     worker workers[];
-} smith_pool;
+};
 
 static void relax(int spins) {
     if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
@@ -50,10 +68,10 @@ static void relax(int spins) {
 static bool is_empty(uint64_t range) { return (uint32_t)range == range >> 32; }
 
 /* Returns how many tasks this thread ran. */
-static int64_t work(smith_pool *pool, int thread) {
+static int64_t work(smith_pool *pool, int board, int thread) {
     int64_t count = 0;
     for (int step = 0; step < pool->size; step++) {
-        worker *owner = &pool->workers[(thread + step) % pool->size];
+        posting *owner = &pool->workers[(thread + step) % pool->size].postings[board];
         uint64_t range = atomic_load(&owner->range);
         while (!is_empty(range)) {
             const uint64_t rest = step ? range - ((uint64_t)1 << 32) : range + 1;
@@ -66,8 +84,14 @@ static int64_t work(smith_pool *pool, int thread) {
     return count;
 }
 
+static bool has_work(worker *self, int board) {
+    return !is_empty(atomic_load(&self->postings[board].range));
+}
+
 static bool is_idle(worker *self) {
-    return is_empty(atomic_load(&self->range)) && !atomic_load(&self->pool->stopping);
+    for (int board = atomic_load(&self->pool->boards_used); board--;)
+        if (has_work(self, board)) return false;
+    return !atomic_load(&self->pool->stopping);
 }
 
 static void wait_for_work(worker *self) {
@@ -80,9 +104,9 @@ static void wait_for_work(worker *self) {
         if (deadline == 0) deadline = now + SPIN_SECONDS;
         if (now < deadline) continue;
         pthread_mutex_lock(&pool->lock);
-        atomic_fetch_add(&pool->sleepers, 1);
+        atomic_store(&self->asleep, true);
         /* Once woken it spins again, even if the work is gone: more is likely to follow. */
-        if (is_idle(self)) pthread_cond_wait(&pool->wake, &pool->lock);
+        if (is_idle(self)) pthread_cond_wait(&self->wake, &pool->lock);
         pthread_mutex_unlock(&pool->lock);
         deadline = 0;
     }
@@ -90,67 +114,114 @@ static void wait_for_work(worker *self) {
 
 static void *serve(void *argument) {
     worker *self = argument;
-    while (wait_for_work(self), !atomic_load(&self->pool->stopping))
-        atomic_fetch_add(&self->pool->done, work(self->pool, self->index));
+    smith_pool *pool = self->pool;
+    while (wait_for_work(self), !atomic_load(&pool->stopping))
+        for (int board = atomic_load(&pool->boards_used); board--;)
+            if (has_work(self, board))
+                atomic_fetch_add(&pool->boards[board].done, work(pool, board, self->index));
     return NULL;
 }
 
-static void wake_all(smith_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    atomic_store(&pool->sleepers, 0);
-    pthread_cond_broadcast(&pool->wake);
-    pthread_mutex_unlock(&pool->lock);
+static void wake(smith_pool *pool, int threads) {
+    for (int index = 1; index < threads; index++) {
+        worker *sleeper = &pool->workers[index];
+        if (!atomic_load(&sleeper->asleep)) continue;
+        pthread_mutex_lock(&pool->lock);
+        atomic_store(&sleeper->asleep, false);
+        pthread_mutex_unlock(&pool->lock);
+        pthread_cond_signal(&sleeper->wake);
+    }
 }
 
-/* The tasks of a thread that could not be started are stolen by the others. */
-static smith_pool *start(int size) {
-    smith_pool *pool = calloc(1, sizeof *pool + (size_t)size * sizeof(worker));
+smith_pool *smith_open_pool(int threads, int cores) {
+    smith_pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
     if (!pool) return NULL;
-    pool->size = size;
+    pool->size = threads;
+    pool->cores = cores;
     pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->wake, NULL);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    for (pool->started = 1; pool->started < size; pool->started++) {
-        worker *next = &pool->workers[pool->started];
-        next->pool = pool;
-        next->index = pool->started;
-        if (pthread_create(&next->thread, &attributes, serve, next)) break;
+    for (int index = 0; index < threads; index++) {
+        pool->workers[index].pool = pool;
+        pool->workers[index].index = index;
+        pthread_cond_init(&pool->workers[index].wake, NULL);
     }
-    pthread_attr_destroy(&attributes);
     return pool;
 }
 
-void smith_stop_threads(smith_context *context) {
-    smith_pool *pool = context->pool;
-    if (!pool) return;
+/* The tasks of a thread that could not be started are stolen by the others. */
+static void start(smith_pool *pool) {
+    int count = 0;
+    if (!atomic_compare_exchange_strong(&pool->started, &count, 1)) return;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    for (count = 1; count < pool->size; count++) {
+        worker *next = &pool->workers[count];
+        if (pthread_create(&next->thread, &attributes, serve, next)) break;
+    }
+    pthread_attr_destroy(&attributes);
+    atomic_store(&pool->started, count);
+}
+
+void smith_close_pool(smith_pool *pool) {
     atomic_store(&pool->stopping, true);
-    wake_all(pool);
+    wake(pool, pool->size);
     for (int index = 1; index < pool->started; index++)
         pthread_join(pool->workers[index].thread, NULL);
-    pthread_cond_destroy(&pool->wake);
+    for (int index = 0; index < pool->size; index++) pthread_cond_destroy(&pool->workers[index].wake);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
+}
+
+void smith_use_pool(smith_context *context, smith_pool *pool) {
+    smith_stop_threads(context);
+    if (pool && pool->size == context->threads) context->pool = pool;
+}
+
+void smith_stop_threads(smith_context *context) {
+    if (context->pool && context->pool->owner == context) smith_close_pool(context->pool);
     context->pool = NULL;
+}
+
+void smith_count_caller(smith_pool *pool, int change) {
+    if (pool) atomic_fetch_add(&pool->callers, change);
+}
+
+/* Returns -1 if all are taken. */
+static int take_board(smith_pool *pool) {
+    for (int board = 0; board < BOARDS; board++) {
+        if (atomic_exchange(&pool->boards[board].taken, true)) continue;
+        int used = atomic_load(&pool->boards_used);
+        while (used <= board && !atomic_compare_exchange_weak(&pool->boards_used, &used, board + 1))
+            continue;
+        return board;
+    }
+    return -1;
 }
 
 static bool share(smith_context *context, smith_task task, const void *job, int64_t count) {
     if (context->threads == 1 || count < 2 || count > INT32_MAX) return false;
-    if (!context->pool && !(context->pool = start(context->threads))) return false;
+    if (!context->pool) {
+        if (!(context->pool = smith_open_pool(context->threads, context->threads))) return false;
+        context->pool->owner = context;
+    }
     smith_pool *pool = context->pool;
-    const int64_t owners = size_min(pool->size, count);
-    const int64_t before = atomic_load(&pool->done);
+    const int threads = (int)size_min(pool->size, pool->cores + 1 - atomic_load(&pool->callers));
+    const int board = threads > 1 ? take_board(pool) : -1;
+    if (board < 0) return false;
+    if (!atomic_load(&pool->started)) start(pool);
+    _Atomic int64_t *done = &pool->boards[board].done;
+    const int64_t owners = size_min(threads, count), before = atomic_load(done);
     for (int64_t index = owners - 1; index >= 0; index--) {
-        worker *owner = &pool->workers[index];
+        posting *owner = &pool->workers[index].postings[board];
         const uint64_t first = count * index / owners, end = count * (index + 1) / owners;
         owner->task = task;
         owner->job = job;
         atomic_store(&owner->range, first | end << 32);
     }
-    if (atomic_load(&pool->sleepers)) wake_all(pool);
-    const int64_t target = before + count - work(pool, 0);
-    for (int spins = 1; atomic_load(&pool->done) != target; spins++) relax(spins);
+    wake(pool, threads);
+    const int64_t target = before + count - work(pool, board, 0);
+    for (int spins = 1; atomic_load(done) != target; spins++) relax(spins);
+    atomic_store_explicit(&pool->boards[board].taken, false, memory_order_release);
     return true;
 }
 #else
