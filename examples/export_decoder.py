@@ -31,15 +31,19 @@ class Step(torch.nn.Module):
         return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
 
-def export(model, path):
-    config = model.config
-    slots = [f"{n}.{kind}" for n in range(config.num_hidden_layers) for kind in ("key", "value")]
+def export(name, path):
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     past, fresh = 5, 3
+    with torch.no_grad():  # Each family of models has its own words for the cache's sizes.
+        layers = model(
+            torch.ones(2, past, dtype=torch.int64), use_cache=True
+        ).past_key_values.layers
+    slots = [f"{n}.{kind}" for n in range(len(layers)) for kind in ("key", "value")]
     example = (
         torch.ones(2, fresh, dtype=torch.int64),
         torch.ones(2, past + fresh, dtype=torch.int64),
         torch.arange(past, past + fresh).repeat(2, 1),
-        *(torch.zeros(2, config.num_key_value_heads, past, config.head_dim) for _ in slots),
+        *(x for layer in layers for x in (layer.keys, layer.values)),
     )
     inputs = {
         "input_ids": {0: "batch", 1: "length"},
@@ -66,5 +70,4 @@ if __name__ == "__main__":
     parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("output", help="the ONNX file to write")
     arguments = parser.parse_args()
-    load = transformers.AutoModelForCausalLM.from_pretrained
-    export(load(arguments.model, dtype=torch.float32), arguments.output)
+    export(arguments.model, arguments.output)
