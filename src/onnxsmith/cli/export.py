@@ -66,4 +66,10 @@ def _print_facts(facts: dict[str, Any]) -> None:
             f"({weights} of weights, about {code} of code)" if code else "of weights, and the code"
         )
         console.print(f"flash: {facts['flash_bytes']} bytes {parts}")
-        console.print(f"RAM: {facts['ram_bytes']} bytes of arena, beside the inputs and the stack")
+        stack = facts["stack_bytes"]
+        rest = (
+            f"and about {stack} of stack, beside the inputs"
+            if stack
+            else "beside the inputs and the stack"
+        )
+        console.print(f"RAM: {facts['ram_bytes']} bytes of arena, {rest}")

@@ -14,7 +14,7 @@ import typer
 
 from onnxsmith.engine.targets import ENGINES
 from onnxsmith.errors import InputError
-from onnxsmith.options import Group, WeightType, keywords_of
+from onnxsmith.options import Group, IoType, WeightType, keywords_of
 
 _BOOLEANS = {"true": "True", "false": "False"}
 #: Ways to leave a size free without naming it.
@@ -112,7 +112,8 @@ FLAGS = {
         _flag(
             str | None,
             "--cpu",
-            "native, x86-64-v3, x86-64-v4, aarch64, wasm32, cortex-m4 or generic.",
+            "native, x86-64-v3, x86-64-v4, aarch64, wasm32, cortex-m0, cortex-m4, cortex-m7,"
+            " cortex-m55, riscv32 or generic.",
             show_default="native",
         )
     ),
@@ -120,6 +121,9 @@ FLAGS = {
         _flag(str | None, "--system", "Cross-compile a library for linux, macos or windows.")
     ),
     "static": Flag(_flag(bool, "--static", "C for firmware: no heap, no threads and no files.")),
+    "io": Flag(
+        _flag(IoType | None, "--io", "Take and give the codes of a quantised model, not floats.")
+    ),
 }
 
 

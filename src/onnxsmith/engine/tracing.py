@@ -37,7 +37,7 @@ def trace_as_chosen(
     options, state = choices.options, choices.options.state
     model = pass_on_unchanged_state(model, state)
     # A stream starts its caches with the right sizes, and can then append to them in place.
-    chosen = partial(trace_model, model, **choices.for_trace(), **more, parts_fit=bool(state))
+    chosen = partial(trace_model, model, **choices.for_trace() | more, parts_fit=bool(state))
     traced, pairs = trace_with_state(chosen, state if choices.holds_state else {})
     return replace(traced, graph=compress_weights(traced.graph, options.weights)), pairs
 

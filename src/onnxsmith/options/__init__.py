@@ -17,6 +17,7 @@ from onnxsmith.options import checks
 
 DeclaredShape: TypeAlias = Sequence[int | str | None]
 WeightType: TypeAlias = Literal["float16", "int8", "int4"]
+IoType: TypeAlias = Literal["int8", "uint8"]
 
 
 class TraceKeywords(TypedDict, total=False):
@@ -53,6 +54,7 @@ class ExportKeywords(BuildKeywords, total=False):
     cpu: str | None
     system: str | None
     static: bool
+    io: IoType | None
 
 
 #: One of the classes above.
@@ -85,6 +87,7 @@ class Options:
     cpu: str | None = _option(checks.as_text)
     system: str | None = _option(checks.as_text)
     static: bool = _option(checks.as_flag, False)
+    io: str | None = _option(checks.one_of(*get_args(IoType)))
 
     @staticmethod
     def check(keywords: Mapping[str, Any], group: Group) -> Options:

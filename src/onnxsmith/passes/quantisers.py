@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from onnxsmith.core import composites, ops
 from onnxsmith.core.composites import dequantize, quantize
 from onnxsmith.core.composites.quantisation import spread
@@ -95,19 +97,28 @@ def drop_requantisation(node: Node, uses: Uses) -> Replacement:
     real = moved = codes.inputs[0]
     while moved.op in VIEWS or is_max_pool(moved) or _is_zero_pad(moved):
         moved = moved.inputs[0]
-    if moved.kind is not dequantize or (grid := _grid(node)) is None:
+    if moved.kind is not dequantize or (grid := grid_of(node)) is None:
         return None
-    return Tensor(real) if _grid(moved) == grid == _grid(codes) else None
+    return Tensor(real) if grid_of(moved) == grid == grid_of(codes) else None
 
 
-def _grid(node: Node) -> tuple[DType, float, float] | None:
-    """The type, the scale and the zero point of a quantiser that has one of each."""
+class Grid(NamedTuple):
+    dtype: DType
+    scale: float
+    zero: float
+
+    def parameters(self) -> tuple[Tensor, Tensor]:
+        return ops.constant(self.scale, FLOAT32), ops.constant(int(self.zero), self.dtype)
+
+
+def grid_of(node: Node) -> Grid | None:
+    """Of a quantiser to at most 8 bits that has one scale and one zero point."""
     dtype = node.dtype if node.kind is quantize else node.inputs[0].dtype
     scale, zero = (number(x.node) for x in parameters(node))
     if scale is None or zero is None or not is_integer(dtype) or dtype.itemsize > 1:
         return None
     low, high = limits(dtype)
-    return (dtype, scale, zero) if 1e-30 < scale < 1e30 and low <= zero <= high else None
+    return Grid(dtype, scale, zero) if 1e-30 < scale < 1e30 and low <= zero <= high else None
 
 
 def _is_zero_pad(node: Node) -> bool:

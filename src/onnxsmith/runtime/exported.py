@@ -64,6 +64,8 @@ class Manifest:
     weights_crc32: int | None
     #: The same by `runtime.digests`, which is quicker. The first folders of format 1 have none.
     weights_digest: str | None = None
+    #: The "scale" and the "zero_point" of each of the "inputs" and "outputs" that holds codes.
+    quantisation: Mapping[str, Mapping[str, Mapping[str, float]]] | None = None
     #: The strings that the library takes by their index.
     vocabulary: Sequence[str] = ()
 

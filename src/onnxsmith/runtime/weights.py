@@ -51,8 +51,8 @@ class PackedWeights:
         return self.data.tobytes()
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def aligned_zeros(size: int) -> NDArray[np.uint8]:

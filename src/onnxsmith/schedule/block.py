@@ -33,10 +33,12 @@ class Shared(Generic[T]):
         default_factory=dict
     )
 
-    def variable(self, purpose: str) -> tuple[str, Expr]:
+    def variable(
+        self, purpose: str, low: int = -(2**63), high: int = 2**63 - 1
+    ) -> tuple[str, Expr]:
         """A symbol of the generated code's own."""
         name = f"${purpose}{next(self.counter)}"
-        return name, symbol(name, -(2**63), 2**63 - 1)
+        return name, symbol(name, low, high)
 
 
 @dataclass(frozen=True, eq=False)

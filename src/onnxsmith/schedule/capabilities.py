@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnxsmith.runtime.weights import ALIGNMENT
 from onnxsmith.shapes import Dim, symbol
 
 #: The context's number of threads, where it is not 1 for certain. No model can use the name.
@@ -17,7 +18,7 @@ class Capabilities:
     """A target extends this with what only its own kernels ask."""
 
     threaded: bool = True
-    #: Without a heap, every size must be known and the caller supplies the arena.
+    #: Without a heap, every size must have a bound and the caller supplies the arena.
     heap: bool = True
     #: Read each weight through a table of addresses, so that builds can share their weights.
     weight_table: bool = False
@@ -27,6 +28,11 @@ class Capabilities:
     @property
     def threads(self) -> Dim:
         return THREADS if self.threaded else 1
+
+    @property
+    def alignment(self) -> int:
+        """Of each buffer and each weight, in bytes."""
+        return ALIGNMENT
 
     @property
     def cache_bytes(self) -> int:

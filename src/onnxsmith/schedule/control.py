@@ -41,7 +41,9 @@ def lower_loop(block: Block[Any], node: Node, lower: LowerSubgraph) -> tuple[Ter
     starts, state = node.inputs[1 : 1 + count], graph.inputs[1 : 1 + count]
     state_types = [source.tensor_type for source in state]
     changing = [name for source in state for name in source.binds]
-    counter, step = block.shared.variable("step")
+    trips = node.params["trips"]
+    most = 2**63 - 1 if trips is None else min(max(shapes.bounds(trips)[1], 1), 2**63 - 1)
+    counter, step = block.shared.variable("step", 0, most)
     proceed, _ = block.shared.variable("proceed")
 
     carried = [_variable(type) for type in state_types]
@@ -63,7 +65,7 @@ def lower_loop(block: Block[Any], node: Node, lower: LowerSubgraph) -> tuple[Ter
     _carry(body, carried, state, graph.outputs[1 : 1 + count])
     ends = [output.shape for output in graph.outputs[1 : 1 + count]]
     body.add(Assign({proceed: again} | _bindings(changing, state_types, ends)))
-    block.add(Repeat(counter, node.params["trips"], proceed, body.steps))
+    block.add(Repeat(counter, trips, proceed, body.steps))
 
     finals = [type.shape for type in state_types] + [(step,)] * len(stacks)
     block.add(Assign(_bindings(node.binds, node.result_types, finals)))

@@ -13,7 +13,7 @@ from onnxsmith.passes import optimise
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule.block import Shared, T
 from onnxsmith.schedule.lowering import lower_model
-from onnxsmith.schedule.memory import MemoryPlan, plan_memory
+from onnxsmith.schedule.memory import Leads, MemoryPlan, plan_memory
 from onnxsmith.schedule.state import State
 from onnxsmith.schedule.steps import Step
 from onnxsmith.schedule.text import format_steps
@@ -38,6 +38,8 @@ class Schedule:
 class Pipeline(Generic[T]):
     graph_passes: Mapping[str, Callable[[Graph, T], Graph]]
     step_passes: Mapping[str, Callable[[list[Step], T], None]]
+    #: How far results may overlap their operands, which follows from the order of its loops.
+    leads: Callable[[Sequence[Step]], Leads] = lambda steps: {}
 
     @property
     def stages(self) -> list[str]:
@@ -51,7 +53,7 @@ class Pipeline(Generic[T]):
         observe: Observer = lambda name, text: None,
     ) -> Schedule:
         """Each size of the graph's inputs must be a number or a symbol."""
-        shared = Shared(target, Weights(target.weight_table))
+        shared = Shared(target, Weights(target.weight_table, target.alignment))
         state = State(pairs, shared)
         observe("traced", lambda: format_graph(graph))
         graph = state.prepare(optimise(graph))
@@ -64,7 +66,7 @@ class Pipeline(Generic[T]):
         for name, change in self.step_passes.items():
             change(steps, target)
             observe(name, lambda: format_steps(steps))
-        memory = plan_memory(steps)
+        memory = plan_memory(steps, target, self.leads(steps))
         observe("memory", lambda: format_steps(steps, memory))
         return Schedule(call, steps, shared.weights, memory, state.describe(memory))
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnxsmith.core.dtypes import Array, DType, convert
 from onnxsmith.core.evaluator import carried_value
 from onnxsmith.core.graph import Node
-from onnxsmith.runtime.weights import aligned
+from onnxsmith.runtime.weights import ALIGNMENT, aligned
 from onnxsmith.schedule.terms import Buffer
 from onnxsmith.shapes import typical
 
@@ -22,16 +22,17 @@ class Weights:
     Values are computed one at a time while they are written, and never all held.
     """
 
-    def __init__(self, table: bool = False) -> None:
+    def __init__(self, table: bool = False, alignment: int = ALIGNMENT) -> None:
         #: Of the block.
         self.size = 0
-        self._table = table
+        self._table, self._alignment = table, alignment
         self._buffers: dict[tuple[Node, DType], Buffer] = {}
 
     def add(self, node: Node, dtype: DType) -> Buffer:
         if (node, dtype) not in self._buffers:
             self._buffers[node, dtype] = buffer = Buffer(dtype, node.shape, "weight", self.size)
-            self.size += np.dtype(np.uintp).itemsize if self._table else aligned(_size(buffer))
+            room = aligned(_size(buffer), self._alignment)
+            self.size += np.dtype(np.uintp).itemsize if self._table else room
         return self._buffers[node, dtype]
 
     def values(self) -> Iterator[tuple[int, Callable[[], Array]]]:
@@ -47,7 +48,7 @@ class Weights:
     def write(self, file: BinaryIO) -> None:
         for size, compute in self.values():
             file.write(compute().data)
-            file.write(bytes(aligned(size) - size))
+            file.write(bytes(aligned(size, self._alignment) - size))
 
 
 def _size(buffer: Buffer) -> int:

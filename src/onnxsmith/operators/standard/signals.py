@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT64, DType, wide_float
+from onnxsmith.core.composites import fourier
+from onnxsmith.core.dtypes import FLOAT64, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor, fixed
 from onnxsmith.errors import ShapeError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.operators.registry import operator
 from onnxsmith.shapes import Dim
-
-#: The real and the imaginary part. None spares the work on an imaginary part of zero.
-Complex: TypeAlias = tuple[Tensor, Tensor | None]
-
-#: Up to this length, one matrix product beats splitting a transform into smaller ones.
-_DIRECT = 512
 
 
 @operator("DFT")
@@ -46,7 +40,7 @@ def dft(
     elif not (isinstance(size, int) and shapes.le(given, size).holds):
         signal = _resized(signal, size)
     count = half if onesided and not inverse else size
-    real, imaginary = _transform(_parts(signal), size, count, 1 if inverse else -1)
+    real, imaginary = fourier(*_parts(signal), size=size, count=count, sign=1 if inverse else -1)
     result = ops.stack([real] if to_real else [real, imaginary], -1)
     return (result / size if inverse else result).cast(x.dtype).move_axis(-2, along)
 
@@ -72,7 +66,9 @@ def stft(
     frames = ops.gather(signal, starts[:, None] + ops.iota(size), axis=1)
     if window is not None:
         frames *= window.reshape([size, 1])
-    spectrum = _transform(_parts(frames), size, size // 2 + 1 if onesided else size, -1)
+    spectrum = fourier(
+        *_parts(frames), size=size, count=size // 2 + 1 if onesided else size, sign=-1
+    )
     return ops.stack(spectrum, -1).cast(signal.dtype)
 
 
@@ -82,48 +78,11 @@ def _resized(signal: Tensor, size: Dim) -> Tensor:
     return ops.pad(signal, [0] * signal.rank, after)
 
 
-def _parts(signal: Tensor) -> Complex:
+def _parts(signal: Tensor) -> tuple[Tensor, Tensor | None]:
     if (count := fixed(signal.shape[-1])) not in (1, 2):
         raise ShapeError(f"the last axis of a signal must have size 1 or 2, not {count}")
     signal = signal.cast(wide_float(signal.dtype))
     return signal[..., 0], signal[..., 1] if count == 2 else None
-
-
-def _transform(x: Complex, size: Dim, count: Dim, sign: int) -> tuple[Tensor, Tensor]:
-    """The first `count` frequencies along the last axis, as if zeros filled that up to `size`."""
-    real, imaginary = x
-    if isinstance(size, int) and _DIRECT < size <= shapes.MAX_SIZE:
-        columns = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
-        if columns > 1:
-            real, imaginary = _cooley_tukey(x, size // columns, columns, sign)
-            return real.narrow(-1, 0, count), imaginary.narrow(-1, 0, count)
-    cos, sin = _roots(real.shape[-1], count, size, sign, real.dtype)
-    if imaginary is None:
-        return real @ cos, real @ sin
-    return real @ cos - imaginary @ sin, real @ sin + imaginary @ cos
-
-
-def _cooley_tukey(x: Complex, rows: int, columns: int, sign: int) -> tuple[Tensor, Tensor]:
-    """Write the signal as a matrix, transform its columns, turn each entry, transform its rows."""
-    size, batch = rows * columns, x[0].shape[:-1]
-
-    def by_columns(part: Tensor) -> Tensor:
-        return _resized(part[..., None], size).reshape([*batch, rows, columns]).mT
-
-    parts = by_columns(x[0]), None if x[1] is None else by_columns(x[1])
-    real, imaginary = _transform(parts, rows, rows, sign)
-    cos, sin = _roots(columns, rows, size, sign, real.dtype)
-    turned = (real * cos - imaginary * sin).mT, (real * sin + imaginary * cos).mT
-    real, imaginary = _transform(turned, columns, columns, sign)
-    return real.mT.reshape([*batch, size]), imaginary.mT.reshape([*batch, size])
-
-
-def _roots(rows: Dim, columns: Dim, size: Dim, sign: int, dtype: DType) -> tuple[Tensor, Tensor]:
-    """The parts of `exp(sign*2j*pi*row*column/size)`. Only `size` of them are distinct."""
-    angles = ops.iota(size).cast(FLOAT64) * (sign * math.tau) / size
-    turns = ops.iota(rows)[:, None] * ops.iota(columns) % size
-    cos, sin = ops.cos(angles).cast(dtype), ops.sin(angles).cast(dtype)
-    return ops.gather(cos, turns), ops.gather(sin, turns)
 
 
 def _cosine_window(size: Tensor, periodic: int, dtype: int, *weights: float) -> Tensor:

@@ -18,7 +18,7 @@ from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule import Pipeline, Schedule, fuse_epilogues, fuse_rows
 from onnxsmith.schedule.native import has_native_form, without_native_form
 from onnxsmith.schedule.weights import Weights
-from onnxsmith.targets.c import building
+from onnxsmith.targets.c import building, firmware
 from onnxsmith.targets.c.chains import join_chains
 from onnxsmith.targets.c.forms import choose_forms
 from onnxsmith.targets.c.peepholes import cheapen_casts
@@ -35,6 +35,7 @@ __all__ = [
     "has_native_form",
     "measure_limits",
     "native_target",
+    "pipeline_for",
     "without_native_form",
 ]
 
@@ -43,6 +44,10 @@ PIPELINE = Pipeline[Target](
     {"forms": choose_forms},
     {"epilogues": fuse_epilogues, "rows": fuse_rows, "chains": join_chains, "casts": cheapen_casts},
 )
+
+
+def pipeline_for(target: Target) -> Pipeline[Target]:
+    return firmware.PIPELINE if target.is_firmware else PIPELINE
 
 
 @dataclass(frozen=True)
@@ -65,8 +70,9 @@ def generate(graph: Graph, target: Target, pairs: Sequence[Pair] = ()) -> Progra
         if not has_native_form(node) and (not node.static or node in graph.outputs):
             place = node.origins[0] if node.origins else f"a value of type {node.type}"
             raise UnsupportedError(f"{place} has no form in C")
-    schedule = PIPELINE.run(graph, target, pairs)
-    return Program(**vars(schedule), files=write_sources(schedule, target))
+    schedule = pipeline_for(target).run(graph, target, pairs)
+    write = firmware.write_sources if target.is_firmware else write_sources
+    return Program(**vars(schedule), files=write(schedule, target))
 
 
 def build(

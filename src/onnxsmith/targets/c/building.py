@@ -117,7 +117,7 @@ def build_library(
         options.append("-static")  # Python does not look on PATH for MinGW's own DLLs.
     kind = "-mexec-model=reactor" if WASI in flags else "-shared"
     options += [kind, "-o", str(library.absolute()), *objects, "-lm"]
-    _run(compiler, options, library.parent)
+    run(compiler, options, library.parent)
 
 
 def _is_for_windows(flags: Sequence[str]) -> bool:
@@ -142,7 +142,7 @@ def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 for file, source in needed.items():
                     Path(scratch, file).write_text(source, "utf-8")
-                _run(compiler, [*options, "-g0", "-c", name, "-o", str(folder / "code.o")], scratch)
+                run(compiler, [*options, "-g0", "-c", name, "-o", str(folder / "code.o")], scratch)
 
         key = cache.digest("object", compiler.identity, *options, *needed, *needed.values())
         return cache.entry(key, build, name) / "code.o"
@@ -155,7 +155,7 @@ def build_objects(files: Mapping[str, str], compiler: Compiler, flags: Sequence[
         pool.shutdown(cancel_futures=True)
 
 
-def _run(compiler: Compiler, options: Sequence[str], folder: str | Path) -> None:
+def run(compiler: Compiler, options: Sequence[str], folder: str | Path) -> None:
     command = [*compiler.command, *options]
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
         environment = toolchain.compiler_environment(compiler, Path(scratch).absolute())

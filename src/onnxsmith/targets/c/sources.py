@@ -71,7 +71,7 @@ def kernel_files(
     config_file = {"config.h": _join([config])}
     roots = [f"{name}.c" for name in names]
     roots += [name for source in generated for name in _included(source)]
-    files = with_includes(roots, _kernel_text, _implementation)
+    files = with_includes(roots, kernel_text, _implementation)
     return dict(sorted((files | config_file).items()))
 
 
@@ -100,7 +100,7 @@ def _implementation(header: str) -> list[str]:
 
 
 @cache
-def _kernel_text(name: str) -> str | None:
+def kernel_text(name: str) -> str | None:
     files = (resources.files(__package__) / folder / name for folder in ("kernels", "gemm"))
     return next((file.read_text() for file in files if file.is_file()), None)
 
@@ -197,7 +197,7 @@ def _run(graph: Graph, writer: Statements, statements: list[str]) -> list[str]:
     body += [
         f"data[{index}] = NULL;"
         for index, node in enumerate(graph.outputs, len(graph.inputs))
-        if not symbols_of(node.shape) <= known
+        if writer.target.heap and not symbols_of(node.shape) <= known
     ]
     body += ["SMITH_DONE(context, -1, 0, 0);"] * writer.target.profiled
     body += statements or ["(void)data;"]

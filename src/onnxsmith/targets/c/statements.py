@@ -238,7 +238,10 @@ class Statements:
         return name
 
     def loop_comment(self, name: str) -> list[str]:
-        nodes = _listed(self.loop_origins[name])
+        return self.comment_on(self.loop_origins[name])
+
+    def comment_on(self, origins: Sequence[Origin]) -> list[str]:
+        nodes = _listed(origins)
         return text.comment(f"For {nodes}" if nodes else "A copy")
 
     def values(self, arguments: Sequence[Argument]) -> list[str]:

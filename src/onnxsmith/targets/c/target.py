@@ -9,10 +9,21 @@ from onnxsmith.options import Options
 from onnxsmith.schedule.capabilities import Capabilities
 
 
+class CrossTools(NamedTuple):
+    """What builds for a microcontroller."""
+
+    #: What stands before `gcc` and `ar`.
+    prefix: str
+    flags: tuple[str, ...]
+    #: Only objects are built with zig, so the system in its target does no more than give headers.
+    zig_target: str
+    zig_cpu: str
+
+
 @dataclass(frozen=True)
 class Level:
     name: str
-    family: Literal["x86", "arm", "wasm", "generic"]
+    family: Literal["x86", "arm", "riscv", "wasm", "generic"]
     #: Floats in a vector register.
     lanes: int
     #: Vectors across the register tile, which has six rows. Two for 16 registers, four for 32.
@@ -22,8 +33,18 @@ class Level:
     #: The least level 2 cache that a core of this level has; 0 for none.
     cache_bytes: int = 1 << 18
     has_threads: bool = True
-    #: Whether an operating system gives it a heap and files.
-    is_hosted: bool = True
+    #: None if an operating system gives it a heap and files.
+    cross: CrossTools | None = None
+    #: Those for integers that most instructions can name.
+    registers: int = 14
+    has_fpu: bool = True
+    #: Arm's extensions for microcontrollers: pairs of int16 in a register, and 128-bit vectors.
+    has_dsp: bool = False
+    has_helium: bool = False
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.cross is None
 
     @property
     def has_cache(self) -> bool:
@@ -39,6 +60,28 @@ class Level:
 _V3 = ("-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mmovbe")
 _V4 = (*_V3, "-mavx512f", "-mavx512bw", "-mavx512cd", "-mavx512dq", "-mavx512vl")
 
+
+def _microcontroller(name: str, cross: CrossTools, **abilities: Any) -> Level:
+    family: Any = "riscv" if name.startswith("riscv") else "arm"
+    return Level(name, family, 1, 4, cache_bytes=0, has_threads=False, cross=cross, **abilities)
+
+
+def _cortex(core: str, *flags: str, **abilities: Any) -> Level:
+    abi = "hard" if abilities.get("has_fpu", True) else "soft"
+    flags = (f"-mcpu=cortex-{core}", "-mthumb", f"-mfloat-abi={abi}", *flags)
+    zig = "thumb-linux-musleabi" + "hf" * (abi == "hard"), f"cortex_{core}"
+    return _microcontroller(
+        f"cortex-{core}", CrossTools("arm-none-eabi-", flags, *zig), **abilities
+    )
+
+
+_RV32IMC = CrossTools(
+    "riscv64-unknown-elf-",
+    ("-march=rv32imc", "-mabi=ilp32"),
+    "riscv32-linux-musl",
+    "generic_rv32+m+c",
+)
+
 LEVELS = {
     level.name: level
     for level in (
@@ -46,7 +89,11 @@ LEVELS = {
         Level("x86-64-v3", "x86", 8, 2, _V3),
         Level("aarch64", "arm", 4, 4),
         Level("wasm32", "wasm", 4, 2, ("-msimd128",), has_threads=False),
-        Level("cortex-m4", "arm", 1, 4, cache_bytes=0, has_threads=False, is_hosted=False),
+        _cortex("m0", registers=8, has_fpu=False),
+        _cortex("m4", "-mfpu=fpv4-sp-d16", has_dsp=True),
+        _cortex("m7", "-mfpu=fpv5-sp-d16", has_dsp=True),
+        _cortex("m55", has_dsp=True, has_helium=True),
+        _microcontroller("riscv32", _RV32IMC, registers=28, has_fpu=False),
         Level("generic", "generic", 4, 2),
     )
 }
@@ -85,6 +132,20 @@ class Target(Capabilities):
     def of(level: Level, options: Options, **abilities: Any) -> Target:
         """For a build here and for an export alike."""
         return Target(level, exact=options.exact, **abilities)
+
+    @property
+    def is_firmware(self) -> bool:
+        """Whether the code is plain C for this one model, with none of the vector kernels."""
+        return not self.heap and (not self.level.is_hosted or self.level.family == "generic")
+
+    @property
+    def has_fixed_point(self) -> bool:
+        """Whether integers requantise, which round a near tie otherwise than the standard."""
+        return not (self.level.is_hosted or self.exact)
+
+    @property
+    def alignment(self) -> int:
+        return 8 if self.is_firmware else super().alignment
 
     @property
     def byte_product(self) -> str:

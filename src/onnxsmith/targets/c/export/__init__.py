@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnxsmith.core.graph import Graph
@@ -22,13 +23,21 @@ from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.streams import Pair, left_in_call
 from onnxsmith.runtime.strings import Labels
 from onnxsmith.runtime.weights import WEIGHTS
-from onnxsmith.targets.c import LEVELS, Program, generate, text
-from onnxsmith.targets.c.export import checksums, firmware, interface, templates, toolchains
+from onnxsmith.targets.c import Program, firmware, generate, text
+from onnxsmith.targets.c.export import (
+    checksums,
+    footprint,
+    interface,
+    quantisation,
+    static,
+    templates,
+    toolchains,
+)
 from onnxsmith.targets.c.export.prefixes import rename
 from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, write_recipes
 from onnxsmith.targets.c.export.settings import Settings, resolve
 
-__all__ = ["Settings", "code_bytes", "resolve", "write_c", "write_library"]
+__all__ = ["Settings", "measure", "resolve", "write_c", "write_library"]
 
 _CONSTANTS = "weights.c"
 
@@ -58,11 +67,11 @@ def write_library(
     export.manifest(built).write(folder)
 
 
-def code_bytes(written: Sequence[Path], cpu: str) -> int | None:
-    """The flash that a static export takes beside its weights; None if that cannot be measured."""
+def measure(written: Sequence[Path], settings: Settings) -> footprint.Footprint | None:
+    """What a static export takes beside its weights and its arena, if that can be measured."""
     paths = [p for p in written if p.suffix in (".c", ".h") and p.name != "model_run.c"]
     sources = {path.name: path.read_text() for path in paths if path.name != _CONSTANTS}
-    return toolchains.code_bytes(side_by_side(sources), LEVELS[cpu])
+    return footprint.measure(side_by_side(sources), settings.options)
 
 
 class Export:
@@ -72,31 +81,37 @@ class Export:
         self, traced: TracedModel, pairs: Sequence[Pair], folder: Path, settings: Settings
     ) -> None:
         self._settings, self._folder, self._has_state = settings, folder, bool(pairs)
-        self._inputs, self._outputs = left_in_call(traced.inputs, traced.outputs, pairs)
+        self._is_firmware = settings.options.is_firmware
         encoded = encode_strings(traced.graph, pairs)
-        graph, self._tables = encoded.graph, encoded.tables(traced.outputs)
-        if not graph.outputs:
+        self._tables = encoded.tables(traced.outputs)
+        traced = quantisation.with_integer_ports(
+            replace(traced, graph=encoded.graph), pairs, settings.given.io
+        )
+        self._inputs, self._outputs = left_in_call(traced.inputs, traced.outputs, pairs)
+        self._grids = quantisation.port_grids(traced, pairs)
+        if not traced.graph.outputs:
             raise UnsupportedError("the model has no outputs")
         if not self._outputs:
             raise UnsupportedError("the model has no outputs beside its state")
         if settings.static:
-            firmware.require_fixed_inputs(graph)
-        self.program = generate(graph, settings.options, pairs)
-        self._arena = firmware.plan_arena(self.program) if settings.static else None
+            static.require_fixed_inputs(traced)
+        self.program = generate(traced.graph, settings.options, pairs)
+        self._arena = static.plan_arena(self.program, settings.options) if settings.static else None
         self._fingerprint = "" if settings.static else _write_weights(self.program, folder)
         self._values = self._template_values(self.program.call)
         _announce(self._inputs, self._tables.labels)
 
     def fill(self, file: str) -> str:
-        return templates.render(self._template(f"{file}.jinja"), self._values)
+        return templates.render(self._template(f"{file}.jinja"), self._values, self._template)
 
     def sources(self) -> dict[str, str]:
         prefixes = {"smith_": f"{self._settings.prefix}smith_"}
         files = dict(self.program.files)
         files["graph.c"] = files.pop("model.c")
-        files["api.c"] = self.fill("api.c")
+        files["api.c"] = self.fill("firmware.c" if self._is_firmware else "api.c")
         files = {name: rename(source, prefixes) for name, source in files.items()}
-        headers = ["processor.h"] if self._settings.static else ["processor.h", "mapping.h"]
+        headers = ["processor.h"] * (not self._is_firmware)
+        headers += ["mapping.h"] * (not self._settings.static)
         return files | {"ports.h": self.fill("ports.h")} | {h: self._template(h) for h in headers}
 
     def write_sources(self, more: Mapping[str, str]) -> list[str]:
@@ -108,9 +123,8 @@ class Export:
         write_files(self._folder, {"model.h": self.fill("model.h")})
         if settings.static:
             with open(folder / _CONSTANTS, "w", newline="\n") as file:
-                firmware.write_weights(
-                    self.program.weights, f"{settings.prefix}smith_weights", file
-                )
+                write = firmware.write_weights if self._is_firmware else static.write_weights
+                write(self.program.weights, settings.prefix, file)
         return sorted(path.name for path in folder.glob("*.c"))
 
     def manifest(self, library: exported.Binary | None = None) -> Manifest:
@@ -128,6 +142,7 @@ class Export:
             has_state=self._has_state,
             weights_crc32=checksums.crc32(self._folder / WEIGHTS) if library else None,
             weights_digest=file_digest(self._folder / WEIGHTS) if library else None,
+            quantisation=quantisation.as_data(self._grids),
         )
 
     def _template(self, file: str) -> str:
@@ -148,6 +163,10 @@ class Export:
         values: dict[str, object] = {
             "cpu": settings.level.name,
             "static": settings.static,
+            "firmware": self._is_firmware,
+            "input_members": inputs,
+            "output_members": outputs,
+            "scales": interface.scales(inputs, outputs, self._grids, name),
             "state": self._has_state,
             "threaded": settings.threaded,
             "inputs": interface.declarations(inputs, coded),

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxsmith.core.dtypes import BOOL, INT64, DType, dtype_name
+from onnxsmith.core.dtypes import BOOL, FLOAT32, INT64, DType, dtype_name
 from onnxsmith.core.graph import Node
 from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.strings import Labels
-from onnxsmith.shapes import format_shape
+from onnxsmith.shapes import Shape, format_shape
 from onnxsmith.targets.c import scalars, text
+from onnxsmith.targets.c.export.quantisation import Grids
 
 #: The keywords of C and C++, and the lower-case macros of compilers and common headers.
 _RESERVED = frozenset(
@@ -39,7 +40,7 @@ class Member:
     name: str
     field: str
     dtype: DType
-    rank: int
+    shape: Shape
     #: For people: `float32[batch, 3]`.
     type: str
     remark: str
@@ -49,6 +50,10 @@ class Member:
     is_rank: bool
     #: It is an input that holds the codes of strings.
     is_coded: bool
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
 
 def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Member]:
@@ -60,7 +65,7 @@ def members(ports: Sequence[Port], nodes: Sequence[Node], side: str) -> list[Mem
             part.name,
             field,
             node.dtype,
-            len(node.shape),
+            node.shape,
             dtype_name(node.dtype) + format_shape(node.shape),
             _remark(port, part.name, node.dtype),
             port.kind == "optional" and part is port.parts[0],
@@ -128,6 +133,18 @@ def vocabulary_rows(vocabulary: Sequence[str]) -> list[str]:
     spelt = (word.encode(errors="replace") for word in vocabulary)
     rows = sorted((len(word), word, code) for code, word in enumerate(spelt))
     return [f"{{{text.string(vocabulary[code])}, {size}, {code}}}" for size, _, code in rows]
+
+
+def scales(inputs: Sequence[Member], outputs: Sequence[Member], grids: Grids, name: str) -> str:
+    """Macros for the members that hold codes."""
+    lines = []
+    for side, struct in ("input", inputs), ("output", outputs):
+        for member in struct:
+            if grid := grids[f"{side}s"].get(member.name):
+                stem = f"{name}_{side}_{member.field}".upper()
+                lines.append(f"#define {stem}_SCALE {scalars.literal(grid.scale, FLOAT32)}")
+                lines.append(f"#define {stem}_ZERO_POINT {scalars.literal(grid.zero, INT64)}")
+    return "\n".join(lines)
 
 
 def label_tables(

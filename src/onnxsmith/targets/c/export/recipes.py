@@ -7,25 +7,28 @@ from collections.abc import Sequence
 from onnxsmith.targets.c.building import FLAGS
 from onnxsmith.targets.c.export import templates
 from onnxsmith.targets.c.export.settings import Settings
+from onnxsmith.targets.c.target import Target
 
 SOURCE_FOLDER = "model_src"
 
-#: The compiler and the archiver, for levels that a machine's own never build for.
-_CROSS_TOOLS = {
-    "wasm32": ("zig cc -target wasm32-wasi", "zig ar"),
-    "cortex-m4": ("arm-none-eabi-gcc", "arm-none-eabi-ar"),
-}
-_CORTEX_M4 = ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16")
+#: Plain C needs no vectors, but wants fused multiply-adds, and an arena that changes its type.
+_FIRMWARE_FLAGS = [flag for flag in FLAGS if flag.startswith("-f") and "vectorize" not in flag]
+
+
+def model_flags(target: Target) -> list[str]:
+    """Those that the code relies on."""
+    flags = ["-std=c99", *_FIRMWARE_FLAGS] if target.is_firmware else list(FLAGS)
+    flags += ["-ffunction-sections", "-fdata-sections"] * (not target.heap)
+    flags += ["-fPIC", "-fvisibility=hidden", "-pthread"] * target.threaded
+    return [flag for flag in flags if not flag.startswith("-O")]
 
 
 def write_recipes(sources: Sequence[str], settings: Settings) -> dict[str, str]:
-    flags = [flag for flag in FLAGS if not flag.startswith("-O")]
-    if settings.static:
-        flags += ["-ffunction-sections", "-fdata-sections"]
-    if settings.threaded:
-        flags += ["-fPIC", "-fvisibility=hidden", "-pthread"]
-    cpu_flags = _CORTEX_M4 if settings.bare_metal else settings.level.flags
-    compiler, archiver = _CROSS_TOOLS.get(settings.level.name, ("", ""))
+    level, compiler, archiver = settings.level, "", ""
+    if level.cross:
+        compiler, archiver = f"{level.cross.prefix}gcc", f"{level.cross.prefix}ar"
+    elif level.family == "wasm":
+        compiler, archiver = "zig cc -target wasm32-wasi", "zig ar"
     values = {
         "name": settings.name,
         "cpu": settings.level.name,
@@ -34,8 +37,10 @@ def write_recipes(sources: Sequence[str], settings: Settings) -> dict[str, str]:
         "compiler": compiler,
         "archiver": archiver,
         "libraries": "-lm -pthread" if settings.threaded else "-lm",
-        "cpu_flags": cpu_flags,
-        "flags": flags,
+        "cpu_flags": (level.cross or level).flags,
+        "firmware": settings.options.is_firmware,
+        "family": level.family,
+        "flags": model_flags(settings.options),
         "sources": sources,
         "source_paths": [f"{SOURCE_FOLDER}/{name}" for name in sources],
     }

@@ -58,10 +58,10 @@ def resolve(library: bool, options: Options) -> Settings:
         raise InputError(f"there is no cpu {cpu!r}: choose from native, {', '.join(LEVELS)}")
     if system not in (None, *SYSTEMS):
         raise InputError(f"there is no system {system!r}: choose from {', '.join(SYSTEMS)}")
-    if library and (static or cpu in ("wasm32", "cortex-m4")):
+    level = LEVELS[machine.native_level() if cpu == "native" else cpu]
+    if library and (static or level.family == "wasm" or not level.is_hosted):
         option = "--static" if static else f"--cpu {cpu}"
         raise InputError(f"{option} makes no shared library: use it with --to c")
     if system and not library:
         raise InputError("--system is for --to library: the C sources build on any system")
-    level = LEVELS[machine.native_level() if cpu == "native" else cpu]
     return Settings(name, level, static or not level.is_hosted, options, system)

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
-
 from onnxsmith.errors import BuildError
 from onnxsmith.runtime.exported import this_architecture, this_system
 from onnxsmith.runtime.toolchain import Compiler, zig_compiler
@@ -18,8 +15,6 @@ from onnxsmith.targets.c.target import Level
 _ARCHITECTURES = {"x86-64-v3": "x86_64", "x86-64-v4": "x86_64", "aarch64": "aarch64"}
 #: In zig's words. The glibc is the oldest that current wheels of NumPy run on, or older.
 _ZIG_SYSTEMS = {"linux": "linux-gnu.2.17", "macos": "macos", "windows": "windows-gnu"}
-#: Only objects are built for these, so the system does no more than supply headers.
-_ZIG_TARGETS = {"cortex-m4": "thumb-linux-musleabihf"}
 _LIBRARY_FILES = {"macos": "lib{}.dylib", "windows": "{}.dll"}
 
 
@@ -45,27 +40,7 @@ def build_library(sources: Mapping[str, str], folder: Path, settings: Settings) 
     return library
 
 
-def code_bytes(sources: Mapping[str, str], level: Level) -> int | None:
-    """The flash that these sources take, by zig's compiler; None if that cannot be measured."""
-    if level.name == "wasm32" or not (compiler := zig_compiler()):
-        return None
-    target = _ZIG_TARGETS.get(level.name) or f"{architecture(level)}-linux-musl"
-    flags = ["-target", target, *building.machine_flags(level, compiler)]
-    objects = building.build_objects(sources, compiler, [*flags, "-fno-unwind-tables"])
-    return sum(map(_loaded_bytes, objects))
-
-
 def _zig(purpose: str) -> Compiler:
     if compiler := zig_compiler():
         return compiler
     raise BuildError(f"{purpose} needs the zig extra: pip install 'onnxsmith[zig]'")
-
-
-def _loaded_bytes(path: Path) -> int:
-    """The sizes of an ELF object's sections that are loaded and have contents."""
-    with path.open("rb") as file:
-        return sum(
-            section["sh_size"]
-            for section in ELFFile(file).iter_sections()
-            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS"
-        )

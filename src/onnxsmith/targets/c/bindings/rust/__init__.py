@@ -41,7 +41,7 @@ class Crate(Sources):
             raise InputError(f"a crate cannot be named {self.crate!r}: choose another --name")
 
     def write(self, model: ir.Model, trace: Callable[..., Traced], folder: Path) -> None:
-        export = Export(*trace(), folder, self.settings)
+        export = Export(*self.traced(trace), folder, self.settings)
         manifest = export.manifest()
         signature = Signature.of(manifest, export.program.call)
         export.write_sources({"flat.c": signature.flat_source(self.settings.name)})

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import resources
 
 import jinja2
+
+from onnxsmith.targets.c import text
 
 
 def read(file: str) -> str:
     return (resources.files(__package__) / file).read_text()
 
 
-def render(template: str, values: Mapping[str, object]) -> str:
-    return _ENVIRONMENT.from_string(template).render(values)
+def render(template: str, values: Mapping[str, object], load: Callable[[str], str] = read) -> str:
+    """`load` gives the text of the templates that this one includes."""
+    return (
+        _ENVIRONMENT.overlay(loader=jinja2.FunctionLoader(load))
+        .from_string(template)
+        .render(values)
+    )
 
 
 def _fold(words: Iterable[str], separator: str) -> str:
@@ -28,3 +35,4 @@ _ENVIRONMENT = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _ENVIRONMENT.filters["fold"] = _fold
+_ENVIRONMENT.filters["c_string"] = text.string
