@@ -3,6 +3,7 @@ ENTRY(start)
 SECTIONS {
     .text flash : { KEEP(*(.first)) *(.text*) *(.rodata*) *(.srodata*) }
     .ARM.exidx : { *(.ARM.exidx*) }
-    .data ram : { *(.data*) *(.sdata*) }
+    . = ram;
+    .data : { *(.data*) *(.sdata*) }
     .bss : { *(.sbss*) *(.bss*) *(COMMON) . = ALIGN(16); stack_end = .; . += 0x4000; stack_top = .; }
 }

@@ -99,7 +99,10 @@ class _Arena:
         yield self._lay_out(by_size, grows_down=False)
         if self.leads and by_size:
             peak = self.lives[by_size[0]].start
-            outwards = sorted(by_size, key=lambda buffer: abs(self.lives[buffer].start - peak))
+            links = {buffer for pair in self.leads for buffer in pair}
+            outwards = sorted(
+                by_size, key=lambda b: (b not in links, abs(self.lives[b].start - peak))
+            )
             yield self._lay_out(by_size, grows_down=True)
             yield self._lay_out(outwards, grows_down=True)
 

@@ -27,14 +27,14 @@ def test_every_kind_of_step_is_plain_c99(tmp_path):
 
 
 def test_loops_along_axes_and_through_views(tmp_path):
-    graph = """(float[3,1100] x, int64[4,1] places) => (long, running, best, scattered, sorted, wide) {
+    graph = """(float[3,1100] x, int64[4,1] places) => (long, sums, best, placed, sorted, wide) {
         long = ReduceSum(x, one)
         small = Slice(x, five, zero, one, back)
-        running = CumSum(small, axis)
+        sums = CumSum(small, axis)
         best = ArgMax<axis = 0>(small)
         turned = Transpose(small)
         rows = Slice(turned, zero, four, zero)
-        scattered = ScatterND<reduction = "add">(turned, places, rows)
+        placed = ScatterND<reduction = "add">(turned, places, rows)
         whole = Cast<to = 7>(small)
         values, sorted = TopK<largest = 0>(whole, five)
         halves = Cast<to = 10>(small)
@@ -47,13 +47,13 @@ def test_loops_along_axes_and_through_views(tmp_path):
 def test_compressed_weights_stay_so_in_flash(tmp_path):
     graph = """(float[3,64] x, float[1,8,4,4] image) => (a, b, c, d) {
         bytes = DequantizeLinear<axis = 1>(w8, columns) a = MatMul(x, bytes)
-        b = com.microsoft.MatMulNBits<K = 64, N = 30, bits = 4, block_size = 32>(x, w4, blocks, zeros)
+        b = com.microsoft.MatMulNBits<K = 64, N = 30, bits = 4, block_size = 32>(x, w4, s4, z4)
         wide = Cast<to = 1>(w16) c = MatMul(x, wide)
         filters = DequantizeLinear<axis = 0>(f8, columns) d = Conv(image, filters)
     }"""
     weights = {"w8": codes((64, 30), np.int8), "columns": normal(30) / 100}
-    weights |= {"w4": codes((30, 2, 16), np.uint8), "blocks": normal(60) / 10}
-    weights |= {"zeros": codes((30,), np.uint8), "w16": normal(64, 30, dtype=np.float16)}
+    weights |= {"w4": codes((30, 2, 16), np.uint8), "s4": normal(60) / 10}
+    weights |= {"z4": codes((30,), np.uint8), "w16": normal(64, 30, dtype=np.float16)}
     weights |= {"f8": codes((30, 8, 3, 3), np.int8)}
     proto = model(graph, domains={"com.microsoft": 1}, **weights)
     manifest = check(tmp_path, proto, {"x": normal(3, 64), "image": normal(1, 8, 4, 4)})

@@ -11,7 +11,8 @@ from tests.support.exports import call, make, need, run_exported
 from tests.support.firmware import CHECKED, run_here
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
-DETECTOR = """(float[1,40,4] boxes, float[1,3,40] scores, int64[1] k) => (found, picked, best, places) {
+DETECTOR = """(float[1,40,4] boxes, float[1,3,40] scores, int64[1] k)
+=> (found, picked, best, places) {
     found = NonMaxSuppression(boxes, scores, most, overlap, least)
     column = Gather<axis = 1>(found, two)
     picked = Gather<axis = 1>(boxes, column)

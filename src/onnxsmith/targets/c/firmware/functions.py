@@ -124,6 +124,8 @@ class Formulas:
         """What a load reads, which can be assigned to."""
         assert load.buffer is not None and load.layout is not None
         indices = [(self.value(arg).name, n) for arg, n in zip(load.args, load.detail or ())]
+        # An index into an axis of one element is checked, and then nothing reads it.
+        self._scopes[-1].lines += [f"(void){name};" for name, stride in indices if stride == 0]
         place = self._function.linear([*self._steps(load), *indices], load.layout.offset)
         return f"{self._function.pointer(load.buffer)}[{place}]"
 
@@ -145,8 +147,6 @@ class Formulas:
         if (type, expression) not in scope.known:
             scope.known[type, expression] = name = self._function.new_name()
             scope.lines.append(f"const {type} {name} = {expression};")
-            # An index into an axis of one element is checked, and then nothing reads it.
-            scope.lines += [f"(void){name};"] * (term.op == "index")
         return Value(scope.known[type, expression], depth)
 
     def _expression(self, term: Term, args: list[str]) -> str:
