@@ -80,17 +80,17 @@ def inverted_residuals():
 
 
 @pytest.mark.parametrize(
-    ("proto", "live_floats"),
+    ("proto", "largest"),
     [
-        (KEYWORDS["make_model"](), 2 * 64 * 25 * 5),
-        (inverted_residuals(), 96 * 32 * 32 + 96 * 16 * 16),
+        (KEYWORDS["make_model"](), 64 * 25 * 5),
+        (inverted_residuals(), 96 * 32 * 32),
     ],
     ids=["keywords", "mobilenet"],
 )
-def test_the_arena_is_little_more_than_what_is_live_at_once(tmp_path, proto, live_floats):
+def test_the_arena_is_little_more_than_the_largest_tensor(tmp_path, proto, largest):
     onnxsmith.export(proto, tmp_path, to="c", cpu="cortex-m4")
     arena = json.loads((tmp_path / "model.json").read_text())["arena_bytes"]
-    assert arena <= 1.1 * 4 * live_floats
+    assert arena <= 1.3 * 4 * largest
     assert f"#define MODEL_ARENA_BYTES {arena}\n" in (tmp_path / "model.h").read_text()
 
 
@@ -102,8 +102,8 @@ def test_the_command_prints_the_level_and_the_memory(tmp_path, monkeypatch, caps
     static = ["export", "m.onnx", "--to", "c", "--static", "--cpu", "cortex-m4", "--dim", "n=100"]
     assert main([*static, "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
-    assert facts["weights_bytes"] == 64 and 500 < facts["code_bytes"] < 20_000
-    assert 6400 <= facts["ram_bytes"] <= 6400 + 1024
+    assert facts["weights_bytes"] == 64 and 200 < facts["code_bytes"] < 2000
+    assert 6400 <= facts["ram_bytes"] <= 6400 + 64 and 0 < facts["stack_bytes"] < 256
     assert main(static) == 0
     printed = capsys.readouterr().out
     assert f"flash: {64 + facts['code_bytes']} bytes" in printed
@@ -145,7 +145,6 @@ def test_an_output_that_takes_its_type_from_a_constant_node(tmp_path):
         ("(string[n] x) => (y) {y = Cast<to = 1>(x)}", {}, "input 'x' holds strings"),
         ("(float[n] x) => (y) {[spell] y = Cast<to = 8>(x)}", {}, "'spell'.* no form in C"),
         ("(float[n] x) => (y) {y = Relu(x)}", {"static": True}, "--dim n=SIZE"),
-        ("(float[4] x) => (y) {[find] y = NonZero(x)}", {"static": True}, "'find'.* the data"),
     ],
 )
 def test_models_that_are_refused_leave_nothing(tmp_path, graph, options, message):

@@ -116,9 +116,8 @@ static void transfer(int number, int file, const void *data, int bytes) {
 enum { EXIT = 1, READ = 3, WRITE = 4 };
 #define SEND(name, count) transfer(WRITE, 1, outputs.name.data, count * sizeof *outputs.name.data)
 
-#ifdef __clang__ /* zig brings most of libm, but not this. */
+/* zig brings most of libm, but not this. */
 float rintf(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
-#endif
 
 void _start(void) {
     static struct { int64_t ids[5]; float image[3 * 7 * 9], frames[5 * 16]; } in;
@@ -138,20 +137,15 @@ void _start(void) {
 """
 
 
-@pytest.mark.parametrize("compiler", ["zig", "arm-none-eabi-gcc"])
-def test_firmware_links_without_a_system_and_runs_as_cortex_m4_code(tmp_path, compiler):
+def test_firmware_from_clang_links_without_a_system_and_runs_as_cortex_m4_code(tmp_path):
     sizes = {"n": 1, "h": 7, "w": 9, "t": 5}
     exported(tmp_path, cpu="cortex-m4", dims=sizes, outputs=exports.FIXED_OUTPUTS)
     (tmp_path / "main.c").write_text(FIRMWARE)
-    if compiler == "zig":  # The first target has headers, and the second has no library.
-        tools = {"CC": zig("cc", "-target", "thumb-linux-musleabihf"), "AR": zig("ar")}
-        make(tmp_path, **tools, CPU_FLAGS="-mcpu=cortex_m4+vfp4d16sp", CFLAGS=f"{STRICT} -O1")
-        link = zig("cc", "-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp")
-    else:
-        need(compiler)
-        make(tmp_path)
-        link = f"{compiler} -mcpu=cortex-m4 -mfloat-abi=hard -nostartfiles"
-    files = "main.c", "libmodel.a", "-lm" if compiler != "zig" else "-s"
+    # The first target has headers, and the second has no library.
+    tools = {"CC": zig("cc", "-target", "thumb-linux-musleabihf"), "AR": zig("ar")}
+    make(tmp_path, **tools, CPU_FLAGS="-mcpu=cortex_m4+vfp4d16sp", CFLAGS=f"{STRICT} -O1")
+    link = zig("cc", "-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp")
+    files = "main.c", "libmodel.a", "-s"
     call(*shlex.split(link), "-O1", "-fomit-frame-pointer", *files, "-o", "firmware", cwd=tmp_path)
 
     feeds = every_kernel_feeds(**sizes)

@@ -10,7 +10,7 @@ from onnxsmith.core.composites import dequantize, quantize
 from onnxsmith.core.dtypes import INT32, is_integer
 from onnxsmith.core.graph import Graph, Kind, Node
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.passes import caches, norms
+from onnxsmith.passes import caches, norms, views
 from onnxsmith.passes.convolutions import split_phases
 from onnxsmith.passes.driver import Replacement, Rule, Uses, on, rewrite
 from onnxsmith.passes.quantisers import open_quantisers
@@ -28,7 +28,7 @@ _KEPT = composites.conv, composites.pool, composites.softmax, quantize, dequanti
 
 
 def open_composites(graph: Graph, target: Target) -> Graph:
-    rules = [norms.normalise, caches.write_cache, split_phases]
+    rules = [norms.normalise, caches.write_cache, split_phases, views.merge_views]
     rules += [fourier.use_fft, fourier.keep_parts_together, _inliner(*_KEPT), find_windows]
     return rewrite(graph, rules, spare_static=True)
 

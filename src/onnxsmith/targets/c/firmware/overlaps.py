@@ -16,7 +16,7 @@ from onnxsmith.schedule.steps import Call, Loop, Step, flatten
 from onnxsmith.schedule.terms import Buffer, View
 from onnxsmith.shapes import Layout, symbols_of
 from onnxsmith.targets.c.firmware.fourier import Fourier
-from onnxsmith.targets.c.firmware.layers import Layer
+from onnxsmith.targets.c.firmware.layers import Dense, Layer
 from onnxsmith.targets.c.firmware.loops import kept_axes
 
 #: A result, an operand, and the lead that one of its reads needs; None if none will do.
@@ -46,7 +46,10 @@ def _needs(step: Step) -> Iterator[_Need]:
         ahead = (layer.tile.pixels - 1) * fixed(columns)
         patches, count = layer.window.patches(layer.input.layout), len(layer.window.positions) + 1
         result = View(step.result.buffer, Layout.dense((*patches.shape[:count], columns)))
-        yield _need(result, View(layer.input.buffer, patches), count, ahead)
+        # A patch is copied out before anything is written for it, unless it comes in groups.
+        is_staged = isinstance(layer, Dense) and layer.groups == 1
+        image = View(layer.input.buffer, patches)
+        yield _need(result, image, count, -fixed(columns) if is_staged else ahead)
         yield from _of_loop(step.epilogue, range(len(rows)), ahead)
         yield from [(result.buffer, layer.padding.buffer, None)] if layer.padding else ()
 

@@ -46,8 +46,8 @@ typedef enum {
 typedef struct kws_context kws_context;
 
 /* The RAM that the model needs, beside its inputs and the stack; and its constants in flash. */
-#define KWS_ARENA_BYTES 5440
-#define KWS_WEIGHTS_BYTES 1408
+#define KWS_ARENA_BYTES 2688
+#define KWS_WEIGHTS_BYTES 1160
 
 /* Makes a context inside `arena`, which may have any alignment. There is nothing to destroy: use
  * the arena for other things when you like, and then create the context again. */
