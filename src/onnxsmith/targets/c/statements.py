@@ -238,10 +238,7 @@ class Statements:
         return name
 
     def loop_comment(self, name: str) -> list[str]:
-        return self.comment_on(self.loop_origins[name])
-
-    def comment_on(self, origins: Sequence[Origin]) -> list[str]:
-        nodes = _listed(origins)
+        nodes = _listed(self.loop_origins[name])
         return text.comment(f"For {nodes}" if nodes else "A copy")
 
     def values(self, arguments: Sequence[Argument]) -> list[str]:

@@ -11,7 +11,6 @@ from typing import TextIO
 import numpy as np
 
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, Array
-from onnxsmith.core.graph import Origin
 from onnxsmith.schedule import Schedule, steps
 from onnxsmith.schedule.terms import Buffer
 from onnxsmith.schedule.weights import Weights
@@ -108,16 +107,16 @@ class _Statements(Statements):
         super().__init__(schedule.memory, target, {})
         self.weights: dict[str, Buffer] = {}
         self._headers = {"narrow.h"}
-        #: The signature and the body of each function, its name, and the nodes that it serves.
-        self._definitions: dict[tuple[str, ...], tuple[str, list[Origin]]] = {}
+        #: The signature and the body of each function, and its name.
+        self._definitions: dict[tuple[str, ...], str] = {}
 
     def includes(self) -> list[str]:
         return sorted(self._headers | {f"{name}.h" for name in self.sources})
 
     def definitions(self) -> Iterator[list[str]]:
-        for (signature, *body), (name, origins) in self._definitions.items():
+        for (signature, *body), name in self._definitions.items():
             *head, last = text.wrapped(f"SMITH_STEP void {name}({signature})")
-            yield [*self.comment_on(origins), *head, *block(last, body)]
+            yield [*self.loop_comment(name), *head, *block(last, body)]
 
     def address(self, buffer: Buffer, offset: Dim = 0) -> str:
         element = scalars.memory_type(buffer.dtype)
@@ -138,9 +137,9 @@ class _Statements(Statements):
         return super().call(step)
 
     def _call_of(self, function: Function, kind: str, step: steps.Step) -> list[str]:
-        fresh: tuple[str, list[Origin]] = f"smith_{kind}_{len(self._definitions)}", []
-        name, origins = self._definitions.setdefault((function.signature(), *function.body), fresh)
-        origins += step.origins
+        fresh = f"smith_{kind}_{len(self._definitions)}"
+        name = self._definitions.setdefault((function.signature(), *function.body), fresh)
+        self.loop_origins.setdefault(name, []).extend(step.origins)
         self._headers |= function.headers
         return text.wrapped(f"{name}({', '.join(map(self._argument, function.parameters))});")
 
