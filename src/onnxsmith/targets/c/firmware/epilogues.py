@@ -106,7 +106,8 @@ class _Places:
 
     def store_vector(self, row: str, column: str, sums: str) -> list[str]:
         scope = Scope()
-        formulas, names = self._formulas(scope, _plus(row, 0), _plus(column, 0), {}), {}
+        formulas = self._formulas(scope, _plus(row, 0), _plus(column, 0), {})
+        names: dict[Term, str] = {}
 
         def expression(term: Term) -> str:
             if term.view:

@@ -232,7 +232,7 @@ def _sums(
     image, _, window, groups = layer
     outputs, dtype = len(matrix), storage_type(image.dtype)
     shape = (image.shape[0], *window.positions, outputs)
-    params = {
+    params: dict[str, object] = {
         "type": TensorType(INT32 if dtype == INT8 else image.dtype, shape),
         "window": window,
         # No sum is greater, which tells requantising how many bits it has to spare.
@@ -255,8 +255,8 @@ def _sums(
         scales = _panels(coded[1].reshape(outputs, -1), groups, tile.columns, each)
         constants.append(scales.swapaxes(-1, -2))
     padding = fill.broadcast_to([share]) if tile.copies_runs(share) else fill.reshape([1])
-    inputs = image, padding, *map(ops.constant, constants)
-    return emit(dense, *inputs, tile=tile, coding=coded and coded[0], **params)
+    params |= {"tile": tile, "coding": coded and coded[0]}
+    return emit(dense, image, padding, *map(ops.constant, constants), **params)
 
 
 def _panels(matrix: Array, groups: int, columns: int, step: int) -> Array:
