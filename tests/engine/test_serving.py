@@ -20,8 +20,9 @@ import pytest
 import onnxsmith
 from onnxsmith.cli import main
 from onnxsmith.engine import notice
-from onnxsmith.runtime import cache, interrupts, turns
+from onnxsmith.runtime import cache, interrupts
 from tests.support.models import model, normal
+from tests.support.sessions import ENDLESS
 
 SQUARE = model("(float[n,n] x) => (float[n,n] y) {y = MatMul(x, x)}")
 NOBODY = 65534
@@ -45,33 +46,28 @@ def test_callers_and_streams_share_one_pool(monkeypatch, cores):
     assert len(set(os.listdir("/proc/self/task")) - before - callers) == 3
 
 
-def test_callers_wait_in_order_and_can_be_stopped(monkeypatch):
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 600)
-    line, served = turns.Turns(1), []
+def test_a_call_that_waits_behind_endless_ones_can_be_stopped_and_is_served(monkeypatch):
+    monkeypatch.setattr("onnxsmith.runtime.machine.default_threads", lambda: 1)
+    session, running = onnxsmith.InferenceSession(ENDLESS), threading.Event()
+    endless, waiting = onnxsmith.RunOptions(), onnxsmith.RunOptions()
 
-    def call(number):
-        with line.turn(object) as context:
-            served.append((number, context))
+    def call(go, options=None):
+        running.set()
+        return session.run(None, {"x": np.ones((), "f"), "go": np.array(go)}, options)
 
-    def stop():
-        raise InterruptedError
-
-    with ThreadPoolExecutor(5) as pool, line.turn(object) as only:
-        for number in range(5):
-            pool.submit(call, number)
-            while len(line.waiting) <= number:
-                threading.Event().wait(0.001)
-        with pytest.raises(InterruptedError), interrupts.checking(stop):
-            call("stopped")
-    assert served == [(number, only) for number in range(5)]
-
-
-def test_a_short_call_does_not_wait_for_ever_behind_long_ones(monkeypatch):
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.01)
-    line = turns.Turns(1)
-    with line.turn(object) as long, line.turn(object) as short:
-        assert short is not long
-    assert line.idle == [long]
+    with ThreadPoolExecutor(3) as pool:
+        for _ in range(2):
+            running.clear()
+            first = pool.submit(call, True, endless)
+            running.wait()
+        second = pool.submit(call, True, waiting)
+        threading.Timer(0.2, setattr, [waiting, "terminate", True]).start()
+        try:
+            assert "terminate" in str(second.exception(60))
+            assert pool.submit(call, False).result(60) == [1]
+        finally:
+            endless.terminate = True
+        assert "terminate" in str(first.exception(60))
 
 
 def test_only_the_main_thread_asks_python_for_signals(monkeypatch):
@@ -79,7 +75,7 @@ def test_only_the_main_thread_asks_python_for_signals(monkeypatch):
         y = Loop<body = step(int64 i, bool on, float a) => (bool again, float b) {
             again = Identity(on)  b = Cos(a)}>(n, "", x)}"""
     feeds, asked = {"x": np.ones((), "f"), "n": np.array(3)}, []
-    monkeypatch.setattr(interrupts, "run_check", lambda: asked.append(threading.current_thread()))
+    monkeypatch.setattr(interrupts, "_run_check", lambda: asked.append(threading.current_thread()))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(onnxsmith.compile(model(graph)).run, feeds).result()
     onnxsmith.compile(model(graph)).run(feeds)

@@ -44,7 +44,7 @@ def checking(check: Callable[[], None]) -> Iterator[None]:
             LISTENERS.checks = len(_checks)
 
 
-def run_check() -> None:
+def _run_check() -> None:
     if check := _checks.get(threading.get_ident()):
         check()
 
@@ -65,7 +65,7 @@ def _watch(caught: list[BaseException]) -> Iterator[int]:
             while True:
                 answer, interrupted = interrupted, 0
                 yield answer
-                run_check()
+                _run_check()
         except GeneratorExit:
             return
         except BaseException as error:

@@ -6,7 +6,9 @@ import bisect
 import ctypes
 import json
 import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from ctypes import c_char_p, c_double, c_int64, c_uint64, c_void_p
 from functools import partial
 from itertools import accumulate, compress, count, pairwise
@@ -24,7 +26,6 @@ from onnxsmith.runtime.repeats import Blank, Repeat, Repeater
 from onnxsmith.runtime.state import ContextState
 from onnxsmith.runtime.strings import Translator
 from onnxsmith.runtime.threads import ThreadPool, close_with
-from onnxsmith.runtime.turns import Turns
 from onnxsmith.runtime.weights import PackedWeights
 
 _FUNCTIONS = "describe", "shapes", "run", "open", "close", "message", "watch", "reset"
@@ -79,7 +80,7 @@ class Library:
         code.smith_describe.restype = code.smith_message.restype = c_char_p
         code.smith_open.restype, code.smith_watch.restype = c_void_p, c_int64
         if self._shares:
-            code.smith_run, code.smith_open_pool.restype = code.smith_call, c_void_p  # type: ignore[attr-defined]
+            code.smith_open_pool.restype = c_void_p
             code.smith_listen(ctypes.byref(interrupts.LISTENERS))
         description = json.loads(code.smith_describe())
         self._inputs, self._outputs = (
@@ -100,33 +101,29 @@ class Library:
         self._threads = threads if isinstance(threads, ThreadPool) else ThreadPool(threads)
         #: For a model with strings or maps. Set it before the first call.
         self.translator: Translator | None = None
-        self._turns = Turns[Context](self._threads.cores)
+        #: Contexts that no call is using. Taking and returning one is atomic.
+        self._idle: list[Context] = []
+        _libraries.add(self)
 
     def run(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        turns = self._turns
-        try:  # For a tiny model, `turn` would take longer than the call.
-            context = None if turns.waiting else turns.idle.pop()
+        try:  # For a tiny model, `_borrowed` would take longer than the call.
+            context = self._idle.pop()
         except IndexError:
-            context = None
-        if context is None:
-            with turns.turn(self.own_context) as context:
-                return context.run(arrays)
+            context = self.own_context()
         try:
             return context.run(arrays)
         finally:
-            turns.idle.append(context)
-            if turns.waiting:
-                turns.hand_over()
+            self._idle.append(context)
 
     def run_into(self, arrays: Sequence[Any], buffers: Buffers) -> list[NDArray[Any]]:
         """An output is its buffer if that fits it and overlaps no input, and else a new array."""
-        with self._turns.turn(self.own_context) as context:
+        with self._borrowed() as context:
             return context.run_into(arrays, buffers)
 
     def run_timed(self, arrays: Sequence[Any], kernels: list[KernelTime]) -> list[NDArray[Any]]:
         """Adds each kernel of the call to `kernels`."""
         marks, watch = np.empty((_MOST_MARKS, 4)), self._code.smith_watch
-        with self._turns.turn(self.own_context) as context:
+        with self._borrowed() as context:
             watch(context.handle, c_void_p(marks.ctypes.data), c_int64(len(marks)))
             try:
                 outputs = context.run(arrays)
@@ -158,6 +155,17 @@ class Library:
         for kernels in runs:
             self.run_timed(arrays, kernels)
         return sorted(runs, key=lambda run: sum(x.seconds for x in run))[len(runs) // 2]
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Context]:
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self.own_context()
+        try:
+            yield context
+        finally:
+            self._idle.append(context)
 
 
 class Context:
@@ -234,7 +242,7 @@ class Context:
             for index, (shape, dtype) in enumerate(planned)
         ]
         data[:] = [array if array is None else array.ctypes.data for array in inputs + outputs]
-        if status := self._code.smith_run(self.handle, data, sizes):
+        if status := self._last.run():
             self._fail(status)
         if all(array is not None for array in outputs):
             self._last.inputs, self._blanks = taken, planned
@@ -347,3 +355,15 @@ def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
         raise ResourceError(f"not enough memory for an output of shape {list(shape)}") from None
+
+
+_libraries: weakref.WeakSet[Library] = weakref.WeakSet()
+
+
+def _forget_contexts() -> None:
+    for library in _libraries:
+        library._idle.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_contexts)

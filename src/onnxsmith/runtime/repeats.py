@@ -10,8 +10,8 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from ctypes import addressof, c_char, c_int64, c_void_p, py_object
-from functools import cache
+from ctypes import addressof, byref, c_char, c_double, c_int64, c_void_p, py_object
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,9 +56,14 @@ class Repeater:
         outputs: Sequence[tuple[np.dtype[Any], int]],
         translator: Translator | None,
     ) -> None:
-        self._run, self._handle, self._translator = code.smith_run, handle, translator
+        self._handle, self._translator = handle, translator
+        self._seconds = c_double()
         self.data = (c_void_p * (len(inputs) + len(outputs)))()
         self.sizes = (c_int64 * sum(rank for _, rank in (*inputs, *outputs)))()
+        #: Calls the library on `data` and `sizes`, and returns its status.
+        self.run: Callable[[], int] = partial(code.smith_run, handle, self.data, self.sizes)
+        if hasattr(code, "smith_call"):
+            self.run = partial(code.smith_call, handle, self.data, self.sizes, byref(self._seconds))
         #: Set by whoever made the last call.
         self.inputs: list[Blank] = []
         #: The codes of its strings. `data` points at them, and `python.c` writes the next there.
@@ -96,7 +101,7 @@ class Repeater:
         except (TypeError, ValueError, BufferError):
             return 0
         self._pack(self.data, 0, *pointers)
-        return self._run(self._handle, self.data, self.sizes) or outputs
+        return self.run() or outputs
 
     def _bind(self, describe_method: Any) -> Any:
         python = ctypes.pythonapi
@@ -104,6 +109,7 @@ class Repeater:
             self._handle.value,
             addressof(self.data),
             addressof(self.sizes),
+            addressof(self._seconds),
             addressof(self._ranks),
             addressof(self._dtypes),
             len(self._ranks),

@@ -14,14 +14,16 @@ static const volatile smith_listeners *listeners;
 
 void smith_listen(const volatile smith_listeners *given) { listeners = given; }
 
-int smith_call(smith_context *context, void **data, int64_t *shapes) {
+int smith_call(smith_context *context, void **data, int64_t *shapes, double *seconds) {
     int (*const poll)(void) = context->poll;
     if (listeners && !listeners->checks && listeners->current_thread() != listeners->main_thread)
         context->poll = NULL;
     struct smith_pool *const pool = context->pool;
-    smith_count_caller(pool, 1);
-    const int status = smith_run(context, data, shapes);
-    smith_count_caller(pool, -1);
+    int status = smith_enter(context, pool);
+    const double start = smith_now();
+    if (!status) status = smith_run(context, data, shapes);
+    *seconds = smith_now() - start;
+    smith_leave(pool);
     context->poll = poll;
     return status;
 }

@@ -45,22 +45,26 @@ typedef struct {
 } smith_listeners;
 SMITH_PUBLIC void smith_listen(const volatile smith_listeners *listeners);
 
-/* `smith_run` as one of a pool's callers. It polls only if somebody listens. */
-SMITH_PUBLIC int smith_call(smith_context *context, void **data, int64_t *shapes);
+/* `smith_run` in its turn among a pool's callers, which also tells how long it ran. It polls only
+ * if somebody listens. */
+SMITH_PUBLIC int smith_call(smith_context *context, void **data, int64_t *shapes, double *seconds);
 
 /* For the random operators that have no seed of their own. */
 SMITH_PUBLIC void smith_seed(smith_context *context, uint64_t seed);
 
 #if SMITH_THREADS
 /* A context has threads of its own, unless it uses a pool of its size, which must outlive it. The
- * pool's threads and its callers are at most `cores` at once. Returns NULL if memory runs out. */
+ * pool's threads and its callers share `cores`. Returns NULL if memory runs out. */
 typedef struct smith_pool smith_pool;
 SMITH_PUBLIC smith_pool *smith_open_pool(int threads, int cores);
 SMITH_PUBLIC void smith_close_pool(smith_pool *pool);
 SMITH_PUBLIC void smith_use_pool(smith_context *context, smith_pool *pool);
-void smith_count_caller(smith_pool *pool, int change);
+/* Waits for the caller's turn. It must leave again, even if it was interrupted while it waited. */
+int smith_enter(smith_context *context, smith_pool *pool);
+void smith_leave(smith_pool *pool);
 #else
-#define smith_count_caller(pool, change) (void)(pool)
+#define smith_enter(context, pool) SMITH_OK
+#define smith_leave(pool) (void)(pool)
 #endif
 
 /* Makes the next call start from the empty state. A model's state lives in the context, and is in

@@ -15,12 +15,14 @@ typedef struct {
     int flags;
 } array_fields;
 
+#define BRIEF_SECONDS 2e-5
 enum { DENSE_AND_ALIGNED = 0x101, EQUAL = 2, FAST_CALL = 0x80 };
 
 typedef struct {
     smith_context *context;
     void **data;
     int64_t *shapes;
+    double *seconds; /* Of the last call. */
     const int64_t *ranks;
     object *const *dtypes;
     intptr_t inputs, type_offset;
@@ -75,6 +77,21 @@ static bool encode_strings(const caller *py, object *arrays) {
     return true;
 }
 
+/* With other threads about, to give up the GIL takes longer than a tiny model does. Should the call
+ * turn out long after all, its polls let them run. */
+static int run(const caller *py) {
+    if (*py->seconds < BRIEF_SECONDS) {
+        const double start = smith_now();
+        const int status = smith_run(py->context, py->data, py->shapes);
+        *py->seconds = smith_now() - start;
+        return status;
+    }
+    void *thread = py->PyEval_SaveThread();
+    const int status = smith_call(py->context, py->data, py->shapes, py->seconds);
+    py->PyEval_RestoreThread(thread);
+    return status;
+}
+
 /* PyBytes_AsString, which is needed to find the others. */
 static const void *(*contents)(object *bytes);
 
@@ -93,9 +110,7 @@ static object *repeat(object *self, object *const *arguments, intptr_t count) {
         py->PyList_SetItem(outputs, index, array);
     }
     if (!outputs) return NULL;
-    void *thread = py->PyEval_SaveThread();
-    const int status = smith_call(py->context, py->data, py->shapes);
-    py->PyEval_RestoreThread(thread);
+    const int status = run(py);
     if (status == SMITH_OK) return outputs;
     py->Py_DecRef(outputs);
     return py->PyLong_FromLong(status);

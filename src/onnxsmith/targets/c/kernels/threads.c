@@ -3,8 +3,11 @@
  * A caller takes a board for one job, and posts a range of tasks on it for each thread. A thread
  * takes from the front of its own range, and then steals from the back of the others'. The caller
  * waits only for tasks that somebody has taken, so a thread that is asleep, busy with another board
- * or without a core delays nothing. Each further caller leaves one more thread of the pool asleep,
- * so that they never outnumber the cores. */
+ * or without a core delays nothing.
+ *
+ * Each further caller leaves one more thread asleep, so that the cores are not overfilled, and once
+ * all sleep, callers wait their turn: more at once would finish no sooner, and would leave it to
+ * the system's scheduler who is served last. */
 #define _DEFAULT_SOURCE
 #include "library.h"
 
@@ -13,8 +16,12 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 #define SPIN_SECONDS 5e-4
+/* Once no call has ended for this long, short calls stop waiting behind the long ones. */
+#define PATIENCE_SECONDS 1.0
+enum { POLL_NANOSECONDS = 50000000, NANOSECONDS = 1000000000 };
 enum { SPINS_BETWEEN_YIELDS = 256, STACK_BYTES = 1 << 20, BOARDS = 8, APART = 128 };
 
 typedef struct {
@@ -43,9 +50,19 @@ typedef struct {
     char apart[APART];
 } board;
 
+typedef struct waiter {
+    struct waiter *next;
+    pthread_cond_t wake;
+    bool admitted;
+} waiter;
+
 struct smith_pool {
     board boards[BOARDS];
+    /* These change under `door`. */
     _Atomic int callers;
+    waiter *line;
+    double line_moved;
+    pthread_mutex_t door;
     char own_cache_lines[APART];
     _Atomic int boards_used, started;
     _Atomic bool stopping;
@@ -139,6 +156,7 @@ smith_pool *smith_open_pool(int threads, int cores) {
     pool->size = threads;
     pool->cores = cores;
     pthread_mutex_init(&pool->lock, NULL);
+    pthread_mutex_init(&pool->door, NULL);
     for (int index = 0; index < threads; index++) {
         pool->workers[index].pool = pool;
         pool->workers[index].index = index;
@@ -169,6 +187,7 @@ void smith_close_pool(smith_pool *pool) {
         pthread_join(pool->workers[index].thread, NULL);
     for (int index = 0; index < pool->size; index++) pthread_cond_destroy(&pool->workers[index].wake);
     pthread_mutex_destroy(&pool->lock);
+    pthread_mutex_destroy(&pool->door);
     free(pool);
 }
 
@@ -182,8 +201,64 @@ void smith_stop_threads(smith_context *context) {
     context->pool = NULL;
 }
 
-void smith_count_caller(smith_pool *pool, int change) {
-    if (pool) atomic_fetch_add(&pool->callers, change);
+/* The spare one fills a core when the caller whose turn has come is woken on a busy one. */
+static int most_callers(const smith_pool *pool) { return pool->cores + 1; }
+
+/* The link of the line that points at this waiter, or for NULL its end. */
+static waiter **link_to(smith_pool *pool, const waiter *wanted) {
+    waiter **link = &pool->line;
+    while (*link != wanted) link = &(*link)->next;
+    return link;
+}
+
+static int wait_in_line(smith_context *context, smith_pool *pool) {
+    waiter self = {.next = NULL};
+    pthread_cond_init(&self.wake, NULL);
+    if (!pool->line) pool->line_moved = smith_now();
+    *link_to(pool, NULL) = &self;
+    int status = SMITH_OK;
+    while (!self.admitted && !status && smith_now() - pool->line_moved < PATIENCE_SECONDS) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_nsec += POLL_NANOSECONDS;
+        until.tv_sec += until.tv_nsec / NANOSECONDS;
+        until.tv_nsec %= NANOSECONDS;
+        if (pthread_cond_timedwait(&self.wake, &pool->door, &until) == 0) continue;
+        pthread_mutex_unlock(&pool->door);
+        status = smith_poll_now(context);
+        pthread_mutex_lock(&pool->door);
+    }
+    if (!self.admitted) {
+        *link_to(pool, &self) = self.next;
+        pool->callers++;
+    }
+    pthread_cond_destroy(&self.wake);
+    return status;
+}
+
+int smith_enter(smith_context *context, smith_pool *pool) {
+    if (!pool) return SMITH_OK;
+    int status = SMITH_OK;
+    pthread_mutex_lock(&pool->door);
+    if (pool->line || pool->callers >= most_callers(pool)) status = wait_in_line(context, pool);
+    else pool->callers++;
+    pthread_mutex_unlock(&pool->door);
+    return status;
+}
+
+void smith_leave(smith_pool *pool) {
+    if (!pool) return;
+    pthread_mutex_lock(&pool->door);
+    waiter *next = pool->line;
+    if (next) pool->line_moved = smith_now();
+    if (next && pool->callers <= most_callers(pool)) {
+        pool->line = next->next;
+        next->admitted = true;
+        pthread_cond_signal(&next->wake);
+    } else {
+        pool->callers--;
+    }
+    pthread_mutex_unlock(&pool->door);
 }
 
 /* Returns -1 if all are taken. */
