@@ -12,6 +12,7 @@ from tests.support.models import assert_same, generator, model, normal, run_onnx
 MACHINES = {
     "native": {},
     "widened bytes": {"level": LEVELS["generic"]},
+    "widened weights": {"level": LEVELS["wasm32"]},
     "scalar": {"level": LEVELS["cortex-m4"]},
     "unsigned bytes": {"level": LEVELS["x86-64-v3"], "byte_dot": "unsigned"},
     "wide bytes without VNNI": {"level": LEVELS["x86-64-v4"]},

@@ -155,7 +155,7 @@ class Target(Capabilities):
     @property
     def instructions(self) -> set[str]:
         """The kinds of word that it multiplies quicker than floats."""
-        found = {f"{self.byte_product} bytes"}
+        found = {"widened pairs" if self.level.family == "wasm" else f"{self.byte_product} bytes"}
         if self.level.family in ("x86", "wasm"):
             found.add("int16 pairs")
         return found

@@ -89,12 +89,13 @@ def matmul(node: Node, target: Target) -> Tensor | None:
     rows = product(node.shape[:-1]) if w.rank == 2 else node.shape[-2]
 
     excess = _excess(w)
-    matrices = {2: w, 4: w if excess is None else w - excess}
+    narrow, widens = w if excess is None else w - excess, "widened pairs" in target.instructions
+    matrices = {2: narrow if widens else w, 4: narrow}
     choice = _choose("product", lambda each: Operands(matrices[each]), codes.dtype, zero, target)
     codes, zero = _words(codes, zero, choice.microkernel.dtype)
     left = codes.reshape([groups, rows, depth])
     sums = gemm.multiply(choice, left, columns, INT32).reshape(node.shape)
-    if excess is not None and codes.dtype in BYTES:
+    if excess is not None and (widens or codes.dtype in BYTES):
         sums += ops.sum(codes.cast(INT32), -1).unsqueeze(-1) * excess
     return _centre(sums, zero, ops.sum(w, -2).unsqueeze(-2))
 

@@ -18,6 +18,7 @@ from onnxsmith.targets.c.gemm import (
     qd16_qw_gemm,
     qs16_dwconv,
     qs16_gemm,
+    qs16_qw8_gemm,
     qu8_gemm_maddubs,
     qx8_gemm,
 )
@@ -55,6 +56,7 @@ MICROKERNELS = (
     ),
     Microkernel("qx8_gemm", _ANY, UINT8, ("unsigned bytes",), qx8_gemm.pack, "integer_"),
     Microkernel("qx8_gemm", _ANY, INT8, ("signed bytes",), qx8_gemm.pack, "integer_"),
+    Microkernel("qs16_qw8_gemm", _ANY, INT16, ("widened pairs",), qs16_qw8_gemm.pack, "integer_"),
     Microkernel("qs16_gemm", _ANY, INT16, (), qs16_gemm.pack, "integer_"),
     Microkernel("qs16_dwconv", ("depthwise",), INT16, (), qs16_dwconv.pack, "integer_"),
 )

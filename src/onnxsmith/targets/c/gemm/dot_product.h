@@ -47,6 +47,14 @@ SMITH_INLINE vec_int splat_word(const void *from) {
     return word + (vec_int){0};
 }
 
+/* Half a vector of bytes, as a whole one of int16. */
+SMITH_INLINE vec_int load_widened(const int8_t *from) {
+    typedef int16_t shorts __attribute__((vector_size(4 * SMITH_LANES)));
+    int8_t __attribute__((vector_size(2 * SMITH_LANES))) bytes;
+    __builtin_memcpy(&bytes, from, sizeof bytes);
+    return (vec_int)__builtin_convertvector(bytes, shorts);
+}
+
 /* The signed field of `bits` bits at `shift` in each word. */
 SMITH_INLINE vec_int vec_field(vec_int words, int shift, int bits) {
     return (vec_int)((vec_unsigned)words << (32 - shift - bits)) >> (32 - bits);

@@ -27,7 +27,10 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *prod
     }
     const int64_t step = product->depth_step;
     const float *const end = panel + product->depth * PANEL;
-    _Pragma("GCC unroll 4") for (int64_t k = 0; panel != end; k += step, panel += PANEL)
+#ifndef __wasm__ /* See TILE_STEPS. */
+#pragma GCC unroll 4
+#endif
+    for (int64_t k = 0; panel != end; k += step, panel += PANEL)
         smith_tile_step(rows, vectors, sums, left, k, panel);
     if (keep)
         SMITH_UNROLL for (int v = 0; v < vectors; v++)

@@ -8,13 +8,22 @@
 #include "epilogue.h"
 #include "vector.h"
 
+/* TILE_STEPS go along the inner axis between prefetches. A WebAssembly engine keeps registers for
+ * itself, has no fused multiply-add, and moves all of a loop's loads to its top: with more rows or
+ * steps it spills the sums. */
+#ifdef __wasm__
+enum { TILE_ROWS = 4, TILE_STEPS = 1 };
+#define SMITH_TILE_HEIGHTS(make, v) make(1, v) make(2, v) make(3, v) make(4, v)
+#else
+enum { TILE_ROWS = 6, TILE_STEPS = LANES == 1 ? 1 : 4 };
+#define SMITH_TILE_HEIGHTS(make, v) make(1, v) make(2, v) make(3, v) make(4, v) make(5, v) make(6, v)
+#endif
+
 enum {
-    TILE_ROWS = 6,
     TILE_VECTORS = SMITH_TILE_VECTORS,
     PANEL = TILE_VECTORS * LANES,
     ROW_VECTORS = 8, /* Across a product of one row. */
     ROW_PANELS = ROW_VECTORS / TILE_VECTORS,
-    TILE_STEPS = LANES == 1 ? 1 : 4, /* Along the inner axis, between prefetches. */
     CACHE_LINE = 64,
     LONG_TILE = 192,
     /* Row pointers that a caller keeps on its stack. */
@@ -40,7 +49,6 @@ SMITH_INLINE void smith_tile_step(int rows, int vectors, vec sums[TILE_ROWS][TIL
 }
 
 /* Calls `make(rows, vectors)` for every shape of tile. */
-#define SMITH_TILE_HEIGHTS(make, v) make(1, v) make(2, v) make(3, v) make(4, v) make(5, v) make(6, v)
 #if SMITH_TILE_VECTORS == 2
 #define SMITH_TILE_SHAPES(make) SMITH_TILE_HEIGHTS(make, 1) SMITH_TILE_HEIGHTS(make, 2)
 #else
@@ -80,9 +88,11 @@ typedef struct {
 } smith_lookahead;
 
 SMITH_INLINE void smith_fetch_ahead(smith_lookahead *ahead) {
+#ifndef __wasm__ /* It has no prefetch, and the empty loop would stay. */
     __builtin_prefetch((const void *)ahead->address, 0, 2);
     for (uintptr_t at = CACHE_LINE; __builtin_expect(at < ahead->step, 0); at += CACHE_LINE)
         __builtin_prefetch((const void *)(ahead->address + at), 0, 2);
+#endif
     ahead->address += ahead->step;
 }
 
