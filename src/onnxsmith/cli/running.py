@@ -54,7 +54,7 @@ def first_call(
             report("Running with the weights as they are")
             drift = drift_of_call(model, feeds, results, **options)
     variant = variants.select(feeds)[0]
-    if variant.interpreted and options["target"] == "cpu":
+    if variant.interpreted and options["target"] != "reference":
         print_problem(
             "warning", f"not native, and run by NumPy: {listed(variant.interpreted, str)}"
         )

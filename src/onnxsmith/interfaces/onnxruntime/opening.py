@@ -29,7 +29,8 @@ def open_model(model: Model, options: Any, own: Mapping[str, Any]) -> Variants |
         raise misuse(
             f"sess_options must be SessionOptions, not {type(options).__name__}", TypeError
         )
-    if config_entry(options, "session.disable_cpu_ep_fallback") == "1":
+    wants_device = config_entry(options, "session.disable_cpu_ep_fallback") == "1"
+    if wants_device and own.get("target") != "gpu":
         raise refusal("session.disable_cpu_ep_fallback is set, and the CPU is the only provider")
     keywords = {"threads": max(options.intra_op_num_threads, 0) or None, **own}
     is_trusted = keywords.pop(TRUST_LIBRARY, False)

@@ -1,4 +1,4 @@
-"""There is one provider. Its options are those of `compile`."""
+"""Providers choose a target. Their options are those of `compile`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 from onnxsmith.errors import OnnxsmithWarning
 from onnxsmith.interfaces.onnxruntime.exceptions import misuse
 from onnxsmith.options import Options, RunKeywords, TraceKeywords, keywords_of
+from onnxsmith.runtime import gpu
 
-PROVIDER = "CPUExecutionProvider"
+PROVIDER, GPU_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 #: Lets a session open an exported library folder.
 TRUST_LIBRARY = "trust_library"
 
@@ -21,7 +22,7 @@ _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 def own_options(
     providers: Sequence[Any] | None, options: Sequence[Mapping[str, Any]] | None
 ) -> dict[str, Any]:
-    """Like a build of onnxruntime for the CPU, warn about any other provider and go on."""
+    """Like onnxruntime, warn about a provider that is not available, and go on to the next."""
     listed = [providers] if isinstance(providers, str) else providers or ()
     try:
         pairs: list[Any] = [(one, {}) if isinstance(one, str) else one for one in listed]
@@ -31,10 +32,31 @@ def own_options(
     except (TypeError, ValueError):
         message = "providers must list names or pairs, and provider_options a dict for each name"
         raise misuse(f"{message}: not {providers!r} and {options!r}", ValueError) from None
-    if others := [str(name) for name in reversed(chosen) if name != PROVIDER]:
-        message = f"{', '.join(others)} is not available: the model runs on the CPU"
+    known = get_available_providers() if GPU_PROVIDER in chosen else [PROVIDER]
+    on_gpu = next((name for name, _ in pairs if name in known), PROVIDER) == GPU_PROVIDER
+    if others := [str(name) for name in reversed(chosen) if name not in known]:
+        place = "GPU" if on_gpu else "CPU"
+        message = f"{', '.join(others)} is not available: the model runs on the {place}"
         warnings.warn(message, OnnxsmithWarning, stacklevel=3)
-    return {key: _read(key, x) for key, x in chosen.get(PROVIDER, {}).items() if key in _OWN}
+    given = chosen.get(PROVIDER, {})
+    if on_gpu:
+        _check_device(chosen[GPU_PROVIDER].get("device_id"))
+        given = given | {"target": "gpu"} | chosen[GPU_PROVIDER]
+    return {key: _read(key, x) for key, x in given.items() if key in _OWN}
+
+
+def providers_for(own: Mapping[str, Any]) -> list[str]:
+    return [GPU_PROVIDER, PROVIDER] if own.get("target") == "gpu" else [PROVIDER]
+
+
+def _check_device(number: object) -> None:
+    current = gpu.open_device(emulated=False).place.index or 0
+    if number is not None and str(number) != str(current):
+        raise misuse(
+            f"device_id is {number}, but a session runs on PyTorch's current device, {current}:"
+            " call torch.cuda.set_device first",
+            ValueError,
+        )
 
 
 def _read(key: str, value: Any) -> Any:
@@ -51,12 +73,12 @@ def _read(key: str, value: Any) -> Any:
 
 
 def get_available_providers() -> list[str]:
-    return [PROVIDER]
+    return get_all_providers() if gpu.has_device() else [PROVIDER]
 
 
 def get_all_providers() -> list[str]:
-    return [PROVIDER]
+    return [GPU_PROVIDER, PROVIDER]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if gpu.has_device() else "CPU"

@@ -31,7 +31,7 @@ from onnxsmith.interfaces.onnxruntime.exceptions import (
 )
 from onnxsmith.interfaces.onnxruntime.opening import open_model
 from onnxsmith.interfaces.onnxruntime.profiling import Profile
-from onnxsmith.interfaces.onnxruntime.providers import PROVIDER, own_options
+from onnxsmith.interfaces.onnxruntime.providers import PROVIDER, own_options, providers_for
 from onnxsmith.interfaces.onnxruntime.values import OrtValue, unwrapped
 from onnxsmith.runtime import interrupts
 from onnxsmith.runtime.library import KernelTime, Library
@@ -100,8 +100,9 @@ class InferenceSession:
             runnable.scalars_take_any_shape = True
         self._summary = summary = runnable.summary
         self._compiled = compiled = CompiledModel(runnable)
-        self._sess_options, self._providers = settings, [PROVIDER]
-        self._provider_options = {PROVIDER: {key: str(value) for key, value in own.items()}}
+        self._sess_options, self._providers = settings, providers_for(own)
+        spelt = {key: str(value) for key, value in own.items()}
+        self._provider_options = {name: dict(spelt) for name in self._providers}
         self._dimensions = set(summary.dimensions)
         self._inputs_meta = list(map(self._argument, compiled.inputs))
         self._outputs_meta = list(map(self._argument, compiled.outputs))

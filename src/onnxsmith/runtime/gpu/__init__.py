@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -10,6 +12,9 @@ from onnxsmith.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from onnxsmith.runtime.gpu.device import Device
+
+#: NVIDIA's, AMD's, and that of Linux under Windows.
+_DRIVERS = "/dev/nvidiactl", "/dev/kfd", "/dev/dxg"
 
 
 def open_device(emulated: bool) -> Device:
@@ -23,6 +28,13 @@ def open_device(emulated: bool) -> Device:
     from onnxsmith.runtime.gpu import cuda
 
     return cuda.current_device()
+
+
+def has_device() -> bool:
+    """Where there is no driver, this does not take the seconds that PyTorch's import does."""
+    with suppress(UnsupportedError):
+        return any(map(os.path.exists, _DRIVERS)) and bool(open_device(emulated=False))
+    return False
 
 
 @cache

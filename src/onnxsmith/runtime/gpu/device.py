@@ -20,8 +20,9 @@ class Launch(NamedTuple):
     def keywords(self, amd: bool) -> dict[str, Any]:
         """For Triton's compiler. Each operation rounds by itself, and subnormal numbers stay."""
         tiling, flushing = self.tiling, {} if amd else {"enable_reflect_ftz": False}
+        warps = tiling.warps // 2 if amd else tiling.warps  # They are twice as wide.
         options = {
-            "num_warps": tiling.warps,
+            "num_warps": warps,
             "num_stages": tiling.stages,
             "enable_fp_fusion": False,
         }

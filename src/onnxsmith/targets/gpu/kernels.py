@@ -205,7 +205,7 @@ def write_product(call: Product, epilogue: Loop) -> Code:
         f"{starts(call.left, 'row')}, {left_step}, live_rows,",
         f"{starts(call.right, 'channel')}, {right_step}, channel < {columns},",
         f"{starts(call.scales, 'channel')}, {starts(call.zeros, 'channel')},",
-        f"{formulas.passed(depth)}, TYPE=tl.{call.dtype}, PRECISION=PRECISION,",
+        f"{formulas.size(depth)}, TYPE=tl.{call.dtype}, PRECISION=PRECISION,",
         f"BITS={call.bits}, BLOCK={block}, RUN={run}, ZERO={call.zero}, DEPTH=DEPTH, INDEX=INDEX,",
     ]
     formulas.lines += ["sums = kernels.product(", *indented(operands), ")"]
