@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -37,8 +38,8 @@ class FindStrings:
     keys: tuple[str, ...]
 
     def __call__(self, x: Array) -> list[Array]:
-        found = [self._positions.get(text, len(self.keys)) for text in x.flat]
-        return [np.array(found, INT64).reshape(x.shape)]
+        found = map(self._positions.get, x.ravel().tolist(), repeat(len(self.keys)))
+        return [np.fromiter(found, INT64, x.size).reshape(x.shape)]
 
     @cached_property
     def _positions(self) -> dict[str, int]:
