@@ -8,6 +8,7 @@ The model is a name on the Hugging Face hub that has Optimum's export in `onnx/`
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 import huggingface_hub
@@ -32,7 +33,7 @@ def search(decoder, heard, prompt, end, beams, most):
             "use_cache_branch": np.array([seen > 0]),
             "cache_position": np.arange(seen, texts.shape[1]),  # Older exports do without.
         }
-        logits = stream.run({port.name: feeds[port.name] for port in decoder.inputs})[0]
+        (logits,) = stream.run({port.name: feeds[port.name] for port in decoder.inputs})
         steps = scipy.special.log_softmax(
             logits[:, -1, : end + 1], axis=1
         )  # Only text, or the end.
@@ -62,7 +63,12 @@ def main():
             huggingface_hub.snapshot_download(arguments.model, allow_patterns=wanted), "onnx"
         )
     encoder = onnxsmith.compile(folder / PARTS[0], outputs=["last_hidden_state"])
-    decoder = onnxsmith.compile(folder / PARTS[1], state={"present.*": "past_key_values.*"})
+    # Some exports give their attention weights too, and are quicker without.
+    layers = range(transformers.WhisperConfig.from_pretrained(arguments.model).decoder_layers)
+    caches = itertools.product(layers, ["decoder", "encoder"], ["key", "value"])
+    outputs = ["logits", *("present.{}.{}.{}".format(*cache) for cache in caches)]
+    state = {"present.*": "past_key_values.*"}
+    decoder = onnxsmith.compile(folder / PARTS[1], outputs=outputs, state=state)
 
     processor = transformers.WhisperProcessor.from_pretrained(arguments.model)
     samples, rate = soundfile.read(arguments.audio, always_2d=True)

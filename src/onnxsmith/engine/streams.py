@@ -83,7 +83,6 @@ class InArrays:
         self.starts = {port.name: start for _, port, start in self._pairs}
         #: As in the variant that ran last.
         self.growth: Growth = {}
-        #: Nothing writes to these arrays, so forks share them.
         self._state: Mapping[str, Any] = {}
 
     def reset(self) -> None:
@@ -100,7 +99,7 @@ class InArrays:
         names = (port.name for port in self._variants.first.outputs)
         variant, arrays, conflict = self._variants.select(feeds)
         results = dict(zip(names, self._variants.run_selected(variant, arrays, conflict)))
-        self.write({port.name: results[output] for output, port, _ in self._pairs})
+        self._keep({port.name: results[output] for output, port, _ in self._pairs})
         self.growth = variant.growth
         return [results[port.name] for port in self._outputs]
 
@@ -110,9 +109,14 @@ class InArrays:
         return twin
 
     def read(self) -> Mapping[str, Any]:
+        # Two outputs of a call may be one array, and the caller may hold one of them.
+        self._state = {name: array.copy() for name, array in self._state.items()}
         return self._state
 
     def write(self, state: Mapping[str, Any]) -> None:
+        self._keep({name: array.copy() for name, array in state.items()})
+
+    def _keep(self, state: Mapping[str, Any]) -> None:
         _sizes([port for _, port, _ in self._pairs], state)
         self._state = state
 

@@ -50,10 +50,10 @@ class HeldState(Protocol):
     """A state between calls."""
 
     def read(self) -> Mapping[str, Any]:
-        """The arrays by their inputs' names, until the next change; none before the first call."""
+        """Its own arrays by their inputs' names, to be changed in place; none before a call."""
 
     def write(self, state: Mapping[str, Any]) -> None:
-        """Take these arrays, which may be views of its own. If it refuses, it stays as it was."""
+        """Copy these arrays, which may be views of its own. If it refuses, it stays as it was."""
 
     @property
     def starts(self) -> Mapping[str, Sequence[int | str]]:
@@ -117,7 +117,7 @@ class Stream:
         except (TypeError, OverflowError) as error:
             raise InputError(f"reorder takes a list of rows and an axis: {error}") from None
         with self._turn:
-            self._holder.write(_reordered(self._holder, picked, axis))
+            _reorder(self._holder, picked, axis)
 
 
 def _current(holder: Holder) -> dict[str, Any]:
@@ -142,12 +142,11 @@ def _rewound(holder: Holder, count: int) -> dict[str, Any]:
     caches = {name: caches[name] for name, n in starts.items() if isinstance(n, str) or n == 0}
     if (length := _common_size(state, caches, "lengths", count)) < count:
         raise InputError(f"cannot rewind by {count}: the state holds {length} positions")
-    return state | {
-        name: _along(state[name], caches[name], slice(length - count)) for name in caches
-    }
+    kept = slice(length - count)
+    return state | {name: state[name][_along(axis, kept)] for name, axis in caches.items()}
 
 
-def _reordered(holder: Holder, rows: Any, given: int | None) -> dict[str, Any]:
+def _reorder(holder: Holder, rows: Any, given: int | None) -> None:
     state = _current(holder)
     axes = _batch_axes(holder, len(rows)) if given is None else dict.fromkeys(state, given)
     for name, axis in axes.items():
@@ -156,9 +155,16 @@ def _reordered(holder: Holder, rows: Any, given: int | None) -> dict[str, Any]:
     batch = _common_size(state, axes, "batch sizes", 0)
     if (outside := (rows < 0) | (rows >= batch)).any():
         raise InputError(f"the state's batch of {batch} has no row {rows[outside][0]}")
-    if np.array_equal(rows, np.arange(batch)):
-        return state
-    return state | {name: _along(state[name], axis, rows) for name, axis in axes.items()}
+    if len(rows) != batch:
+        holder.write(state | {name: state[name][_along(axis, rows)] for name, axis in axes.items()})
+        return
+    moved = np.flatnonzero(rows != np.arange(batch))  # Most steps leave some beams where they are.
+    try:
+        for name, axis in axes.items():
+            state[name][_along(axis, moved)] = state[name][_along(axis, rows[moved])]
+    except BaseException:
+        holder.reset()  # No call may take up a state that is half moved.
+        raise
 
 
 def _batch_axes(holder: Holder, count: int) -> dict[str, int]:
@@ -188,5 +194,5 @@ def _common_size(state: Mapping[str, Any], axes: Mapping[str, int], what: str, d
     return int(next(iter(sizes), default))
 
 
-def _along(array: Any, axis: int, key: Any) -> Any:
-    return array[(*[slice(None)] * axis, key)]
+def _along(axis: int, key: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, key)
