@@ -5,6 +5,7 @@ from onnxsmith.passes import (
     activations,
     algebra,
     attention,
+    branches,
     compressed,
     forests,
     powers,
@@ -20,7 +21,7 @@ __all__ = ["optimise", "recognise"]
 
 def recognise(graph: Graph) -> Graph:
     """Tidy the algebra, and turn spelt-out composites into nodes. Weights stay apart."""
-    rules = [*algebra.RULES, *views.RULES, *quantisers.RULES]
+    rules = [*algebra.RULES, *views.RULES, *quantisers.RULES, branches.drop_unread_results]
     return rewrite(graph, [*rules, *activations.RULES, *attention.RULES])
 
 
