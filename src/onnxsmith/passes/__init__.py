@@ -8,6 +8,8 @@ from onnxsmith.passes import (
     branches,
     compressed,
     forests,
+    narrowing,
+    padding,
     powers,
     products,
     quantised,
@@ -25,8 +27,8 @@ def recognise(graph: Graph) -> Graph:
     return rewrite(graph, [*rules, *activations.RULES, *attention.RULES])
 
 
-def optimise(graph: Graph) -> Graph:
-    """`recognise`, and then what only speed wants."""
+def optimise(graph: Graph, packs_tokens: bool = False) -> Graph:
+    """`recognise`, and then what only speed wants. `packs_tokens` makes a size depend on data."""
     graph = forests.join_trees(graph)
     folds = [powers.expand_power, products.open_batch_norm, products.fold_affine]
     folds += [compressed.gather_before_expanding]
@@ -34,4 +36,7 @@ def optimise(graph: Graph) -> Graph:
     graph = recognise(graph)
     if quantised.has_quantised_values(graph):
         graph = rewrite(graph, [quantised.use_integers, *algebra.RULES, *views.RULES])
-    return rewrite(rewrite(graph, folds), [products.merge_siblings])
+    graph = narrowing.compute_only_what_is_read(rewrite(graph, folds))
+    if packs_tokens:
+        graph = padding.skip_padded_tokens(graph)
+    return rewrite(graph, [products.merge_siblings])

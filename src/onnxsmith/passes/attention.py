@@ -21,7 +21,7 @@ from onnxsmith.passes.views import reshaped
 from onnxsmith.shapes import Dim, Shape, product
 
 #: A score that is replaced by a number below this gets no weight beside any other.
-_NEGLIGIBLE = -1e30
+NEGLIGIBLE = -1e30
 #: The most nodes between the first product and the softmax.
 _MAX_STEPS = 8
 #: The most elements of a constant mask that is read to see whether it is needed.
@@ -259,7 +259,7 @@ def find_causal_mask(node: Node, uses: Uses) -> Replacement:
     if mask.dtype != BOOL or not mask.static or not is_small(mask, _MAX_MASK):
         return None
     *fills, fill = node.params["fills"]
-    if node.params["causal_offset"] is not None or fill > _NEGLIGIBLE:
+    if node.params["causal_offset"] is not None or fill > NEGLIGIBLE:
         return None
     # Where an earlier mask hides a whole row, a finite fill gets a share of the weight.
     if (len(others) > 3 and fill > -math.inf) or len(mask.shape) < 2:

@@ -1,4 +1,4 @@
-"""Convolutions in terms of simpler ones."""
+"""Convolutions and pools in terms of simpler ones."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.passes.driver import Uses, on
 from onnxsmith.shapes import ceil_div, le, product
+
+#: How many windows an element must lie in for two passes to pay.
+_WIDE_POOL = 16
+_NO_WINDOW = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after": 0}
 
 
 @on(composites.conv_transpose)
@@ -54,3 +58,32 @@ def split_phases(node: Node, uses: Uses) -> Tensor | None:
         bare = composites.conv_transpose(x, Tensor(node.inputs[1]), **node.params)
         return bare + bias[0].reshape([node.shape[1], *[1] * rank])
     return ops.with_shape(ops.pad(result, before, after), node.shape)
+
+
+@on(composites.pool)
+def separate_pool(node: Node, uses: Uses) -> Tensor | None:
+    """Windows that overlap much are pooled along one axis at a time."""
+    kernel, strides = node.params["kernel"], node.params["strides"]
+    if sum(size > 1 for size in kernel) < 2 or product(kernel) < _WIDE_POOL * product(strides):
+        return None
+    x = Tensor(node.inputs[0])
+    for axis in range(len(kernel)):
+        params = {
+            name: tuple(n if at == axis else neutral for at, n in enumerate(node.params[name]))
+            for name, neutral in _NO_WINDOW.items()
+        }
+        x = composites.pool(x, combine=node.params["combine"], **params)
+    return ops.with_shape(x, node.shape)
+
+
+@on(composites.conv)
+def repeat_channels(node: Node, uses: Uses) -> Tensor | None:
+    """A depthwise convolution with several filters for each channel, as one with one."""
+    x, w, *bias = map(Tensor, node.inputs)
+    groups, (outputs, share, *_) = node.params["groups"], w.shape
+    if share != 1 or not isinstance(outputs, int) or not 1 < groups < outputs < 8 * groups:
+        return None
+    pixels = x.move_axis(1, -1)
+    repeated = pixels[..., None].broadcast_to([*pixels.shape, outputs // groups])
+    x = repeated.reshape([*pixels.shape[:-1], outputs]).move_axis(-1, 1)
+    return composites.conv(x, w, *bias, **{**node.params, "groups": outputs})

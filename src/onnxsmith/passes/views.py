@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
+from onnxsmith import shapes
 from onnxsmith.core import composites
-from onnxsmith.core.graph import Node
+from onnxsmith.core.graph import Node, Requirement
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import number, unbroadcast
@@ -16,6 +19,15 @@ def reshaped(node: Node, shape: Shape) -> Tensor:
     """`reshape` where the sizes are known to agree, so that it adds no requirement."""
     source = node.inputs[0] if node.op == "reshape" else node
     return Tensor(source) if source.shape == shape else emit("reshape", source, shape=shape)
+
+
+def is_respelling(reshape: Node, required: Set[Requirement]) -> bool:
+    """Whether it only spells sizes in another way, which are required to be equal."""
+    before, after = reshape.inputs[0].shape, reshape.shape
+    return len(before) == len(after) and all(
+        a == b or any(Requirement(shapes.eq(*sides), "") in required for sides in [(a, b), (b, a)])
+        for a, b in zip(before, after)
+    )
 
 
 @on("reshape", "transpose", "broadcast", "slice")

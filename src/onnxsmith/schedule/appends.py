@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from onnxsmith import shapes
 from onnxsmith.core import composites
 from onnxsmith.core.graph import Graph, Node, Requirement, ancestors
 from onnxsmith.passes.caches import LENGTH_AXIS
+from onnxsmith.passes.views import is_respelling
 from onnxsmith.runtime.streams import Growth, Pair
 
 
@@ -98,7 +98,7 @@ def _as_append(ending: Ending, pair: Pair, required: set[Requirement]) -> Append
     if node.kind not in ("concat", composites.write_cache):
         return None
     source, reshapes = node.inputs[0], 0
-    while source.op == "reshape" and _is_respelling(source, required):
+    while source.op == "reshape" and is_respelling(source, required):
         source, reshapes = source.inputs[0], reshapes + 1
     if source is not ending.past:
         return None
@@ -112,11 +112,3 @@ def _as_append(ending: Ending, pair: Pair, required: set[Requirement]) -> Append
 def _only_reader(graph: Graph, node: Node) -> Node | None:
     readers = graph.readers[node]
     return readers[0] if len(readers) == 1 and node not in graph.outputs else None
-
-
-def _is_respelling(reshape: Node, required: set[Requirement]) -> bool:
-    before, after = reshape.inputs[0].shape, reshape.shape
-    return len(before) == len(after) and all(
-        a == b or any(Requirement(shapes.eq(*sides), "") in required for sides in [(a, b), (b, a)])
-        for a, b in zip(before, after)
-    )

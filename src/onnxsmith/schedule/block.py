@@ -16,9 +16,11 @@ from onnxsmith.schedule.capabilities import Capabilities
 from onnxsmith.schedule.steps import Loop, Read, Step
 from onnxsmith.schedule.terms import Buffer, Term, View
 from onnxsmith.schedule.weights import Weights
-from onnxsmith.shapes import Dim, Expr, Layout, Shape, symbol
+from onnxsmith.shapes import Dim, Expr, Layout, Shape, product, symbol, typical
 
 T = TypeVar("T", bound=Capabilities)
+#: An axis that fills a vector, and a tensor that is worth a step more.
+_LONG, _LARGE = 8, 1 << 14
 
 
 @dataclass
@@ -62,10 +64,23 @@ def storage_type(dtype: DType) -> DType:
     return FLOAT32 if is_narrow_float(dtype) else dtype
 
 
+def gathers_from(graph: Graph, node: Node) -> list[Node]:
+    return [x for x in graph.readers[node] if x.op == "gather" and x.inputs[0] is node]
+
+
+def _turns(target: View, order: Sequence[int]) -> bool:
+    """Whether the innermost axis of this order is another than the target's, and both are long."""
+    layout = target.layout
+    orders = order, terms.storage_order(layout)
+    ends = {axis for row in orders for axis in [a for a in row if layout.shape[a] != 1][-1:]}
+    is_large = typical(product(layout.shape)) >= _LARGE and target.buffer.dtype.itemsize == 4
+    return is_large and len(ends) == 2 and all(typical(layout.shape[a]) >= _LONG for a in ends)
+
+
 class Block(Generic[T]):
     def __init__(self, shared: Shared[T], graph: Graph, inputs: Sequence[Term]) -> None:
         self.shared, self.target, self.graph = shared, shared.target, graph
-        self.plan = fusion.plan(graph)
+        self.plan, self.requirements = fusion.plan(graph), set(graph.requirements)
         self.steps: list[Step] = []
         self.values: dict[Node, Term] = dict(zip(graph.inputs, inputs))
         self.results: dict[Node, Sequence[Term]] = {}
@@ -96,6 +111,12 @@ class Block(Generic[T]):
         return self.values[node]
 
     def write(self, target: View, value: Term) -> None:
+        shape = target.layout.shape
+        order = terms.preferred_order([value], len(shape))
+        if self.target.transposes_quickly and value.view is None and _turns(target, order):
+            waiting, self._unallocated = self._unallocated, []
+            self.write(staged := self.new(target.buffer.dtype, shape, order), value)
+            self._unallocated, value = waiting, staged.load(value.dtype)
         self.add(Loop("map", target.layout.shape, target.load(value.dtype), value))
 
     def store(
@@ -119,6 +140,17 @@ class Block(Generic[T]):
         if node in self.plan.folded and node not in self.values:
             return self._weight(node, node.dtype)
         return self.values[node].view or self.store(node)
+
+    def table(self, node: Node, gathers: Sequence[Node], turns: int = 1) -> View:
+        """The node in memory for these readers. If they take many rows of it, those are dense."""
+        rows = [x for x in gathers if x.params["axis"] + len(x.inputs) - 1 == len(node.shape) - 1]
+        taken = turns * sum(typical(x.tensor_type.size) for x in rows)
+        is_worthwhile = (
+            rows
+            and typical(node.shape[-1]) >= _LONG
+            and taken >= 2 * typical(node.tensor_type.size)
+        )
+        return self.strided(node) if is_worthwhile and len(rows[0].inputs) > 2 else self.view(node)
 
     def strided(self, node: Node) -> View:
         """The node in memory, with a dense last axis."""

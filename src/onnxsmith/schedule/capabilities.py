@@ -26,6 +26,16 @@ class Capabilities:
     half_state: bool = False
 
     @property
+    def packs_tokens(self) -> bool:
+        """Whether leaving out padded tokens is worth a size that depends on data."""
+        return False
+
+    @property
+    def transposes_quickly(self) -> bool:
+        """Whether a plain copy to another axis order is much quicker than a formula's."""
+        return False
+
+    @property
     def threads(self) -> Dim:
         return THREADS if self.threaded else 1
 

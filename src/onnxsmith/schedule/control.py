@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 from onnxsmith import shapes
 from onnxsmith.core.graph import Graph, Node, Requirement, TensorType
 from onnxsmith.schedule import terms
-from onnxsmith.schedule.block import Block, Shared, storage_type
+from onnxsmith.schedule.block import Block, Shared, gathers_from, storage_type
 from onnxsmith.schedule.steps import Assign, Branch, Check, Copy, Repeat
 from onnxsmith.schedule.terms import Buffer, Term, View
-from onnxsmith.shapes import Dim, Layout, Shape, symbol_name
+from onnxsmith.shapes import Dim, Layout, Shape, symbol_name, typical
 
 LowerSubgraph: TypeAlias = Callable[[Shared[Any], Graph, Sequence[Term]], Block[Any]]
 
@@ -48,7 +48,11 @@ def lower_loop(block: Block[Any], node: Node, lower: LowerSubgraph) -> tuple[Ter
 
     carried = [_variable(type) for type in state_types]
     stacks = [_variable(type) for type in node.result_types[count:]]
-    captured = [block.view(source).load(source.dtype) for source in node.inputs[1 + count :]]
+    turns = 1 if node.params["trips"] is None else typical(node.params["trips"])
+    captured = [
+        block.table(source, gathers_from(graph, inner), turns).load(source.dtype)
+        for source, inner in zip(node.inputs[1 + count :], graph.inputs[1 + count :])
+    ]
     for buffer, start in zip(carried, starts):
         block.add(Copy(buffer, block.dense(start)))
     for buffer in stacks:

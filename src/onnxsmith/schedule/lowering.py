@@ -7,29 +7,30 @@ from dataclasses import replace
 from typing import Any
 
 from onnxsmith import shapes
-from onnxsmith.core.contents import is_small
 from onnxsmith.core.dtypes import (
     BOOL,
     FLOAT32,
     HALVES,
     INT32,
     INT64,
+    UINT32,
     UINT64,
     DType,
     is_float,
     is_signed,
     limits,
 )
-from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, Requirement
 from onnxsmith.core.primitives import VIEWS
+from onnxsmith.passes.views import is_respelling
 from onnxsmith.schedule import control, terms
-from onnxsmith.schedule.block import Block, Kernel, Shared, storage_type
+from onnxsmith.schedule.block import Block, Kernel, Shared, gathers_from, storage_type
+from onnxsmith.schedule.ranges import is_in_range
 from onnxsmith.schedule.state import State
 from onnxsmith.schedule.steps import Argsort, Call, Check, Draw, Fill, Loop, Nonzero, Read, Step
 from onnxsmith.schedule.terms import Buffer, Term, View, viewed
 from onnxsmith.schedule.windows import WINDOWS, slide
-from onnxsmith.shapes import Dim, Layout, Shape, product
+from onnxsmith.shapes import Dim, Expr, Layout, Shape, product
 
 
 def lower_model(graph: Graph, shared: Shared[Any], state: State) -> tuple[Graph, list[Step]]:
@@ -140,6 +141,8 @@ def _size(block: Block[Any], node: Node) -> Term:
 def _reshape(block: Block[Any], node: Node) -> Term:
     (source,) = node.inputs
     origins = block.origins
+    if is_respelling(node, block.requirements):
+        return viewed(block.term(source), lambda layout: replace(layout, shape=node.shape))
     if (result := terms.reshaped(block.term(source), node.shape)) is not None:
         return result
     block.origins = origins
@@ -248,12 +251,12 @@ def _indexed(
     args = []
     for index, size in zip(indices, layout.shape[axis:]):
         term = _spread(block.term(index), axis, shape)
-        if not _is_in_range(index, size):
-            # A bad index reads element 0 instead, so there has to be one.
-            exists = shapes.ge(size, 1) | shapes.eq(product(inner), 0)
-            if not exists.holds:
-                message = "an index is out of range for a size of 0"
-                block.add(Check(Requirement(exists, message, next(iter(node.origins), None))))
+        # A bad index reads element 0 instead, so there has to be one.
+        exists = shapes.ge(size, 1) | shapes.eq(product(inner), 0)
+        if not exists.holds:
+            message = "an index is out of range for a size of 0"
+            block.add(Check(Requirement(exists, message, next(iter(node.origins), None))))
+        if not is_in_range(index, size):
             term = Term("index", INT64, (term,), detail=(size, place))
         args.append(term)
     strides = layout.strides[:axis] + (0,) * len(inner) + layout.strides[end:]
@@ -261,19 +264,10 @@ def _indexed(
     return Term("load", node.dtype, tuple(args), spread, table.buffer, layout.strides[axis:end])
 
 
-def _is_in_range(index: Node, size: Dim) -> bool:
-    while index.op in ("broadcast", "reshape"):
-        index = index.inputs[0]
-    if index.op == "iota":
-        return shapes.le(index.shape[0], size).holds is True
-    if not (index.static and is_small(index, 1 << 16)):
-        return False
-    values = static_value(index)
-    return values.min(initial=0) >= 0 and shapes.lt(int(values.max(initial=0)), size).holds is True
-
-
 def _gather(block: Block[Any], node: Node) -> Term:
-    return _indexed(block, node, block.view(node.inputs[0]), node.inputs[1:], node.params["axis"])
+    source, *indices = node.inputs
+    table = block.table(source, gathers_from(block.graph, source))
+    return _indexed(block, node, table, indices, node.params["axis"])
 
 
 def _scatter(block: Block[Any], node: Node) -> Term:
@@ -329,20 +323,36 @@ def _first_place(value: Term, best: Term, shape: Shape, axis: int) -> Term:
 def _argsort(block: Block[Any], node: Node) -> Term:
     (source,) = node.inputs
     value, axis = block.term(source), node.params["axis"]
+    dtype = UINT64 if source.dtype.itemsize == 8 else UINT32
     if is_float(source.dtype):
-        key = Term("sort_key", UINT64, (value,))
+        key = Term("sort_key", dtype, (value,))
     else:
-        sign = Term("literal", UINT64, detail=is_signed(source.dtype) << 63)
-        key = Term("xor", UINT64, (Term("cast", UINT64, (value,)), sign))
+        sign = Term("literal", dtype, detail=is_signed(source.dtype) << (8 * dtype.itemsize - 1))
+        key = Term("xor", dtype, (Term("cast", dtype, (value,)), sign))
     order = [*(other for other in range(len(node.shape)) if other != axis), axis]
-    keys = block.new(UINT64, source.shape, order)
-    block.write(keys, Term("not", UINT64, (key,)) if node.params["descending"] else key)
-    out, scratch = block.new(INT64, node.shape, order), block.new(INT64, node.shape)
-    rows = product(node.shape[other] for other in order[:-1])
-    block.add(
-        Call("argsort", Argsort(keys, out, scratch, rows, source.shape[axis], node.shape[axis]))
+    keys = block.new(dtype, node.shape, order)
+    block.write(keys, Term("not", dtype, (key,)) if node.params["descending"] else key)
+    rows, columns = product(node.shape[other] for other in order[:-1]), node.shape[axis]
+    count = _length_read(block, node, axis)
+    out = block.new(INT64, (*node.shape[:axis], count, *node.shape[axis + 1 :]), order)
+    scratch = block.new(INT64, (shapes.minimum(rows, block.target.threads), columns, 4))
+    block.add(Call("argsort", Argsort(keys, out, scratch, rows, columns, count, dtype.itemsize)))
+    return View(out.buffer, replace(out.layout, shape=node.shape)).load()
+
+
+def _length_read(block: Block[Any], node: Node, axis: int) -> Dim:
+    """How far along an axis the readers go, as TopK's slice does not to the end."""
+    readers = block.graph.readers[node]
+    if node in block.graph.outputs or any(reader.op != "slice" for reader in readers):
+        return node.shape[axis]
+    if any((x.params["starts"][axis], x.params["steps"][axis]) != (0, 1) for x in readers):
+        return node.shape[axis]
+    length = shapes.maximum(0, *(reader.shape[axis] for reader in readers))
+    later = (
+        block.plan.computed[block.plan.computed.index(node) :] if isinstance(length, Expr) else ()
     )
-    return out.load()
+    unknown = {name for other in later for name in other.binds}
+    return node.shape[axis] if shapes.symbols_of([length]) & unknown else length
 
 
 _RULES: dict[str, Callable[[Block[Any], Node], Term]] = {

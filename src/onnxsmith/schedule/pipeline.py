@@ -56,7 +56,7 @@ class Pipeline(Generic[T]):
         shared = Shared(target, Weights(target.weight_table, target.alignment))
         state = State(pairs, shared)
         observe("traced", lambda: format_graph(graph))
-        graph = state.prepare(optimise(graph))
+        graph = state.prepare(optimise(graph, target.packs_tokens))
         observe("optimised", lambda: format_graph(graph))
         for name, rewrite in self.graph_passes.items():
             graph = rewrite(graph, target)

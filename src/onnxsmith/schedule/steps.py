@@ -81,6 +81,7 @@ class Argsort(Arguments):
     rows: Dim
     columns: Dim
     count: Dim
+    key_bytes: int
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,39 @@ def test_products_at_ragged_sizes(level):
     agree(PRODUCTS, *(product_feeds(*size) for size in sizes), level=level)
 
 
+@every_tile
+def test_products_of_doubles_vectors_and_small_matrices(level):
+    proto = model(
+        """(double[2,n,k] a, double[2,k,m] b, float[n,k] x, float[k] v, float[n,3,3] s)
+            => (double[2,n,m] y, float[n] z, float[n,3,3] t) {
+            y = MatMul(a, b)  z = MatMul(x, v)  t = MatMul(s, s)}"""
+    )
+    feeds = [
+        {"a": normal(2, n, k, dtype="d"), "b": normal(2, k, m, dtype="d")}
+        | {"x": normal(n, k), "v": normal(k), "s": normal(n, 3, 3)}
+        for n, k, m in [(1, 9, 200), (15, 70, 37)]
+    ]
+    agree(proto, *feeds, level=level)
+
+
+def test_sorting_and_selecting_keep_equal_values_in_order():
+    proto = model(
+        """(float[n,m] x, int64[n,m] i, int64[1] k) => (float[n,?] a, int64[n,?] p, int64[n,?] b,
+            int64[n,?] q, int64[2,?] found) {
+            a, p = TopK(x, k)  b, q = TopK<largest=0>(i, k)  found = NonZero(x)}"""
+    )
+    sizes = (3, 1000, 5), (1, 5000, 70), (5, 300, 300), (2, 33, 30), (2, 7, 0)
+    values = [(np.round(normal(n, m) * 3), k) for n, m, k in sizes]
+    agree(proto, *({"x": x, "i": np.int64(x) << 40, "k": np.array([k])} for x, k in values))
+
+
+def test_transposes_at_ragged_sizes():
+    proto = model("(int32[n,c,h] x) => (int32[n,h,c] y) {y = Transpose<perm=[0,2,1]>(x)}")
+    assert native.kernels(proto) == ["permute"]
+    shapes = (2, 67, 130), (1, 8, 8), (3, 3, 200), (1, 0, 9)
+    agree(proto, *({"x": np.int32(normal(*shape) * 1e8)} for shape in shapes))
+
+
 IMAGES = model(
     """(float[n,3,h,w] x) => (float[n,32,?,?] y, float[n,6,?,?] z, float[n,4,?,?] t) {
         s = Conv<pads=[2,2,2,2]>(x, stem, bias)
@@ -197,6 +230,11 @@ def test_a_convolution_with_few_outputs_is_a_product(shape, kernel, attributes):
 WINDOWS = {
     "tiles of four": ((2, 48, 30, 31), (48, 48, 3, 3), "pads=[1,1,1,1]"),
     "tiles of two": ((1, 80, 7, 7), (80, 80, 3, 3), "pads=[2,0,0,2]"),
+    "ragged channels": ((1, 36, 25, 30), (36, 36, 3, 3), "pads=[1,1,1,1]"),
+    "dilated": ((1, 48, 23, 29), (48, 48, 3, 3), "pads=[2,3,2,3], dilations=[2,3]"),
+    "five taps": ((1, 40, 15, 18), (40, 40, 5, 5), "pads=[2,2,2,2]"),
+    "two taps": ((1, 96, 20, 18), (96, 96, 2, 2), "pads=[1,0,0,1]"),
+    "volume": ((1, 32, 4, 12, 13), (32, 32, 3, 3, 3), "pads=[1,1,1,1,1,1]"),
     "causal line": ((2, 48, 150), (48, 48, 7), "pads=[6,0]"),
     "dilated line": ((1, 48, 333), (48, 48, 11), "pads=[15,15], dilations=[3]"),
 }

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from onnxsmith.schedule.memory import lifetimes
-from onnxsmith.schedule.steps import Call
 from tests.support import native
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
@@ -38,7 +37,7 @@ def test_convolutions_stay_channels_last():
         c = MaxPool<kernel_shape=[2,2]>(s)  y = GlobalMaxPool(c)
     }"""
     proto = model(graph, each=normal(24, 1, 3, 3), point=normal(24, 24, 1, 1))
-    assert native.kernels(proto) == ["map", "depthwise", "product", "depthwise", "reduce"]
+    assert native.kernels(proto) == ["permute", "depthwise", "product", "depthwise", "reduce"]
 
 
 def test_equal_layers_share_their_code():
@@ -112,7 +111,9 @@ def test_an_image_stays_channels_last(between):
     vectors = {"scale": normal(16), "bias": normal(16, seed=1), "four": normal(4)}
     proto = model(graph, w=normal(16, 16, 1, 1), **constants, **vectors)
     steps = native.generate(proto).steps
-    first, last = (index for index, step in enumerate(steps) if isinstance(step, Call))
+    first, last = (
+        index for index, step in enumerate(steps) if getattr(step, "function", "") == "product"
+    )
     images = [step.target.layout for step in steps[first + 1 : last] if step.kind == "map"]
     images = [layout for layout in images if math.prod(layout.shape) >= 2 * 16 * 9 * 11]
     assert images and all(layout.strides[layout.shape.index(16)] == 1 for layout in images)

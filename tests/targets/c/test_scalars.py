@@ -12,11 +12,16 @@ from tests.support.models import assert_same, model
 
 EDGES = [0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -1e-42, 3e38, -3e38, 88.7, -103, 1, -1]
 POINTS = np.float32([*np.linspace(-12, 12, 20001), *np.geomspace(1e-9, 100, 2001), *EDGES])
+POINTS = np.float32([*POINTS, *np.geomspace(1e-44, 3e38, 2001)])
 TRUTHS = {
     "Exp": np.exp,
     "Tanh": np.tanh,
     "Erf": np.vectorize(math.erf),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    **{op: getattr(np, op.lower()) for op in ["Log", "Sin", "Cos", "Tan", "Sinh", "Cosh"]},
+    **{f"A{op}": getattr(np, f"arc{op}") for op in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+    "Softplus": lambda x: np.logaddexp(0, x),
+    "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
 }
 
 
@@ -29,6 +34,21 @@ def test_vector_functions_are_accurate(op):
     with np.errstate(all="ignore"):
         want = TRUTHS[op](POINTS.astype(np.float64)).astype(np.float32)
     assert_same(unary(op, POINTS), [want], rtol=5e-7, atol=1e-38)
+
+
+def test_powers_are_accurate():
+    specials = np.float32([*EDGES, 0.5, -0.5, 2, -2, 3, -3, 1.0001, 2**24 + 2, 0.3, 31.7])
+    generator = np.random.default_rng(0)
+    bases, exponents = (
+        np.float32(generator.lognormal(0, 2, 9000)),
+        np.float32(generator.normal(0, 9, 9000)),
+    )
+    x = np.concatenate([specials.repeat(len(specials)), bases])
+    y = np.concatenate([np.tile(specials, len(specials)), exponents])
+    with np.errstate(all="ignore"):
+        want = np.float32(np.float64(x) ** np.float64(y))
+    run = native.build(model("(float[n] x, float[n] y) => (float[n] z) {z = Pow(x, y)}"))
+    assert_same(run({"x": x, "y": y}), [want], rtol=5e-7, atol=1e-38)
 
 
 def test_gelu_of_extreme_values():

@@ -5,6 +5,7 @@ from onnxsmith.core.composites.attention import attention, repeat_heads, with_fi
 from onnxsmith.core.composites.caches import write_cache
 from onnxsmith.core.composites.channel_norms import batch_norm, group_norm, instance_norm
 from onnxsmith.core.composites.definition import composite, inline, widened
+from onnxsmith.core.composites.detection import suppress
 from onnxsmith.core.composites.fourier import fourier
 from onnxsmith.core.composites.pooling import average_pool
 from onnxsmith.core.composites.quantisation import dequantize, quantize
@@ -38,6 +39,7 @@ __all__ = [
     "resize",
     "rms_norm",
     "softmax",
+    "suppress",
     "trees",
     "widened",
     "window_count",

@@ -20,7 +20,7 @@ from onnxsmith.core.composites.interpolation import (
 )
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, is_integer, limits
 from onnxsmith.core.tensor import Operand, Tensor, as_tensor
-from onnxsmith.shapes import Dim, Shape
+from onnxsmith.shapes import Dim, Shape, typical
 
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _SHIFTED = ("asymmetric", "tf_half_pixel_for_nn")
@@ -67,7 +67,14 @@ class Resampling:
         if not axes:
             return x
         y = x if self.mode == "nearest" else x.cast(working_type(x.dtype))
-        for axis in axes:
+        # A gather along an outer axis copies whole runs, so that goes where the data is largest.
+        for axis in sorted(
+            axes,
+            key=lambda x: (
+                grows := typical(x.new) > typical(x.old),
+                -x.index if grows else x.index,
+            ),
+        ):
             filled = shapes.ge(axis.old, 1) | shapes.eq(axis.new, 0)
             ops.require(filled, f"axis {axis.index} is empty, and cannot be made longer")
             y = self._nearest(y, axis) if self.mode == "nearest" else self._filtered(y, axis)

@@ -7,9 +7,10 @@ from functools import reduce
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import widened
+from onnxsmith.core.composites.detection import suppress
 from onnxsmith.core.composites.interpolation import Tap, corners, neighbours, total, whole
 from onnxsmith.core.control import Step, loop
-from onnxsmith.core.dtypes import BOOL, INT64, wide_float
+from onnxsmith.core.dtypes import INT64, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
 from onnxsmith.operators.arguments import expect_word
@@ -79,26 +80,29 @@ def max_roi_pool(
     scaled = rois[:, 1:] * spatial_scale
     boxes = ops.sign(scaled) * ops.floor(abs(scaled) + 0.5)
 
-    def pool_axis(image: Tensor, axis: int, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
-        """The maximum of each bin along one axis, and whether the bin holds anything."""
-        bins, size = pooled_shape[axis - 1], image.shape[axis]
+    def bins_along(axis: int, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+        """The places in each bin along one axis, and whether the bin holds any."""
+        bins, size = pooled_shape[axis], x.shape[2 + axis]
         width, place = ops.maximum(end - start + 1, 1) / bins, ops.iota(bins).cast(start.dtype)
         first = ops.clamp(whole(ops.floor(place * width) + start), 0, size)
         stop = ops.clamp(whole(ops.ceil((place + 1) * width) + start), 0, size)
         # Shorter bins repeat their last element.
         longest = ops.max(stop - first).dim(0)
-        index = ops.minimum(first[:, None] + ops.iota(longest), stop[:, None] - 1)
-        return ops.max(ops.gather(image, index, axis=axis), axis + 1), stop > first
+        return ops.minimum(first[:, None] + ops.iota(longest), stop[:, None] - 1), stop > first
 
     def pool_region(index: Tensor, _: list[Tensor]) -> Step:
         left, top, right, bottom = ops.gather(boxes, index)
-        image = ops.gather(x, whole(ops.gather(rois[:, 0], index)))
-        image, rows = pool_axis(image, 1, top, bottom)
-        image, columns = pool_axis(image, 2, left, right)
-        return Step([], [ops.where(rows[:, None] & columns, image, 0)])
+        (rows, has_rows), (columns, has_columns) = (
+            bins_along(0, top, bottom),
+            bins_along(1, left, right),
+        )
+        batch = whole(ops.gather(rois[:, 0], index))
+        greatest = ops.max(ops.gather(image, batch, rows[..., None, None], columns), (1, 3))
+        return Step([], [ops.where((has_rows[:, None] & has_columns)[..., None], greatest, 0)])
 
+    image = x.move_axis(1, -1)
     _, (pooled,) = loop(pool_region, [], trips=rois.shape[0])
-    return pooled
+    return pooled.move_axis(-1, 1)
 
 
 def _regions(x: Tensor, rois: Tensor, width: int, bins: tuple[int, ...]) -> Tensor:
@@ -124,7 +128,6 @@ def non_max_suppression(
     *,
     center_point_box: int,
 ) -> Tensor:
-    """Takes time in proportion to the boxes above the threshold times those that are kept."""
     if scores.rank != 3:
         raise ShapeError(f"expected scores as [batch, classes, boxes], not {scores.node.type}")
     batch, classes, count = scores.shape
@@ -137,10 +140,10 @@ def non_max_suppression(
         low, high = first - second / 2, first + second / 2
     else:
         low, high = ops.minimum(first, second), ops.maximum(first, second)
-    edges = ops.concat([low, high], 2).transpose([2, 0, 1])
+    edges = ops.concat([low, high], 2)
     overlap = as_tensor(0.0 if iou_threshold is None else iou_threshold.reshape([]))
     ops.require_all((overlap >= 0) & (overlap <= 1), "iou_threshold must be from 0 to 1")
-    trips = most.dim()
+    trips = shapes.maximum(most.dim(), 0)
 
     def suppress_class(row: Tensor, carried: list[Tensor]) -> Step:
         image, label = row / classes, row % classes
@@ -150,32 +153,10 @@ def non_max_suppression(
         else:
             good = ops.nonzero(own > score_threshold.reshape([]))
             order = ops.gather(good, ops.argsort(ops.gather(own, good), descending=True))
-        kept = ops.gather(order, _greedy(ops.gather(edges, image, order, axis=1), overlap, trips))
+        own_edges = edges[0] if batch == 1 else ops.gather(edges, image)
+        kept = ops.gather(order, ops.nonzero(suppress(own_edges, order, overlap, most=trips)))
         found = ops.stack([column.broadcast_to(kept.shape) for column in (image, label, kept)], 1)
         return Step([ops.concat([carried[0], found])])
 
     (selected,), _ = loop(suppress_class, [nothing], trips=batch * classes)
     return selected
-
-
-def _greedy(edges: Tensor, overlap: Tensor, trips: Dim) -> Tensor:
-    """Which of these boxes, best first, survive. `edges` is [4, boxes]: two lows, two highs."""
-    count = edges.shape[1]
-    places, area = ops.iota(count), (edges[2] - edges[0]) * (edges[3] - edges[1])
-
-    def keep_best(_: Tensor, carried: list[Tensor]) -> Step:
-        alive, best = carried
-        box = ops.gather(edges, best, axis=1)
-        height, width = (
-            ops.maximum(ops.minimum(edges[i + 2], box[i + 2]) - ops.maximum(edges[i], box[i]), 0)
-            for i in (0, 1)
-        )
-        shared = height * width
-        too_close = shared / (area + ops.gather(area, best) - shared) > overlap
-        alive = alive & (places > best) & ~too_close
-        following = ops.min(ops.where(alive, places, count))
-        return Step([alive, following], [best], proceed=following < count)
-
-    start = [ops.full([count], True, BOOL), as_tensor(0)]
-    _, (kept,) = loop(keep_best, start, trips=trips, proceed=as_tensor(count) > 0)
-    return kept

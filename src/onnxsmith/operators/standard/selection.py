@@ -26,8 +26,12 @@ def non_zero(x: Tensor) -> Tensor:
     flat = ops.nonzero(x != ops.zeros([], x.dtype))
     if not x.rank:
         return ops.full([0, flat.size], 0)
-    rows = [flat / shapes.product(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
-    return flat[None] if x.rank == 1 else ops.stack(rows)
+    rows = []
+    for size in reversed(x.shape[1:]):
+        outer = flat / size
+        rows.append(flat - outer * size)
+        flat = outer
+    return ops.stack([flat, *reversed(rows)])
 
 
 @operator("Compress")

@@ -22,6 +22,7 @@ from onnxsmith.targets.c import building, firmware
 from onnxsmith.targets.c.chains import join_chains
 from onnxsmith.targets.c.forms import choose_forms
 from onnxsmith.targets.c.peepholes import cheapen_casts
+from onnxsmith.targets.c.permutes import use_permutes
 from onnxsmith.targets.c.sources import kernel_files, write_sources
 from onnxsmith.targets.c.target import LEVELS, Target
 
@@ -42,7 +43,13 @@ __all__ = [
 
 PIPELINE = Pipeline[Target](
     {"forms": choose_forms},
-    {"epilogues": fuse_epilogues, "rows": fuse_rows, "chains": join_chains, "casts": cheapen_casts},
+    {
+        "epilogues": fuse_epilogues,
+        "rows": fuse_rows,
+        "chains": join_chains,
+        "permutes": use_permutes,
+        "casts": cheapen_casts,
+    },
 )
 
 

@@ -48,6 +48,9 @@ _INFIX = {
 _LIBM = {"abs": "fabs", "round": "rint", "rem": "fmod"}
 #: These have vectorised float32 forms of our own.
 _OWN = frozenset(["exp", "tanh", "erf", "sigmoid", "normal_cdf"])
+ELEMENTARY = frozenset(["log", "log1p", "expm1", "pow"]).union(
+    form.format(name) for name in ("sin", "cos") for form in ("{}", "{}h", "a{}", "a{}h")
+) | {"tan", "atan", "atanh"}
 
 
 def register_type(dtype: DType) -> str:
@@ -109,15 +112,17 @@ def apply(term: Term, args: Sequence[str]) -> str:
     op, source = term.op, term.args[-1].dtype
     if op == "same":
         return args[0]
+    if op == "where" and register_type(term.dtype) == "float":
+        return f"smith_select({', '.join(args)})"
     if op == "where":
         return f"{args[0]} ? {args[1]} : {args[2]}"
     if op == "cast":
-        return _cast(args[0], source, term.dtype)
+        return _cast(args[0], term.args[0], term.dtype)
     if op == "bitcast":
         return _bitcast(args[0], source, term.dtype)
-    if op in ("sort_key", "uniform", "normal", "opaque", "clamp_to_int") or op.startswith(
-        "quantise"
-    ):
+    if op == "sort_key":
+        return f"smith_sort_key{8 * term.dtype.itemsize}({args[0]})"
+    if op in ("uniform", "normal", "opaque", "clamp_to_int") or op.startswith("quantise"):
         return f"smith_{op}({', '.join(args)})"
     if op in ("max", "min"):
         return _extreme(op, term.args, args)
@@ -141,6 +146,8 @@ def _extreme(op: str, operands: Sequence[Term], args: Sequence[str]) -> str:
     # A comparison with NaN is false, which picks `b`.
     if any(numbers) or not is_float(operands[0].dtype):
         return f"{a} {beats} {b} ? {a} : {b}"
+    if register_type(operands[0].dtype) == "float":
+        return f"smith_{op}({a}, {b})"
     return f"(({a} {beats} {b}) | ({a} != {a})) ? {a} : {b}"
 
 
@@ -148,6 +155,8 @@ def _float(op: str, dtype: DType, a: str, b: str = "") -> str:
     suffix = "" if dtype == FLOAT64 else "f"
     if op in _OWN and suffix:
         return f"smith_{op}({a})"
+    if op in ELEMENTARY and suffix:
+        return f"SMITH_ELEMENTARY({op})({a}{b and f', {b}'})"
     if op == "mod":
         rest = f"__builtin_fmod{suffix}({a}, {b})"
         signed_zero = f"__builtin_copysign{suffix}(0, {b})"
@@ -196,8 +205,12 @@ def _rounded(value: str, dtype: DType) -> str:
     return decode(encode(value, dtype), dtype) if dtype != BOOL else value
 
 
-def _cast(value: str, source: DType, dtype: DType) -> str:
-    value = _rounded(value, source) if is_narrow_float(source) else value
+def _cast(value: str, operand: Term, dtype: DType) -> str:
+    source = operand.dtype
+    is_rounded = operand.view is not None and operand.view.buffer.dtype == source
+    value = _rounded(value, source) if is_narrow_float(source) and not is_rounded else value
+    if source == BOOL and dtype == FLOAT32:
+        return f"smith_select({value}, 1, 0)"
     if dtype == BOOL:
         return f"{value} != 0"
     if is_float(source) and not is_float(dtype):

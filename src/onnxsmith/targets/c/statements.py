@@ -15,7 +15,7 @@ from onnxsmith.schedule.terms import Buffer, View
 from onnxsmith.shapes import Dim, Expr, Layout, product
 from onnxsmith.targets.c import scalars, text
 from onnxsmith.targets.c.epilogues import leaky_slope, split
-from onnxsmith.targets.c.forms.gemm import Gemm
+from onnxsmith.targets.c.forms.gemm import DoubleGemm, Gemm
 from onnxsmith.targets.c.loops import Address, Argument, Code, Context, write_loop
 from onnxsmith.targets.c.sizes import Sizes
 from onnxsmith.targets.c.target import Target
@@ -30,6 +30,7 @@ _WORK_WORTH_A_POLL = 100_000
 _SOURCES = {
     "argsort": "search",
     "nonzero": "search",
+    "suppress": "search",
 }
 PARAMETERS = "smith_context *context, sizes *n, void **data"
 
@@ -290,6 +291,8 @@ class Statements:
         if isinstance(step.arguments, Gemm):
             self.sources.add(kernel := step.arguments.kernel)
             fields["kernel"] = f"&smith_{kernel}"
+            if isinstance(step.arguments, DoubleGemm):
+                fields["out"] = f"(float *){self.pointer(step.arguments.out)}"
             if parameters := step.arguments.parameters:
                 fields["parameters"] = f"&(smith_{kernel}_parameters){self.field(parameters)}"
         lines = []

@@ -161,5 +161,13 @@ class Target(Capabilities):
         return found
 
     @property
+    def packs_tokens(self) -> bool:
+        return self.heap and not self.exact
+
+    @property
+    def transposes_quickly(self) -> bool:
+        return self.heap and self.level.has_cache
+
+    @property
     def cache_bytes(self) -> int:
         return self.level.cache_bytes or super().cache_bytes

@@ -15,7 +15,7 @@ from onnxsmith.core.composites import inline
 from onnxsmith.core.dtypes import INT32
 from onnxsmith.core.graph import Graph, Kind, Node
 from onnxsmith.passes import caches, norms, reductions, rotary
-from onnxsmith.passes.convolutions import split_phases
+from onnxsmith.passes.convolutions import repeat_channels, separate_pool, split_phases
 from onnxsmith.passes.driver import Replacement, Rule, Uses, rewrite
 from onnxsmith.passes.quantisers import open_quantisers
 from onnxsmith.schedule.windows import find_windows
@@ -23,6 +23,7 @@ from onnxsmith.targets.c.forms import (
     activations,
     attention,
     convolutions,
+    detection,
     integers,
     products,
     recurrent,
@@ -48,6 +49,7 @@ FORMS: dict[Kind, Form] = {
     composites.lstm: recurrent.recurrent,
     composites.gru: recurrent.recurrent,
     composites.trees: trees.trees,
+    composites.suppress: detection.suppress,
 }
 #: These go first.
 INTEGER_FORMS: dict[Kind, Form] = {"matmul": integers.matmul, composites.conv: integers.conv}
@@ -69,6 +71,8 @@ def choose_forms(graph: Graph, target: Target) -> Graph:
         norms.undo_reshape,
         caches.write_cache,
         split_phases,
+        separate_pool,
+        repeat_channels,
     ]
     rules += [reductions.in_two_stages] * target.threaded
     rules += [chooser(FORMS), _open_composite, find_windows]

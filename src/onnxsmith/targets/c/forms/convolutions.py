@@ -7,16 +7,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
-from onnxsmith.core.primitives import identity
 from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.passes.patterns import Op, Pattern, number
 from onnxsmith.schedule.block import Block, kernel
 from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
 from onnxsmith.schedule.terms import Term, View
-from onnxsmith.shapes import Dim, product, typical
+from onnxsmith.shapes import Dim, le, product, typical
 from onnxsmith.targets.c.forms import gemm, winograd
 from onnxsmith.targets.c.forms.products import is_single
 from onnxsmith.targets.c.forms.sliding import (
@@ -35,7 +34,7 @@ from onnxsmith.targets.c.packing import pack
 from onnxsmith.targets.c.target import Target
 
 #: As in `depthwise.h`.
-_MOST_TAPS = 256
+_MOST_LINES = 256
 _MOST_SHIFTS = 16
 
 
@@ -43,15 +42,28 @@ def _suits(node: Node) -> bool:
     return is_single(node) and is_slidable(node)
 
 
+def _has_few_lines(kernel: Sequence[Dim]) -> bool:
+    return le(product(kernel[:-1]), _MOST_LINES).holds is True
+
+
+def _is_planar(node: Node) -> bool:
+    """Whether it comes from an input of the model with no kernel between."""
+    while node.inputs and (
+        node.primitive.elementwise or node.op in ("reduce", "windows", "pad", "reshape")
+    ):
+        node = max(node.inputs, key=lambda source: source.op != "broadcast")
+    return node.op == "input" and bool(node.params["name"])
+
+
 def pool(node: Node, target: Target) -> Tensor | None:
     window, combine = window_of(node, node.params["kernel"]), node.params["combine"]
-    taps = product(window.kernel)
-    if not _suits(node) or not isinstance(taps, int) or taps > _MOST_TAPS:
+    if not _suits(node) or not _has_few_lines(window.kernel):
         return None
+    if le(target.level.lanes, node.shape[1]).holds is not True or _is_planar(node.inputs[0]):
+        return None  # A loop along the lines does better.
     x = Tensor(node.inputs[0]).move_axis(1, -1)
-    padding = ops.full(x.shape[-1:], identity(combine, FLOAT32), FLOAT32)
     name = "SMITH_MAXIMUM" if combine == "max" else "SMITH_SUM"
-    return slide(depthwise, node, window, x, padding, combine=name)
+    return slide(depthwise, node, window, x, combine=name)
 
 
 def conv(node: Node, target: Target) -> Tensor | None:
@@ -64,7 +76,9 @@ def conv(node: Node, target: Target) -> Tensor | None:
     # [groups, taps*channels, columns]
     matrices = w.move_axis(1, -1).reshape([groups, outputs // groups, taps * share]).mT
 
-    if share == 1 and outputs == groups > 1 and isinstance(taps, int) and taps <= _MOST_TAPS:
+    if share == 1 and outputs == groups > 1 and _has_few_lines(sizes):
+        if groups < target.level.lanes:
+            return _depthwise_as_loop(node)
         weights = w.reshape([groups, taps]).mT
         zeros = ops.full([groups], 0.0)
         return slide(
@@ -91,6 +105,14 @@ def conv(node: Node, target: Target) -> Tensor | None:
     choice = choose("conv", FLOAT32, operands, target)
     assert choice
     return gemm.convolve(choice, node, window, x, zeros, *bias, groups=groups)
+
+
+def _depthwise_as_loop(node: Node) -> Tensor:
+    x, w, *bias = map(Tensor, node.inputs)
+    steps = {name: value for name, value in node.params.items() if name != "groups"}
+    patches, places = composites.windows(x, w.shape[2:], **steps), range(1, x.rank - 1)
+    result = ops.sum(patches * w[:, 0].unsqueeze(*places), range(x.rank, patches.rank))
+    return ops.with_shape(result + bias[0].unsqueeze(*places) if bias else result, node.shape)
 
 
 def _before_leaky_relu(node: Node) -> tuple[Tensor, float]:
@@ -136,10 +158,10 @@ def _is_plain(node: Node) -> bool:
 @dataclass(frozen=True)
 class Depthwise(Arguments):
     input: View
-    padding: View
-    weights: View | None
     window: Geometry
     combine: str
+    zeros: View | None = None
+    weights: View | None = None
 
 
 @dataclass(frozen=True)
@@ -184,10 +206,9 @@ def _call(
 
 @kernel
 def depthwise(block: Block[Target], node: Node) -> View:
-    image, padding, *rest = map(block.dense, node.inputs)
-    weights = rest[0] if rest else None
-    arguments = Depthwise(image, padding, weights, geometry(node), node.params["combine"])
-    return _call(block, node, arguments, 1, rest[1:])
+    image, *rest = map(block.dense, node.inputs)
+    arguments = Depthwise(image, geometry(node), node.params["combine"], *rest[:2])
+    return _call(block, node, arguments, 1, rest[2:])
 
 
 @kernel
@@ -195,9 +216,8 @@ def winograd_conv(block: Block[Target], node: Node) -> View:
     image, zeros, panels, direct, *bias = map(block.dense, node.inputs)
     size, tiles = astuple(node.params["plan"])
     window, panel = geometry(node), block.target.level.panel
-    scratch = block.new(
-        FLOAT32, (block.target.threads, (size + 2) ** 2, tiles + 1, window.channels + 2 * panel)
-    )
+    points, depth = (size + typical(window.kernel[2]) - 1) ** 2, window.kernel[0] * window.channels
+    scratch = block.new(FLOAT32, (block.target.threads, points, tiles + 1, depth + 3 * panel))
     arguments = Winograd(image, zeros, panels, direct, scratch, window, size, tiles, node.shape[-1])
     return _call(block, node, arguments, window.channels, bias)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32, INT32, DType, is_integer
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT32, DType, is_integer
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.schedule.block import Block, kernel, storage_type
@@ -24,19 +24,24 @@ class Gemm(Arguments):
     kernel: str
     left: View
     weights: View
-    parameters: Mapping[str, object] | None
-    scratch: View | None
+    parameters: Mapping[str, object] | None = None
+    scratch: View | None = None
     groups: Dim
     rows: Dim
     depth: Dim
     columns: Dim
     left_strides: Shape
-    window: sliding.Geometry | None
-    padding: View | None
+    window: sliding.Geometry | None = None
+    padding: View | None = None
 
 
 class IntegerGemm(Gemm):
     converts = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoubleGemm(Gemm):
+    out: View
 
 
 def multiply(choice: Choice, left: Tensor, columns: Dim, dtype: DType) -> Tensor:
@@ -80,6 +85,8 @@ def _operands(choice: Choice, **more: Tensor) -> tuple[list[Tensor], dict[str, A
 @kernel
 def gemm(block: Block[Target], node: Node) -> View:
     source, params, slides = node.inputs[0], node.params, "window" in node.params
+    if source.dtype == FLOAT64:
+        return _double_gemm(block, node)
     integers, each = is_integer(source.dtype), 4 // storage_type(source.dtype).itemsize
     left = block.dense(source) if slides or integers else block.strided(source)
     views = dict(zip(params["names"], map(block.dense, node.inputs[1:])))
@@ -109,3 +116,21 @@ def gemm(block: Block[Target], node: Node) -> View:
     flops = 2 * product([*summed, *node.shape])
     block.add(Call(params["label"], arguments, flops, plain_epilogue(out, bias)))
     return out
+
+
+def _double_gemm(block: Block[Target], node: Node) -> View:
+    left, weights = block.strided(node.inputs[0]), block.dense(node.inputs[1])
+    (groups, rows, columns), depth = node.shape, node.params["depth"]
+    arguments = DoubleGemm(
+        kernel=node.params["microkernel"],
+        left=left,
+        weights=weights,
+        out=block.new(FLOAT64, node.shape),
+        groups=groups,
+        rows=rows,
+        depth=2 * depth,
+        columns=2 * columns,
+        left_strides=tuple(2 * n for n in left.layout.strides[:2]),
+    )
+    block.add(Call(node.params["label"], arguments, 2 * depth * product(node.shape)))
+    return arguments.out

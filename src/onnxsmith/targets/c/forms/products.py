@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT32
+from onnxsmith.core.dtypes import FLOAT32, is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.schedule.block import storage_type
-from onnxsmith.shapes import product
+from onnxsmith.shapes import le, product
 from onnxsmith.targets.c.forms import gemm
 from onnxsmith.targets.c.gemm import choose
 from onnxsmith.targets.c.gemm.f32_qw_gemm import mixed_pieces
 from onnxsmith.targets.c.gemm.operands import Operands
 from onnxsmith.targets.c.target import Target
+
+#: Matrices up to this size fill no tile.
+_SMALL = 8
 
 
 def is_single(node: Node) -> bool:
@@ -22,8 +25,8 @@ def is_single(node: Node) -> bool:
 
 def matmul(node: Node, target: Target) -> Tensor:
     a, b = map(Tensor, node.inputs)
-    if not is_single(node):
-        return ops.sum(a[..., None] * b[..., None, :, :], -2)
+    if not is_float(node.dtype) or _repays_no_packing(a, b):
+        return _as_loop(a, b)
     # One matrix that is repeated for the whole batch is packed once.
     if b.node.op == "broadcast" and product(b.node.inputs[0].shape[:-2]) == 1:
         shared = Tensor(b.node.inputs[0])
@@ -32,7 +35,18 @@ def matmul(node: Node, target: Target) -> Tensor:
         return ops.concat([a @ piece for piece in pieces], axis=-1)
     matrices, depth, columns = product(b.shape[:-2]), *b.shape[-2:]
     rows = product(a.shape[:-1]) if b.rank == 2 else a.shape[-2]
-    choice = choose("product", FLOAT32, Operands(b), target)
-    assert choice
+    choice = choose("product", storage_type(node.dtype), Operands(b), target)
+    if choice is None:
+        return _as_loop(a, b)
     left = a.reshape([matrices, rows, depth])
     return gemm.multiply(choice, left, columns, node.dtype).reshape(node.shape)
+
+
+def _repays_no_packing(a: Tensor, b: Tensor) -> bool:
+    """A vector, or a batch of small matrices."""
+    are_small = b.rank > 2 and all(le(n, _SMALL).holds for n in (*a.shape[-2:], b.shape[-1]))
+    return not b.is_constant and (b.shape[-1] == 1 or are_small)
+
+
+def _as_loop(a: Tensor, b: Tensor) -> Tensor:
+    return ops.sum(a[..., None] * b[..., None, :, :], -2)

@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from onnxsmith.core.dtypes import FLOAT32, INT8, INT16, UINT8, DType
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT8, INT16, UINT8, DType
 from onnxsmith.targets.c.gemm import (
     f32_gemm,
     f32_qw_gemm,
+    f64_gemm,
     qd16_gemm,
     qd16_qw_gemm,
     qs16_dwconv,
@@ -51,6 +52,7 @@ MICROKERNELS = (
     Microkernel("qd16_qw_gemm", ("product",), FLOAT32, _NARROW, qd16_qw_gemm.pack, "fast_"),
     Microkernel("f32_qw_gemm", ("product",), FLOAT32, (), f32_qw_gemm.pack, "compressed_"),
     Microkernel("f32_gemm", _ANY, FLOAT32, (), f32_gemm.pack),
+    Microkernel("f64_gemm", ("product",), FLOAT64, (), f64_gemm.pack),
     Microkernel(
         "qu8_gemm_maddubs", _ANY, UINT8, ("saturating bytes",), qu8_gemm_maddubs.pack, "integer_"
     ),

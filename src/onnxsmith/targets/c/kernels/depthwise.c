@@ -20,19 +20,13 @@ SMITH_INLINE void finish(const smith_depthwise_call *call, int pixels, vec *sums
     SMITH_UNROLL for (int p = 0; p < pixels; p++, out += channels) vec_store(out, sums[p]);
 }
 
-SMITH_INLINE const float *source_pixel(const smith_depthwise_call *call, const float *line,
-                                       int64_t x) {
-    const bool inside = line && x >= 0 && x < call->window.input[2];
-    return inside ? line + x * call->window.channels : call->padding;
-}
-
 /* A run of pixels under a square kernel whose size and stride are constants. Only its first and
  * last `size`/2 columns may be padding. */
 SMITH_INLINE void convolve_run(int size, int stride, int pixels, const smith_depthwise_call *call,
                                const float *const *lines, int64_t x, int64_t row) {
     const int reach = (pixels - 1) * stride + size;
     const int64_t channels = call->window.channels, start = -x, end = call->window.input[2] - x;
-    const float *bias = call->epilogue.bias ? call->epilogue.bias : call->padding;
+    const float *bias = call->epilogue.bias ? call->epilogue.bias : call->zeros;
     const smith_depthwise_call copy = *call; /* Which no store can change. */
     for (int64_t next = 0; next < channels; next += LANES) {
         const int64_t channel = size_min(next, channels - LANES); /* The last may overlap. */
@@ -78,7 +72,6 @@ static int64_t convolve_common_shapes(const smith_depthwise_call *call, const fl
                                       int64_t x, int64_t count, int64_t row) {
     const smith_window *window = &call->window;
     const int64_t size = window->kernel[2], stride = window->strides[2];
-    if (call->combine != SMITH_WEIGHTED_SUM || window->channels < LANES) return 0;
     if (window->kernel[0] != 1 || window->kernel[1] != size || window->dilations[2] != 1) return 0;
     if (x < -(size / 2) || x + (count - 1) * stride + size / 2 >= window->input[2]) return 0;
     if (size == 3 && stride == 1) return convolve_runs(3, 1, call, lines, x, count, row);
@@ -90,70 +83,64 @@ static int64_t convolve_common_shapes(const smith_depthwise_call *call, const fl
     return 0;
 }
 
-SMITH_INLINE void combine_vectors(int combine, int vectors, const smith_depthwise_call *call,
-                                  const float *const *sources, int64_t taps, int64_t row,
-                                  int64_t channel) {
-    const float *bias = call->epilogue.bias;
-    vec sums[RUN];
-    vec_int unordered[RUN];
-    SMITH_UNROLL for (int v = 0; v < vectors; v++) {
-        sums[v] = vec_splat(combine == SMITH_MAXIMUM ? -__builtin_inff() : 0);
-        unordered[v] = (vec_int){0};
-    }
-    for (int64_t tap = 0; tap < taps; tap++)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++) {
-            const int64_t at = channel + v * LANES;
-            const vec value = vec_load(sources[tap] + at);
-            if (combine == SMITH_WEIGHTED_SUM)
-                sums[v] += value * vec_load(call->weights + tap * call->window.channels + at);
-            else if (combine == SMITH_SUM) sums[v] += value;
-            else sums[v] = vec_max(value, sums[v]), unordered[v] |= value != value;
-        }
-    SMITH_UNROLL for (int v = 0; v < vectors; v++) {
-        sums[v] = (vec)((vec_int)sums[v] | unordered[v]);
-        if (bias) sums[v] += vec_load(bias + channel + v * LANES);
-        finish(call, 1, &sums[v], row, channel + v * LANES);
-    }
+SMITH_INLINE vec combined(int combine, vec sum, vec value, vec weight) {
+    if (combine == SMITH_MAXIMUM) return (vec)((vec_int)vec_max(value, sum) | (value != value));
+    return combine == SMITH_SUM ? sum + value : sum + value * weight;
 }
 
-SMITH_INLINE void combine_pixel(int combine, const smith_depthwise_call *call,
-                                const float *const *sources, int64_t taps, int64_t row) {
-    const int64_t channels = call->window.channels;
-    int64_t channel = 0;
-    for (; channel + RUN * LANES <= channels; channel += RUN * LANES)
-        combine_vectors(combine, RUN, call, sources, taps, row, channel);
-    for (; channel < channels && channels >= LANES; channel += LANES)
-        combine_vectors(combine, 1, call, sources, taps, row, size_min(channel, channels - LANES));
-    for (; channel < channels; channel++) {
-        float sum = combine == SMITH_MAXIMUM ? -__builtin_inff() : 0;
-        for (int64_t tap = 0; tap < taps; tap++) {
-            const float value = sources[tap][channel];
-            if (combine == SMITH_WEIGHTED_SUM) sum += value * call->weights[tap * channels + channel];
-            else if (combine == SMITH_SUM) sum += value;
-            else if (value > sum || value != value) sum = value;
-        }
-        call->out[row * channels + channel] = smith_finish(&call->epilogue, sum, row, channel);
-    }
-}
-
-static void combine_any_shape(const smith_depthwise_call *call, const float *const *lines,
-                              int64_t x, int64_t row) {
+/* A run of pixels under any window. Padding is left out. */
+SMITH_INLINE void combine_run(int combine, int pixels, const smith_depthwise_call *call,
+                              const float *const *lines, int64_t x, int64_t row) {
     const smith_window *window = &call->window;
-    const float *sources[SMITH_MOST_TAPS];
-    int64_t taps = 0;
-    for (int64_t line = 0; line < window->kernel[0] * window->kernel[1]; line++)
-        for (int64_t tap = 0; tap < window->kernel[2]; tap++)
-            sources[taps++] = source_pixel(call, lines[line], x + tap * window->dilations[2]);
-    if (call->combine == SMITH_SUM) combine_pixel(SMITH_SUM, call, sources, taps, row);
-    else if (call->combine == SMITH_MAXIMUM) combine_pixel(SMITH_MAXIMUM, call, sources, taps, row);
-    else combine_pixel(SMITH_WEIGHTED_SUM, call, sources, taps, row);
+    const int64_t channels = window->channels, width = window->input[2], taps = window->kernel[2];
+    const int64_t stride = window->strides[2], dilation = window->dilations[2];
+    const int64_t step = stride * channels, reach = (pixels - 1) * stride;
+    const int64_t first = size_ceil(size_max(-x - reach, 0), dilation);
+    const int64_t last = size_min(size_ceil(width - x, dilation), taps);
+    for (int64_t next = 0; next < channels; next += LANES) {
+        const int64_t channel = size_min(next, channels - LANES); /* The last may overlap. */
+        vec sums[LONG_RUN];
+        SMITH_UNROLL for (int p = 0; p < pixels; p++)
+            sums[p] = vec_splat(combine == SMITH_MAXIMUM ? -__builtin_inff() : 0);
+        for (int64_t y = 0; y < window->kernel[0] * window->kernel[1]; y++)
+            for (int64_t tap = first, at = x + tap * dilation; lines[y] && tap < last; tap++, at += dilation) {
+                const vec weight = combine == SMITH_WEIGHTED_SUM
+                                       ? vec_load(call->weights + (y * taps + tap) * channels + channel)
+                                       : (vec){0};
+                const float *const line = lines[y] + channel;
+                if (__builtin_expect(at >= 0 && at + reach < width, 1)) {
+                    SMITH_UNROLL for (int p = 0; p < pixels; p++)
+                        sums[p] = combined(combine, sums[p], vec_load(line + at * channels + p * step), weight);
+                    continue;
+                }
+                SMITH_UNROLL for (int p = 0; p < pixels; p++)
+                    if ((uint64_t)(at + p * stride) < (uint64_t)width)
+                        sums[p] = combined(combine, sums[p], vec_load(line + (at * channels + p * step)), weight);
+            }
+        if (call->epilogue.bias)
+            SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] += vec_load(call->epilogue.bias + channel);
+        finish(call, pixels, sums, row, channel);
+    }
+}
+
+/* The last run overlaps the one before. */
+SMITH_INLINE void combine_runs(int combine, const smith_depthwise_call *call,
+                               const float *const *lines, int64_t x, int64_t count, int64_t row) {
+    const int64_t stride = call->window.strides[2], run = count >= LONG_RUN && LANES > 1 ? LONG_RUN : 1;
+    for (int64_t next = 0; next < count; next += run) {
+        const int64_t done = size_min(next, count - run);
+        if (run == 1) combine_run(combine, 1, call, lines, x + done * stride, row + done);
+        else combine_run(combine, LONG_RUN, call, lines, x + done * stride, row + done);
+    }
 }
 
 void smith_depthwise_line(const smith_depthwise_call *call, const float *const *lines, int64_t x,
                           int64_t count, int64_t row) {
     const int64_t stride = call->window.strides[2], left = x * stride - call->window.before[2];
-    for (int64_t done = convolve_common_shapes(call, lines, left, count, row); done < count; done++)
-        combine_any_shape(call, lines, left + done * stride, row + done);
+    if (call->combine == SMITH_SUM) combine_runs(SMITH_SUM, call, lines, left, count, row);
+    else if (call->combine == SMITH_MAXIMUM) combine_runs(SMITH_MAXIMUM, call, lines, left, count, row);
+    else if (!convolve_common_shapes(call, lines, left, count, row))
+        combine_runs(SMITH_WEIGHTED_SUM, call, lines, left, count, row);
     smith_finish_block(&call->epilogue, row, count, 0, call->window.channels);
 }
 
@@ -167,7 +154,7 @@ static void slide(const void *job, int64_t first, int64_t last, int thread) {
         const int64_t x = unit % segments * SEGMENT, count = size_min(SEGMENT, width - x);
         const int64_t row = unit / segments * width + x;
         const smith_pixel pixel = smith_pixel_at(window, row);
-        const float *lines[SMITH_MOST_TAPS], **line = lines;
+        const float *lines[SMITH_MOST_LINES], **line = lines;
         for (int64_t z = 0; z < window->kernel[0]; z++)
             for (int64_t y = 0; y < window->kernel[1]; y++)
                 *line++ = smith_line(window, call->input, &pixel, z, y);

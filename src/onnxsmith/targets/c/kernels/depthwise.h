@@ -1,4 +1,5 @@
-/* Windows that keep channels apart: depthwise convolution and pooling. */
+/* Windows that keep channels apart: depthwise convolution and pooling. There must be a vector of
+ * channels or more. */
 #ifndef SMITH_DEPTHWISE_H
 #define SMITH_DEPTHWISE_H
 
@@ -6,12 +7,12 @@
 #include "window.h"
 
 enum { SMITH_WEIGHTED_SUM, SMITH_SUM, SMITH_MAXIMUM };
-enum { SMITH_MOST_TAPS = 256 };
+enum { SMITH_MOST_LINES = 256 }; /* Of a window. */
 
 typedef struct {
     const float *input;
     const float *weights; /* [taps, channels], for a weighted sum. */
-    const float *padding; /* A pixel to read in place of padding. */
+    const float *zeros;   /* A pixel of them, for a weighted sum. */
     float *out;
     int combine;
     smith_window window;

@@ -2,7 +2,7 @@
 #ifndef SMITH_NARROW_H
 #define SMITH_NARROW_H
 
-#include "scalar.h"
+#include "elementary.h"
 
 /* What a format keeps beside its finite numbers. */
 enum {

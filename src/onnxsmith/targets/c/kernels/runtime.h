@@ -16,10 +16,12 @@
 #define SMITH_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #define SMITH_UNROLL _Pragma("clang loop unroll(full)")
 #define SMITH_ROLLED
+#define SMITH_UNROLL_VECTORS
 #else
 #define SMITH_INDEPENDENT _Pragma("GCC ivdep")
 #define SMITH_UNROLL _Pragma("GCC unroll 36")
 #define SMITH_ROLLED _Pragma("GCC unroll 1") /* Once unrolled, a reduction is not vectorised. */
+#define SMITH_UNROLL_VECTORS _Pragma("GCC unroll 4") /* Too few to apply before vectorising. */
 #endif
 
 /* On Windows, gcc aligns the stack to only 16 bytes and yet spills wider vectors with aligned

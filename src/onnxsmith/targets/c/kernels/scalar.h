@@ -10,9 +10,22 @@ SMITH_INLINE float smith_from_bits(uint32_t x) { return (union { uint32_t u; flo
 SMITH_INLINE uint64_t smith_bits64(double x) { return (union { double f; uint64_t u; }){x}.u; }
 SMITH_INLINE double smith_from_bits64(uint64_t x) { return (union { uint64_t u; double f; }){x}.f; }
 
+/* On bits, since gcc would merge the branches of several `?:` into some that it cannot vectorise. */
+SMITH_INLINE float smith_select(bool condition, float yes, float no) {
+    const uint32_t mask = -(uint32_t)condition;
+    return smith_from_bits((smith_bits(yes) & mask) | (smith_bits(no) & ~mask));
+}
+
+/* NaN wins. All bits set are one. */
+SMITH_INLINE float smith_max(float a, float b) {
+    return smith_from_bits(smith_bits(b > a ? b : a) | -(uint32_t)(b != b));
+}
+SMITH_INLINE float smith_min(float a, float b) {
+    return smith_from_bits(smith_bits(b < a ? b : a) | -(uint32_t)(b != b));
+}
+
 SMITH_INLINE float smith_exp(float x) {
-    x = x < -104.0f ? -104.0f : x;
-    x = x > 89.0f ? 89.0f : x;
+    x = smith_select(x > 89.0f, 89.0f, smith_select(x < -104.0f, -104.0f, x));
     /* x = n ln 2 + r. Adding 1.5 * 2^23 leaves n, rounded, in the low bits. */
     const float shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
     const float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
@@ -119,7 +132,11 @@ SMITH_INLINE int64_t smith_signed_power(int64_t base, int64_t exponent) {
 }
 
 /* An integer that sorts as the float does, with both zeros equal and NaN last. */
-SMITH_INLINE uint64_t smith_sort_key(double x) {
+SMITH_INLINE uint32_t smith_sort_key32(float x) {
+    const uint32_t bits = x == 0 ? 0 : smith_bits(x);
+    return x != x ? UINT32_MAX : bits ^ ((uint32_t)((int32_t)bits >> 31) | 1u << 31);
+}
+SMITH_INLINE uint64_t smith_sort_key64(double x) {
     const uint64_t bits = x == 0 ? 0 : smith_bits64(x);
     return x != x ? UINT64_MAX : bits >> 63 ? ~bits : bits | (uint64_t)1 << 63;
 }

@@ -54,7 +54,7 @@ static void filter_line(const separable_job *job, int64_t line, int64_t to, bool
         multiply_rows(&job->call->expand, (pixel.image * height + y) * width,
                       (base + y % job->ring) * width, width);
 
-    const float *sources[SMITH_MOST_TAPS];
+    const float *sources[SMITH_MOST_LINES];
     for (int64_t tap = 0; tap < window->kernel[1]; tap++) {
         sources[tap] = smith_line(window, filter->input, &pixel, 0, tap);
         if (!job->ring || !sources[tap]) continue;

@@ -16,24 +16,23 @@ from dataclasses import dataclass
 
 from onnxsmith.schedule import terms
 from onnxsmith.schedule.steps import Loop
-from onnxsmith.shapes import Dim, product
+from onnxsmith.schedule.terms import Term
+from onnxsmith.shapes import Dim, le, product
 from onnxsmith.targets.c.loops.axes import Nest
 from onnxsmith.targets.c.loops.formulas import Address, Argument, Context, Function
 from onnxsmith.targets.c.loops.sweeps import Sweeps
+from onnxsmith.targets.c.scalars import ELEMENTARY
 from onnxsmith.targets.c.target import Target
 from onnxsmith.targets.c.text import indented
 
 __all__ = ["Address", "Argument", "Code", "Context", "write_loop"]
 
+#: As in `runtime.c`, which never divides this many columns between threads.
+_COLUMN_BLOCK = 64
 #: Cycles for an element, roughly, where they are more than a vectorised addition's.
 _COSTS = {"div": 0.7, "sqrt": 0.8, "index": 1, "normal_cdf": 1.5, "sigmoid": 2.5}
 _COSTS |= dict.fromkeys(["exp", "tanh", "erf"], 2.0)
-_COSTS |= dict.fromkeys(
-    ["pow", "log", "log1p", "expm1", "rem", "mod", "normal", "sinh", "cosh"], 20
-)
-_COSTS |= {
-    form.format(name): 20 for name in ("sin", "cos", "tan") for form in ("{}", "a{}", "a{}h")
-}
+_COSTS |= dict.fromkeys(ELEMENTARY, 3.0) | dict.fromkeys(["rem", "mod", "normal"], 20.0)
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,26 @@ class Code:
 
 def write_loop(loop: Loop, target: Target, *, as_epilogue: bool = False) -> Code:
     nest = Nest.of_matrix(loop) if as_epilogue else Nest.of(loop)
+    has_all_columns = not as_epilogue and le(nest.columns, _COLUMN_BLOCK).holds is True
     function = Function(nest, loop.target)
-    row = Sweeps(loop, function, target).write()
+    row = Sweeps(loop, function, target, has_all_columns).write()
     row[:0] = function.row_indices()
     everything = terms.walk(loop.target, loop.value)
     reads_sums = any(term.op == "sums" for term in everything)
     head = f"for (; row < row_end; row++{', sums += stride' * reads_sums}) {{"
-    unused = [] if nest.has_columns else ["(void)first, (void)last;"]
+    unused = [] if nest.has_columns and not has_all_columns else ["(void)first, (void)last;"]
     body = _marking_unused([*function.declarations, *unused, head, *indented(row), "}"])
-    cycles = round(sum(_COSTS.get(term.op, 0.15) for term in everything), 1)
+    scattered = sum(
+        term.buffer is not None and _is_scattered(term, function) for term in everything
+    )
+    cycles = round(sum(_COSTS.get(term.op, 0.15) for term in everything) + scattered, 1)
     sizes = product(nest.rows), nest.columns
     return Code(body, tuple(function.arguments), *sizes, cycles, product(nest.along))
+
+
+def _is_scattered(load: Term, function: Function) -> bool:
+    """Whether it takes an instruction for each element."""
+    return function.strides(load).get(function.nest.innermost, 1) != 1 or bool(load.detail)
 
 
 def _marking_unused(body: list[str]) -> tuple[str, ...]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
+from onnxsmith.core.dtypes import FLOAT32, is_narrow_float
 from onnxsmith.core.primitives import identity
 from onnxsmith.schedule import terms
 from onnxsmith.schedule.steps import Loop
 from onnxsmith.schedule.terms import Term
-from onnxsmith.shapes import le, product
+from onnxsmith.shapes import bounds, le, product
 from onnxsmith.targets.c import scalars
 from onnxsmith.targets.c.loops.formulas import Body, Function
 from onnxsmith.targets.c.target import Target
@@ -29,19 +30,27 @@ Action = Callable[[Body, str], list[str]]
 class Sweeps:
     """With columns, each result is an array for a strip of them. Without, it is a scalar."""
 
-    def __init__(self, loop: Loop, function: Function, target: Target) -> None:
+    def __init__(
+        self, loop: Loop, function: Function, target: Target, has_all_columns: bool
+    ) -> None:
         self._loop, self._function, self._nest = loop, function, function.nest
         self._reductions = [term for term in terms.walk(loop.value) if term.op == "reduce"]
         self._settled: dict[Term, str] = {}
         self._columns = ("strip", "end") if loop.axes else ("first", "last")
         is_one_sweep = len(self._reductions) + (loop.kind != "reduce") == 1
         self._strip = _NARROW_STRIP if not target.heap else _WIDE_STRIP if is_one_sweep else _STRIP
+        # Known bounds let a compiler unroll, and keep the results in registers.
+        if has_all_columns:
+            self._columns = "0", function.argument(self._nest.columns)
+            self._strip = bounds(self._nest.columns)[1] or 1
 
     def write(self) -> list[str]:
         lines = [line for term in self._reductions for line in self._reduce(term)]
         lines += getattr(self, f"_{self._loop.kind}_result")()
         if not (self._loop.axes and self._nest.has_columns):
             return lines
+        if self._columns[0] == "0":
+            return ["const int64_t strip = 0;", *lines]
         end = f"const int64_t end = size_min(strip + {self._strip}, last);"
         return _block(
             f"for (int64_t strip = first; strip < last; strip += {self._strip})", [end, *lines]
@@ -53,7 +62,12 @@ class Sweeps:
         return [body.store(self._loop.target, value)]
 
     def _map_result(self) -> list[str]:
-        value = self._loop.value
+        value, stored = self._loop.value, self._loop.target.buffer
+        is_narrow = (
+            stored is not None and stored.dtype == value.dtype and is_narrow_float(value.dtype)
+        )
+        if is_narrow and value.op == "cast" and value.args[0].dtype == FLOAT32:
+            (value,) = value.args  # Storing rounds.
         return self._settle_rows(value) + self._along(self._innermost(value, self._store))
 
     def _reduce_result(self) -> list[str]:
@@ -150,7 +164,7 @@ class Sweeps:
                 f"{scalars.register_type(term.dtype)} partial[{count}];",
                 f"{each(count)} partial[lane] = {_identity(term.detail, term)};",
                 f"for (; done + {count} <= limit; done += {count})",
-                *indented(_block(each(count), step)),
+                *indented(_block(f"SMITH_UNROLL_VECTORS {each(count)}", step)),
             ]
             while (count := count // 2) >= 4:
                 runs += [f"{each(count)} {combined('partial[lane]', f'partial[lane + {count}]')}"]

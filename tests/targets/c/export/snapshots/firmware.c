@@ -412,7 +412,7 @@ SMITH_STEP void kws_smith_map_5(float *out, const float *p1) {
     float v0 = (-INFINITY);
     for (int32_t j0 = 0; j0 < 12; j0++) {
         const float v1 = p1[j0];
-        v0 = ((v0 > v1) | (v0 != v0)) ? v0 : v1;
+        v0 = kws_smith_max(v0, v1);
     }
     for (int32_t j0 = 0; j0 < 12; j0++) {
         const float v2 = p1[j0];

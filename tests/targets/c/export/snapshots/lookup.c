@@ -15,12 +15,13 @@ static void smith_map_0(const smith_value *values, int64_t row, int64_t row_end,
     int64_t first, int64_t last) {
     float *p0 = (float *)values[0].data;
     const int64_t n1 = values[1].size;
+    (void)first, (void)last;
     for (; row < row_end; row++) {
         const int64_t v0 = n1;
         const int64_t v1 = (int64_t)v0;
         const float v2 = (float)v1;
         SMITH_INDEPENDENT
-        for (int64_t i = first; i < last; i++) {
+        for (int64_t i = 0; i < 1; i++) {
             p0[0] = v2;
         }
     }
@@ -50,7 +51,7 @@ static void smith_reduce_1(const smith_value *values, int64_t row, int64_t row_e
                     float partial[32];
                     for (int lane = 0; lane < 32; lane++) partial[lane] = 0.0f;
                     for (; done + 32 <= limit; done += 32)
-                        for (int lane = 0; lane < 32; lane++) {
+                        SMITH_UNROLL_VECTORS for (int lane = 0; lane < 32; lane++) {
                             const int64_t j0 = done + lane;
                             (void)j0;
                             const int64_t v0 = p2[i0 * n1 + j0];
@@ -122,7 +123,7 @@ int smith_run(smith_context *context, void **data, int64_t *shapes) {
         {context},
         {(const float *)(context->weights + 0)},
         {(float *)(context->arena + 0)},
-    }, 2*n->batch_0, 1, 2.4 * (n->length_1));
+    }, 2*n->batch_0, 1, 3.4 * (n->length_1));
     SMITH_TRY(context->status);
     SMITH_TRY(smith_poll(context));
     return SMITH_OK;
