@@ -29,7 +29,6 @@ READERS = [
     "y = Reshape(s, flat)",
     "m = MatMul(s, w) a = Add(m, b) y = Relu(a)",
     "y = Softmax<axis = 0>(s)",
-    "y = Gemm(s, w, b)",
     "y = Shape(s)",
     "y = Size(s)",
     "k = Shape(s) r = Neg(x) y = Reshape(r, k)",

@@ -40,8 +40,8 @@ def gemm(
 ) -> Tensor:
     expect_rank(b, 2, "B")
     dtype = _scaling_dtype(a.dtype, alpha, beta)
-    a = a[None] if a.rank == 1 else a  # As in onnxruntime. torch writes it after a squeeze.
-    left, right = a.mT if transA else a, b.mT if transB else b
+    # The standard's tests give a vector for a vector, where onnxruntime gives a row.
+    left, right = a.mT if transA and a.rank > 1 else a, b.mT if transB else b
     # Integers are multiplied exactly, and only then scaled.
     product = left.cast(dtype) @ right.cast(dtype) if is_float(a.dtype) else left @ right
     result = _scaled(product.cast(dtype), alpha)
