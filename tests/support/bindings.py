@@ -42,10 +42,14 @@ def awkward():
 
 
 def summing():
-    """With `state={"next": "kept"}`, it gives the sum of all that it has been given."""
+    """With `state={"next": "kept"}`, it gives the sum of all the values that it has been given."""
     return model(
-        "(float[2] x, float[2] kept) => (y, next) {next = Add(kept, x) y = MatMul(next, w)}",
+        """(int8[2] codes, float[2] kept) => (y, next) {
+            x = DequantizeLinear(codes, scale, zero)  next = Add(kept, x)  y = MatMul(next, w)
+        }""",
         w=np.float32([[1], [1]]),
+        scale=np.float32(0.5),
+        zero=np.int8(-3),
     )
 
 

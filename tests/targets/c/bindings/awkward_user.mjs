@@ -71,8 +71,9 @@ for (const [options, code, words] of [
 }
 await assert.rejects(load({ signal: AbortSignal.abort() }), { name: "AbortError" });
 
+assert.deepEqual([summing.inputs[0].scale, summing.inputs[0].zeroPoint], [0.5, -3]);
 const counter = await summing.load();
-const sum = () => counter.run({ x: [1, 2] }).y.data[0];
+const sum = () => counter.run({ codes: [-1, 1] }).y.data[0];
 assert.deepEqual([sum(), sum(), counter.reset(), sum()], [3, 6, undefined, 3]);
 
 console.log(JSON.stringify([ids, outputs.at(-1).labels]));

@@ -72,8 +72,8 @@ def test_clippy_finds_nothing(crate):
     cargo(crate, "clippy", "--lib", "--example", "run")
 
 
-def test_static_needs_no_std_and_keeps_its_state(target, tmp_path):
-    options = {"static": True, "state": {"next": "kept"}, "name": "summing"}
+def test_firmware_needs_no_std_and_keeps_its_state(target, tmp_path):
+    options = {"cpu": "cortex-m4", "state": {"next": "kept"}, "name": "summing"}
     onnxsmith.export(bindings.summing(), tmp_path, to="rust", **options)
     assert "#![no_std]" in (tmp_path / "src" / "lib.rs").read_text()
     cargo(with_program(tmp_path, "summing_user.rs"), "run", "--example", "user")

@@ -36,6 +36,8 @@ class Value:
     labels: Labels | None = None
     #: The fewest columns in a sequence's table of shapes.
     width: int = 0
+    #: The "scale" and "zero_point" of one that holds quantised codes.
+    grid: Mapping[str, float] | None = None
 
     @property
     def elements(self) -> Member:
@@ -66,9 +68,10 @@ class Signature:
     def of(manifest: Manifest, graph: Graph) -> Signature:
         inputs = interface.members(manifest.inputs, graph.inputs, "input")
         outputs = interface.members(manifest.outputs, graph.outputs, "output")
+        grids = manifest.quantisation or {"inputs": {}, "outputs": {}}
         return Signature(
-            tuple(_values(manifest.inputs, iter(inputs), {})),
-            tuple(_values(manifest.outputs, iter(outputs), manifest.labels)),
+            tuple(_values(manifest.inputs, iter(inputs), {}, grids["inputs"])),
+            tuple(_values(manifest.outputs, iter(outputs), manifest.labels, grids["outputs"])),
         )
 
     def flattened(self) -> Signature:
@@ -91,7 +94,10 @@ def _members(values: Sequence[Value]) -> list[Member]:
 
 
 def _values(
-    ports: Sequence[Port], remaining: Iterator[Member], labels: Mapping[str, Labels]
+    ports: Sequence[Port],
+    remaining: Iterator[Member],
+    labels: Mapping[str, Labels],
+    grids: Mapping[str, Mapping[str, float]],
 ) -> Iterator[Value]:
     for port in ports:
         members, last = tuple(islice(remaining, port.count)), port.parts[-1].shape
@@ -105,11 +111,13 @@ def _values(
         else:
             type = "optional " * is_optional + members[-1].type
             shape = None if table else last  # A map's part has not the shape of its scores.
-            yield Value(port.name, "tensor", is_optional, members, shape, type, table)
+            grid = grids.get(port.name)
+            yield Value(port.name, "tensor", is_optional, members, shape, type, table, grid=grid)
 
 
 def _flatten(values: Sequence[Value]) -> Iterator[Value]:
     for value in values:
         for member in value.members:
             labels = value.labels if member is value.elements else None
-            yield Value(member.name, "tensor", False, (member,), None, member.type, labels)
+            name, type = member.name, member.type
+            yield Value(name, "tensor", False, (member,), None, type, labels, grid=value.grid)

@@ -13,10 +13,9 @@ from onnxsmith.options import Options
 from onnxsmith.targets.c.bindings.folders import render_folder
 from onnxsmith.targets.c.bindings.rust import syntax
 from onnxsmith.targets.c.bindings.signature import Signature
-from onnxsmith.targets.c.building import FLAGS
 from onnxsmith.targets.c.export import Export, write_files
 from onnxsmith.targets.c.export.exporters import Sources
-from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER
+from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, model_flags
 from onnxsmith.targets.exporter import Traced
 
 #: Cargo's architecture for each level whose layouts suit only that one.
@@ -67,7 +66,8 @@ class Crate(Sources):
         for path in _NEED_A_HEAP * self.settings.static:
             del files[path]
         # For a microcontroller, Cargo's target says more about the processor than the level does.
-        flags = [*FLAGS, *(self.settings.level.flags if architecture else ())]
+        flags = ["-O2", *model_flags(self.settings.options)]
+        flags += self.settings.level.flags if architecture else ()
         files[f"{SOURCE_FOLDER}/compile_flags.txt"] = "".join(f"{flag}\n" for flag in flags)
         write_files(folder, files)
         manifest.write(folder)

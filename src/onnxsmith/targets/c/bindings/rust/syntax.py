@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxsmith.core.dtypes import BOOL
 from onnxsmith.targets.c import scalars
 from onnxsmith.targets.c.bindings.signature import Value
@@ -68,9 +70,10 @@ def snake_case(identifier: str) -> str:
     return re.sub("_+", "_", identifier.lower()).strip("_")
 
 
-def literal(value: str | int) -> str:
-    if isinstance(value, int):
-        return str(value)
+def literal(value: str | float) -> str:
+    """A float is an `f32`."""
+    if not isinstance(value, str):
+        return str(value if isinstance(value, int) else np.float32(value))
     text = value.encode(errors="replace").decode()  # A `str` holds no lone surrogate.
     escaped = re.sub(r'[^ -~]|["\\]', lambda found: f"\\u{{{ord(found[0]):x}}}", text)
     return f'"{escaped}"'

@@ -97,6 +97,8 @@ def _entry(value: Value) -> str:
     }
     if value.form == "sequence":
         fields["width"] = value.width
+    if value.grid:
+        fields |= {"scale": value.grid["scale"], "zeroPoint": value.grid["zero_point"]}
     texts = {key: json.dumps(field) for key, field in fields.items()}
     if table := value.labels:
         items = (json.dumps(v) if isinstance(v, str) else f"{v}n" for v in table.values)
