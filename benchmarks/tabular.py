@@ -83,13 +83,13 @@ def main():
     parser.add_argument("names", nargs="*", default=list(FEEDS), help=", ".join(FEEDS))
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     for name in arguments.names:
         if not (path := arguments.folder / f"{name}.onnx").exists():
             path.write_bytes(train(name).SerializeToString())
         sessions = []
         for engine in onnxsmith, onnxruntime:
+            options = engine.SessionOptions()
+            options.intra_op_num_threads = 1
             start = time.perf_counter()
             sessions.append(engine.InferenceSession(path, options))
             print(f"{name}: {engine.__name__} starts in {time.perf_counter() - start:.3f} s")

@@ -27,6 +27,7 @@ Repeat: TypeAlias = Callable[[list[Any], list[Blank]], list[NDArray[Any]] | int]
 
 #: In the order of `python.c`.
 _PYTHON_FUNCTIONS = (
+    "PyDict_GetItem",
     "PyList_GetItem",
     "PyList_New",
     "PyList_SetItem",
@@ -118,6 +119,7 @@ class Repeater:
             id(_empty),
             id(self._translator.codes) if self._translator else 0,
             id(np.dtype(object)),
+            id(str),
             *(ctypes.cast(python[name], c_void_p).value for name in _PYTHON_FUNCTIONS),
         ]
         describe_method.restype = c_void_p

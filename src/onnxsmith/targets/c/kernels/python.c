@@ -16,7 +16,7 @@ typedef struct {
 } array_fields;
 
 #define BRIEF_SECONDS 2e-5
-enum { DENSE_AND_ALIGNED = 0x101, EQUAL = 2, FAST_CALL = 0x80 };
+enum { DENSE_AND_ALIGNED = 0x101, EQUAL = 2, FAST_CALL = 0x80, UNKNOWN = -1 };
 
 typedef struct {
     smith_context *context;
@@ -26,7 +26,8 @@ typedef struct {
     const int64_t *ranks;
     object *const *dtypes;
     intptr_t inputs, type_offset;
-    object *ndarray, *empty, *codes, *string_dtype;
+    object *ndarray, *empty, *codes, *string_dtype, *str;
+    object *(*PyDict_GetItem)(object *, object *);
     object *(*PyList_GetItem)(object *, intptr_t);
     object *(*PyList_New)(intptr_t);
     int (*PyList_SetItem)(object *, intptr_t, object *);
@@ -68,10 +69,12 @@ static bool encode_strings(const caller *py, object *arrays) {
         int64_t count = 1;
         for (int axis = 0; axis < array->rank; axis++) count *= array->shape[axis];
         for (int64_t i = 0; i < count; i++) {
-            object *code = py->PyObject_GetItem(py->codes, ((object **)array->data)[i]);
-            if (!code) return false;
-            ((int32_t *)py->data[index])[i] = (int32_t)py->PyLong_AsLong(code);
-            py->Py_DecRef(code);
+            object *item = ((object **)array->data)[i];
+            const bool is_text = fields(py, item)->type == py->str;
+            object *code = (is_text ? py->PyDict_GetItem : py->PyObject_GetItem)(py->codes, item);
+            if (!code && !is_text) return false;
+            ((int32_t *)py->data[index])[i] = code ? (int32_t)py->PyLong_AsLong(code) : UNKNOWN;
+            if (!is_text) py->Py_DecRef(code);
         }
     }
     return true;
