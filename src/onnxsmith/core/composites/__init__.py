@@ -8,7 +8,7 @@ from onnxsmith.core.composites.definition import composite, inline, widened
 from onnxsmith.core.composites.detection import suppress
 from onnxsmith.core.composites.fourier import fourier
 from onnxsmith.core.composites.pooling import average_pool
-from onnxsmith.core.composites.quantisation import dequantize, quantize
+from onnxsmith.core.composites.quantisation import dequantize, fake_quantize, quantize
 from onnxsmith.core.composites.recurrent import gru, lstm
 from onnxsmith.core.composites.resizing import resize
 from onnxsmith.core.composites.sampling import grid_sample
@@ -23,6 +23,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "dequantize",
+    "fake_quantize",
     "fourier",
     "gelu",
     "grid_sample",

@@ -47,6 +47,12 @@ def dequantize(
     return centred(codes, offset, FLOAT32) * spread(scale, codes.shape, axis, block).cast(FLOAT32)
 
 
+@composite
+def fake_quantize(x: Tensor, scale: Tensor, zero: Tensor, *, low: int, high: int) -> Tensor:
+    """To codes from `low` to `high` and back, in floats, which a target can train through."""
+    return (ops.clamp(ops.round(x / scale) + zero, low, high) - zero) * scale
+
+
 def centred(codes: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     if zero is None:
         return codes.cast(dtype)

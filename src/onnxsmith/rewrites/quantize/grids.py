@@ -53,11 +53,17 @@ def fit_grid(histograms: Sequence[Histogram], symmetric: bool) -> Grid:
     return Grid(np.array(scale, FLOAT32), zero, noise, float(values**2 @ shares))
 
 
-def round_weight(weight: Array, axis: int | None, least: Array | float = 0) -> tuple[Array, Array]:
-    """Symmetric int8 codes, and a scale for each index of `axis` that broadcasts to them."""
+def round_weight(
+    weight: Array, axis: int | None, least: Array | None = None
+) -> tuple[Array, Array]:
+    """Symmetric int8 codes, and a scale for each index of `axis` that broadcasts to them.
+
+    `least` bounds the scale of each output channel. Groups of channels may share their scales.
+    """
     others = tuple(at for at in range(weight.ndim) if at != axis)
     peaks = np.maximum(weight.max(others, keepdims=True), -weight.min(others, keepdims=True))
-    least = np.max(np.reshape(least, (-1, peaks.size if np.size(least) > 1 else 1)), axis=0)
-    scale = np.maximum(peaks.ravel() / 127, np.maximum(least, LEAST_SCALE))
-    scale = scale.astype(FLOAT32).reshape(peaks.shape)
-    return np.rint(weight / scale).astype(INT8), scale
+    scale = np.maximum(peaks / 127, LEAST_SCALE)
+    if least is not None:
+        scale = np.maximum(scale, least.reshape(-1, *scale.shape).max(0))
+    steps = weight / (scale := scale.astype(FLOAT32))
+    return np.rint(steps, out=steps).astype(INT8), scale

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,17 +11,18 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxsmith.core.builder import Builder
-from onnxsmith.core.dtypes import FLOAT16, FLOAT32, Array, limits
+from onnxsmith.core.dtypes import BFLOAT16, FLOAT32, Array, limits
 from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import Tensor, fixed
-from onnxsmith.files.elements import dtype_from_onnx
+from onnxsmith.errors import OnnxsmithWarning
 from onnxsmith.passes.compressed import Compressed, as_compressed, one_of_each
 from onnxsmith.passes.compression import compress_weights
 from onnxsmith.passes.driver import rewrite
 from onnxsmith.passes.quantisers import find_dequantize
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.quantize.gptq import Correlations, corrected_codes
-from onnxsmith.rewrites.quantize.layers import Layer, find_layers, find_tables
+from onnxsmith.rewrites.quantize.inserter import Inserter
+from onnxsmith.rewrites.quantize.layers import Layer, find_layers, find_tables, values_of
 from onnxsmith.rewrites.quantize.scheme import Observe, Scheme
 
 _TYPES = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16
@@ -59,7 +61,11 @@ class Int4(Scheme):
         self.model = model
         layers = [layer for layer in find_layers(model.graph, _TYPES) if layer.is_matrix]
         names = {node.name for node in find_tables(model.graph, _TYPES)} | {x.name for x in layers}
-        with Editor(model) as editor:
+        # Finding nothing to compress is an error here, which the caller raises.
+        with (
+            Editor(model) as editor,
+            warnings.catch_warnings(action="ignore", category=OnnxsmithWarning),
+        ):
             graph = rewrite(compress_weights(editor.trace().graph, "int4"), [find_dequantize])
         self._blocks = dict(_compressed_weights(graph, names))
         self.methods = {name: f"{blocks.bits} bits" for name, blocks in self._blocks.items()}
@@ -91,44 +97,32 @@ class Int4(Scheme):
     def write(self, editor: Editor, chosen: Collection[str]) -> None:
         for node in find_tables(editor.graph, _TYPES):
             if node.name in chosen and (table := node.inputs[0]):
-                editor.set_input(node, 0, self._dequantised(editor, node, table, 1))
+                editor.set_input(node, 0, self._dequantised(Inserter(editor, node, table), 1))
         for layer in find_layers(editor.graph, _TYPES):
             if layer.name in chosen:
+                write = Inserter(editor, layer.node, layer.source)
                 # In the initializer's own layout, so that a tied table is stored once.
-                axis = int(bool(layer.output_axis) == layer.is_transposed)
-                weight = self._dequantised(editor, layer.node, layer.source, axis)
+                weight = self._dequantised(write, int(layer.output_axis == layer.is_transposed))
                 if layer.is_transposed:
-                    (weight,) = editor.insert(
-                        layer.node, "Transpose", [weight], perm=[1, 0]
-                    ).outputs
+                    weight = write("Transpose", weight, perm=[1, 0])
                 editor.set_input(layer.node, 1, weight)
 
-    def _dequantised(
-        self, editor: Editor, reader: ir.Node, source: ir.Value, axis: int
-    ) -> ir.Value:
-        """`axis` is the source's depth."""
-        assert source.const_value is not None
-        blocks, wanted = self._blocks[reader.name or ""], source.const_value.dtype
+    def _dequantised(self, write: Inserter, axis: int) -> ir.Value:
+        """`axis` is the initializer's depth."""
+        blocks, dtype = self._blocks[write.reader.name or ""], values_of(write.subject).dtype
 
         def constant(role: str, array: Array) -> ir.Value:
-            return editor.constant(
-                editor.graph, f"{source.name}_{role}", array if axis else array.T
-            )
+            return write.constant(role, array if axis else array.T)
 
-        with np.errstate(over="ignore"):
-            narrow = blocks.scale.astype(FLOAT16)
-        if wanted == ir.DataType.FLOAT and np.array_equal(narrow.astype(FLOAT32), blocks.scale):
-            (scale,) = editor.insert(
-                reader, "Cast", [constant("scale", narrow)], to=wanted.value
-            ).outputs
+        narrow = blocks.scale.astype(BFLOAT16)
+        if dtype == FLOAT32 and np.array_equal(narrow.astype(FLOAT32), blocks.scale):
+            scale = write.cast(constant("scale", narrow))
         else:
-            scale = constant("scale", blocks.scale.astype(dtype_from_onnx(wanted.value)))
+            scale = constant("scale", blocks.scale.astype(dtype))
         inputs = [constant("quantized", blocks.codes), scale]
         if blocks.zero.any():
             inputs.append(constant("zero_point", blocks.zero.astype(blocks.codes.dtype)))
-        return editor.insert(
-            reader, "DequantizeLinear", inputs, axis=axis, block_size=blocks.block
-        ).outputs[0]
+        return write("DequantizeLinear", *inputs, axis=axis, block_size=blocks.block)
 
 
 def _compressed_weights(

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnxsmith.core.dtypes import Array
-from onnxsmith.rewrites.conversion import change_opset, finish
+from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.fitting import convert_model
 from onnxsmith.rewrites.scopes import editable_graphs
 from onnxsmith.rewrites.simplify import simplify_model
 from onnxsmith.rewrites.simplify.constants import merge_initializers
 from onnxsmith.targets.onnx.limits import Limits
 
-#: Runs a model on each sample in turn, and gives the values of these names.
-Observe: TypeAlias = Callable[[ir.Model, Sequence[str]], Iterator[dict[str, Array]]]
+#: onnxruntime 1.32 has no later QuantizeLinear or DequantizeLinear.
+_NEWEST_OPSET = 25
+
+
+class Observe(Protocol):
+    def __call__(
+        self, model: ir.Model, names: Sequence[str], share: float = 1
+    ) -> Iterator[dict[str, Array]]:
+        """Run the model on this share of the samples, and give the named values for each."""
 
 
 class Scheme(ABC):
@@ -47,9 +55,11 @@ def prepare_model(model: ir.Model, least_opset: int) -> None:
     """Fold batch normalisations and constants, and give every node a name of its own."""
     if model.functions:
         InlinePass()(model)  # type: ignore[no-untyped-call]
-    if model.opset_imports.get("", 0) < least_opset:
-        change_opset(model, least_opset, Limits())
-        finish(model, least_opset, Limits())
+    opset = model.opset_imports.get("", 0)
+    if opset < least_opset:
+        convert_model(model, least_opset, Limits())
+    elif opset > _NEWEST_OPSET and not find_obstacles(model, _NEWEST_OPSET):
+        convert_model(model, _NEWEST_OPSET, Limits())
     simplify_model(model)
     with Editor(model) as editor:
         for graph in editable_graphs(model.graph):

@@ -10,6 +10,8 @@ from onnxsmith.core.dtypes import FLOAT32, FLOAT64, Array
 
 #: A bin is all the floats that agree but for so many low bits, which makes it about 1% wide.
 _DROPPED_BITS = 17
+#: The zero points that are tried for rows with scales of their own. Low ones suit rectifiers.
+_ROW_ZEROS = np.array([128, 160, 192, 224, 96, 64, 48, 32, 24, 16, 8, 4, 1])
 
 
 class Histogram:
@@ -45,26 +47,26 @@ class Channels:
     high: Array
     total: Array
     squares: Array
+    #: For each of `_ROW_ZEROS`, the sum over the rows of the squared step that each would need.
+    row_steps: Array
     rows: int = 0
-    #: The sum over the rows of their greatest square.
-    row_peaks: float = 0.0
     #: Of the last sample, after the channels.
     sizes: tuple[int, ...] = ()
 
     @staticmethod
     def empty(count: int) -> Channels:
         low, high, total, squares = np.zeros((4, count))
-        return Channels(low, high, total, squares)
+        return Channels(low, high, total, squares, np.zeros(len(_ROW_ZEROS)))
 
     def add(self, x: Array, axis: int) -> None:
         self.sizes = x.shape[axis:][1:]
         rows = np.moveaxis(x, axis, -1).reshape(-1, len(self.low))
         self.low = np.minimum(self.low, rows.min(0, initial=0))
         self.high = np.maximum(self.high, rows.max(0, initial=0))
-        squares = np.square(rows, dtype=FLOAT64)
-        self.total += rows.sum(0, FLOAT64)
-        self.squares += squares.sum(0)
-        self.row_peaks += squares.max(1).sum()
+        self.total += rows.sum(0)
+        self.squares += np.einsum("rc,rc->c", rows, rows)
+        below, above = rows.min(1)[:, None] / -_ROW_ZEROS, rows.max(1)[:, None] / (255 - _ROW_ZEROS)
+        self.row_steps += np.square(np.maximum(below, above)).sum(0)
         self.rows += len(rows)
 
     def divide(self, factors: Array) -> None:
@@ -82,5 +84,9 @@ class Channels:
 
     @property
     def noise_by_rows(self) -> float:
-        """The mean square error, if each row were scaled to its own peak and rounded to a byte."""
-        return self.row_peaks / max(self.rows, 1) / 127**2 / 12
+        """The mean square error, if each row were rounded to bytes with a scale of its own."""
+        return float(self.row_steps.min()) / max(self.rows, 1) / 12
+
+    @property
+    def zero_by_rows(self) -> int:
+        return int(_ROW_ZEROS[self.row_steps.argmin()])

@@ -93,9 +93,10 @@ def _interface(graph: Graph, outputs: Sequence[Port]) -> list[str]:
 
 
 def _assemble(description: str, classes: list[str]) -> str:
-    code = "\n".join(classes)
-    helpers = [text.strip() for name, text in HELPERS.items() if _mentions(code, f"{name}(")]
-    code = "\n\n\n".join([*helpers, *classes, LOAD.strip()])
+    code = "\n\n\n".join([*classes, LOAD.strip()])
+    for name, text in reversed(HELPERS.items()):
+        if _mentions(code, f"{name}("):
+            code = f"{text.strip()}\n\n\n{code}"
     imports = [line for line, use in _IMPORTS.items() if use is None or _mentions(code, use)]
     quoted = textwrap.wrap(description, 80, max_lines=_DESCRIPTION_LINES)
     about = "".join(f"> {escape(line)}\n" for line in quoted)

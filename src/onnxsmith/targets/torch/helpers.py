@@ -1,4 +1,7 @@
-"""The few definitions that a generated file carries along, each only if it calls it."""
+"""The few definitions that a generated file carries along, each only if it calls it.
+
+One may call those before it.
+"""
 
 HELPERS = {
     "check_dtype": """
@@ -84,6 +87,43 @@ class Embedding(nn.Embedding):
         wrapped = torch.where(index < 0, index + self.num_embeddings, index)
         return super().forward(wrapped)
 ''',
+    "FakeQuantize": '''
+class FakeQuantize(nn.Module):
+    """Rounds to the nearest code. The gradient passes wherever nothing is clipped."""
+
+    def __init__(self, codes=(-128, 127), scales=()):
+        super().__init__()
+        self.codes = codes
+        self.scale = nn.Buffer(torch.ones(scales))
+        self.zero_point = nn.Buffer(torch.zeros(scales))
+
+    def forward(self, x):
+        low, high = (code - self.zero_point for code in self.codes)
+        steps = (x / self.scale).clamp(low - 0.25, high + 0.25)
+        return (steps + (steps.round() - steps).detach()) * self.scale
+''',
+}
+
+_QUANTIZED = """
+class Quantized{layer}(nn.{layer}):
+    def __init__(self, *sizes, codes=(-128, 127), scales=(), **options):
+        super().__init__(*sizes, **options)
+        self.weight_quantizer = FakeQuantize(codes, scales)
+
+    def forward(self, x):
+        weight = self.weight_quantizer(self.weight)
+        {result}
+"""
+_RESULTS = {"Linear": "return F.linear(x, weight, self.bias)"}
+for _rank in 1, 2, 3:
+    _RESULTS[f"Conv{_rank}d"] = f"""window = self.stride, self.padding, self.dilation, self.groups
+        return F.conv{_rank}d(x, weight, self.bias, *window)"""
+    _RESULTS[f"ConvTranspose{_rank}d"] = f"""steps = self.stride, self.padding, self.output_padding
+        window = *steps, self.groups, self.dilation
+        return F.conv_transpose{_rank}d(x, weight, self.bias, *window)"""
+HELPERS |= {
+    f"Quantized{layer}": _QUANTIZED.format(layer=layer, result=result)
+    for layer, result in _RESULTS.items()
 }
 
 LOAD = '''

@@ -13,6 +13,7 @@ from onnxsmith.core import composites
 from onnxsmith.core.dtypes import FLOAT32, Array, is_float
 from onnxsmith.core.graph import Kind, Node, ancestors
 from onnxsmith.core.primitives import VIEWS
+from onnxsmith.core.tensor import fixed
 from onnxsmith.passes.patterns import Op, Pattern, along, number, operand_orders
 from onnxsmith.targets.torch.dtypes import can_compute
 from onnxsmith.targets.torch.interpolation import interpolation
@@ -30,6 +31,7 @@ from onnxsmith.targets.torch.translator import (
 #: The arguments of torch's layers that go without saying.
 _DEFAULTS = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1}
 _DEFAULTS |= {"bias": True, "eps": 1e-5, "affine": None, "dtype": FLOAT32}  # type: ignore[dict-item]
+_QUANTIZER_DEFAULTS = {"codes": (-128, 127), "scales": ()}
 
 
 def has_form(node: Node) -> bool:
@@ -47,7 +49,35 @@ def _is_stored(*nodes: Node) -> bool:
     )
 
 
+def _is_weight(node: Node) -> bool:
+    """The same for a product's or a convolution's weight, which its layer may round."""
+    return _is_stored(node.inputs[0] if node.kind is composites.fake_quantize else node)
+
+
+def _quantizer(node: Node, arrange: Callable[[Array], Array] = np.copy) -> Member:
+    """Its buffers are copies, which are never tied to a parameter."""
+    _, scale, zero = node.inputs
+    sizes = arrange(np.empty(tuple(map(fixed, scale.shape)))).shape
+    arguments = {"codes": (node.params["low"], node.params["high"]), "scales": sizes}
+    tensors = {"scale": Stored(scale, arrange), "zero_point": Stored(zero, arrange)}
+    return Member("FakeQuantize", arguments, _QUANTIZER_DEFAULTS, tensors, "quantizer")
+
+
+@translates(composites.fake_quantize)
+def fake_quantize(t: Translator, node: Node) -> Operand:
+    return call(_quantizer(node), t.tensor(node.inputs[0]))
+
+
 def _layer(kind: str, name: str, tensors: dict[str, Stored], **arguments: Any) -> Member:
+    weight = tensors.get("weight")
+    if weight is not None and weight.node.kind is composites.fake_quantize:
+        quantizer = _quantizer(weight.node, weight.arrange or np.copy)
+        tensors = tensors | {"weight": weight._replace(node=weight.node.inputs[0])}
+        layer = _layer(kind.replace("nn.", "Quantized"), name, tensors, **arguments)
+        layer.tensors |= {f"weight_quantizer.{key}": x for key, x in quantizer.tensors.items()}
+        layer.arguments |= quantizer.arguments
+        layer.defaults = layer.defaults | quantizer.defaults
+        return layer
     homes = (weight_path(weight_name(stored.node), of_layer=True) for stored in tensors.values())
     home = next(filter(None, homes), ())
     arguments["dtype"] = next(iter(tensors.values())).node.dtype
@@ -84,7 +114,9 @@ def linear(t: Translator, node: Node) -> Operand | None:
 
 def _linear(t: Translator, product: Node, bias: Node | None) -> Operand | None:
     x, matrix = product.inputs
-    if len(matrix.shape) != 2 or not _is_stored(matrix):
+    if len(matrix.shape) != 2 or not _is_weight(
+        matrix.inputs[0] if matrix.op == "transpose" else matrix
+    ):
         return None
     if matrix.op == "transpose":
         tensors = {"weight": Stored(matrix.inputs[0])}
@@ -154,7 +186,7 @@ def convolution(t: Translator, node: Node) -> Operand:
             [a - b for a, b in zip(params["before"], params["after"])]
         )
         channels.reverse()
-    if not _is_stored(*weights):
+    if not (_is_weight(weights[0]) and _is_stored(*weights[1:])):
         return call(
             f"F.{node.op}{rank}d", *map(t.tensor, node.inputs), **_unless_default(**options)
         )

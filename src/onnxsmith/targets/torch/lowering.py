@@ -26,6 +26,7 @@ from onnxsmith.passes.driver import Replacement, Uses, on, rewrite
 from onnxsmith.passes.patterns import unbroadcast
 from onnxsmith.passes.quantised import holds_codes
 from onnxsmith.passes.quantisers import open_quantisers
+from onnxsmith.targets.torch import fake_quantisation
 from onnxsmith.targets.torch.dtypes import can_compute, can_store
 from onnxsmith.targets.torch.layers import has_form, is_symmetric, pads_itself
 
@@ -49,9 +50,10 @@ def lower(graph: Graph) -> Graph:
         spell_out_mask,
         open_composite,
     ]
-    return rewrite(
-        open_quantisers(recognise(graph)), [*rules, algebra.drop_neutral, views.merge_views]
-    )
+    graph = recognise(graph)
+    if any(node.kind is composites.dequantize for node in graph.walk()):
+        graph = rewrite(graph, fake_quantisation.RULES)
+    return rewrite(open_quantisers(graph), [*rules, algebra.drop_neutral, views.merge_views])
 
 
 def _call(node: Node, inputs: Iterable[Tensor], **changes: Any) -> Any:

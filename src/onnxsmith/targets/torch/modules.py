@@ -57,11 +57,15 @@ class Module(Member):
         for member in self.attributes:
             yield from member.items if isinstance(member, ModuleList) else [member]
 
-    def state(self) -> Iterator[tuple[str, Stored]]:
-        """Each tensor in or below the module, and the way to it: "layer[0].dense.weight"."""
+    def state(self) -> Iterator[tuple[str, Stored, Member]]:
+        """Each tensor in or below the module, after the way to it, and before its owner.
+
+        A way is written as "layer[0].dense.weight".
+        """
         for member in self.members():
-            inner = member.state() if isinstance(member, Module) else member.tensors.items()
-            yield from ((f"{member.name}.{path}".rstrip("."), stored) for path, stored in inner)
+            own = ((key, stored, member) for key, stored in member.tensors.items())
+            for path, stored, owner in member.state() if isinstance(member, Module) else own:
+                yield f"{member.name}.{path}".rstrip("."), stored, owner
 
 
 def build_tree(program: Program, classes: Mapping[Path, str]) -> Module:
@@ -141,7 +145,7 @@ class _Tree:
         dtype = self.program.shared.main_dtype
         is_device = variable.kind is Kind.DEVICE
         given = [x for x in tensors if is_device or (x.type is not None and x.type.dtype == dtype)]
-        paths = [path for path, x in module.state() if is_device or x.node.dtype == dtype]
+        paths = [path for path, x, _ in module.state() if is_device or x.node.dtype == dtype]
         paths = [path for path in paths if not path.endswith("num_batches_tracked")]
         # The model's inputs are checked against its weights.
         if given and not (paths and is_root and not is_device):

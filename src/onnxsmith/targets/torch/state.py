@@ -21,7 +21,8 @@ class State:
         #: The way to a tensor -> the way to the earlier one that it is.
         self._ties: dict[str, str] = {}
         first: dict[Stored, str] = {}
-        for path, stored in root.state():
+        # A buffer can be tied to a layer's parameter, but not a parameter to a buffer.
+        for path, stored, _ in sorted(root.state(), key=lambda entry: entry[2].kind == "nn.Buffer"):
             if ".running_" in path:  # Training changes these, in each layer by itself.
                 self._entries[path] = stored
             elif stored in first and is_shared_on_purpose(stored):

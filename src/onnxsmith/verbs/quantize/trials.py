@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,15 +45,22 @@ class Trials:
                 files.save(model, draft, external=True)
             with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
                 built = prepare(
-                    draft if is_large else files.to_proto(model), self.target, outputs=outputs
+                    draft if is_large else files.to_proto(model),
+                    self.target,
+                    outputs=outputs,
+                    progress=lambda phase: None,
                 )
             yield built
 
-    def observe(self, model: ir.Model, names: Sequence[str]) -> Iterator[dict[str, Array]]:
+    def observe(
+        self, model: ir.Model, names: Sequence[str], share: float = 1
+    ) -> Iterator[dict[str, Array]]:
+        count = len(self.calibration)
+        chosen = sorted(np.random.default_rng(0).permutation(count)[: math.ceil(share * count)])
         with self._built(model, names) as built:
-            for done, sample in enumerate(self.calibration):
-                self.progress("calibrating", done, len(self.calibration))
-                yield dict(zip(names, _run(built, sample)))
+            for done, at in enumerate(chosen):
+                self.progress("calibrating", done, len(chosen))
+                yield dict(zip(names, _run(built, self.calibration[at])))
 
     def errors(self, scheme: Scheme) -> Callable[[ir.Model], float]:
         """What measures a quantised model against the float one, on the samples kept out."""
