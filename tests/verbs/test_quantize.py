@@ -9,6 +9,8 @@ import pytest
 
 import onnxsmith
 from onnxsmith import OnnxsmithError
+from onnxsmith.rewrites.quantize.grids import fit_grid
+from onnxsmith.rewrites.quantize.statistics import Histogram
 from onnxsmith.verbs.quantize import quantised_model
 from tests.support.models import model, normal, onnxruntime_session
 
@@ -170,15 +172,13 @@ def test_the_bias_makes_up_for_the_mean_error_of_the_weights():
     assert error(quantize(proto, samples, activations="static"), proto, samples) < 0.01
 
 
-def test_a_rare_outlier_is_clipped():
-    proto = model(
-        "(float[n,1,k] x) => (float[n,1,k] y) {y = Conv(x, w)}", w=np.ones((1, 1, 1), "f")
-    )
-    samples = draw(1, 1, 500_000, count=2)
-    samples[0]["x"][0, 0, 0] = 30
-    result = quantize(proto, samples)
-    (pair,) = (node for node in result.graph.node if node.op_type == "QuantizeLinear")
-    assert arrays(result)[pair.input[1]] * 255 < 0.8 * 35
+@pytest.mark.parametrize(("samples_with_it", "is_clipped"), [(1, True), (40, False)])
+def test_an_outlier_is_clipped_only_if_it_is_rare(samples_with_it, is_clipped):
+    histogram, usual = Histogram(), normal(500_000)
+    for _ in range(40):
+        histogram.add(usual)
+    histogram.add(np.full(samples_with_it, 30, np.float32))
+    assert (fit_grid([histogram], symmetric=True).scale * 127 < 25) == is_clipped
 
 
 @pytest.mark.parametrize("per_tensor", [False, True])

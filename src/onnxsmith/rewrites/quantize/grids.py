@@ -11,7 +11,10 @@ from onnxsmith.core.dtypes import FLOAT32, INT8, UINT8, Array
 from onnxsmith.rewrites.quantize.statistics import Histogram
 
 #: How much of each end of the range is kept, in the trials.
-_FRACTIONS = np.geomspace(1, 1 / 16, 97)
+_FRACTIONS = np.geomspace(1, 1 / 8, 73)
+#: Clipping does more harm than rounding of the same energy: it always errs one way, it hits the
+#: values that say most, and unseen inputs go further than the samples.
+_CLIPPING_COST = 32
 #: Any scale will do for zeros. The product of two of these is still a normal float32.
 LEAST_SCALE = 2.0**-60
 
@@ -38,7 +41,9 @@ def fit_grid(histograms: Sequence[Histogram], symmetric: bool) -> Grid:
     def best(lows: Array | float, highs: Array | float) -> tuple[float, float, float]:
         low, high = (x[:, None] for x in np.broadcast_arrays(lows, highs))
         rounding = np.minimum(values**2, ((high - low) / steps) ** 2 / 12)
-        noise = np.maximum((values - values.clip(low, high)) ** 2, rounding) @ shares
+        noise = (
+            np.maximum(_CLIPPING_COST * (values - values.clip(low, high)) ** 2, rounding) @ shares
+        )
         at = noise.argmin()
         return low[at, 0], high[at, 0], noise[at]
 
