@@ -18,6 +18,7 @@ _FIRMWARE_FLAGS = [flag for flag in FLAGS if flag.startswith("-f") and "vectoriz
 def model_flags(target: Target) -> list[str]:
     """Those that the code relies on."""
     flags = ["-std=c99", *_FIRMWARE_FLAGS] if target.is_firmware else list(FLAGS)
+    flags += ["-fno-tree-vectorize"] * target.level.has_helium  # GCC makes floats slower with it.
     flags += ["-ffunction-sections", "-fdata-sections"] * (not target.heap)
     flags += ["-fPIC", "-fvisibility=hidden", "-pthread"] * target.threaded
     return [flag for flag in flags if not flag.startswith("-O")]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.tensor import fixed
 from onnxsmith.schedule.steps import Call, Loop
 from onnxsmith.schedule.terms import View
+from onnxsmith.shapes import Dim, Layout
 from onnxsmith.targets.c import scalars
 from onnxsmith.targets.c.firmware.epilogues import finish_tile
 from onnxsmith.targets.c.firmware.functions import Function, block, counted, digits
@@ -18,6 +20,17 @@ from onnxsmith.targets.c.firmware.tiles import patch_type
 
 #: A depthwise filter with more taps loops over them.
 _MOST_UNROLLED_TAPS = 9
+
+
+class _Tap(NamedTuple):
+    """C for one pixel of a window."""
+
+    #: The variables and strides that give its place in the window.
+    place: list[tuple[str, Dim]]
+    #: To its channels, if they are adjacent.
+    pointer: str
+    #: In the channel `c`.
+    value: str
 
 
 def write_layer(call: Call) -> Function:
@@ -49,7 +62,12 @@ def _depthwise(function: Function, layer: Depthwise, epilogue: Loop) -> list[str
     finish = finish_tile(function, epilogue, layer, "pixel", "channel", channels)
     body = [
         f"const {element} *taps[{taps}];",
-        *_each_tap(function, layer, "", lambda pixel: [f"taps[tap] = {pixel('')};"]),
+        *_each_tap(
+            function,
+            layer,
+            "",
+            lambda tap: [f"taps[{function.linear(tap.place)}] = {tap.pointer};"],
+        ),
         _weights(layer.weights),
         *counted("channel", channels, [*tile.start_filter(), *sums, *finish], tile.columns),
     ]
@@ -62,15 +80,16 @@ def _dense(function: Function, layer: Dense, epilogue: Loop) -> list[str]:
     columns, length = fixed(epilogue.shape[-1]) // layer.groups, layer.scratch.layout.shape[1]
     patches = function.pointer(layer.scratch.buffer, "patches")
 
-    def stage(pixel: Callable[[str], str]) -> list[str]:
+    def stage(tap: _Tap) -> list[str]:
+        place = function.linear((index, stride * share) for index, stride in tap.place)
         if tile.copies_runs(share):
-            return [f"smith_stage(line, tap * {share}, {pixel('')}, {share});"]
-        return counted("c", share, [tile.stage(f"tap * {share} + c", pixel("c"))])
+            return [f"smith_stage(line, {place}, {tap.pointer}, {share});"]
+        return counted("c", share, [tile.stage(f"{place} + c".removeprefix("0 + "), tap.value)])
 
     group = "group" * (layer.groups > 1)
     more = f" && first + lane < {pixels}" * (pixels % tile.pixels != 0)
     staging = [
-        "const int32_t pixel = first + lane;",
+        *["const int32_t pixel = first + lane;"] * (pixels > 1),
         f"{patch_type(tile)} *const line = {patches} + lane * {length};",
         *_each_tap(function, layer, group and f"group * {share}", stage),
     ]
@@ -100,15 +119,9 @@ def _weights(weights: View) -> str:
 
 
 def _each_tap(
-    function: Function,
-    layer: Layer,
-    channel: str,
-    use: Callable[[Callable[[str], str]], list[str]],
+    function: Function, layer: Layer, channel: str, use: Callable[[_Tap], list[str]]
 ) -> list[str]:
-    """Loops over the window of `pixel`, counting in `tap`.
-
-    `use` is given a way to spell the tap's value in a channel; or for "", a pointer to them all.
-    """
+    """Loops over the window of `pixel`. `channel` is C for the first to be read, if not 0."""
     image, window = layer.input.layout, layer.window
     patches, rank = window.patches(image), len(window.kernel)
     sizes = list(map(fixed, patches.shape))
@@ -125,22 +138,17 @@ def _each_tap(
             )
             tests.append(f"(uint32_t)({function.linear(steps, -window.before[axis])}) < {size}")
 
-    def pixel(index: str) -> str:
-        inside = "image + at"
-        if index:
-            element = f"image[{function.linear([('at', 1), (index, image.strides[-1])])}]"
-            inside = scalars.decode(element, layer.input.buffer.dtype)
-        if layer.padding is None:
-            return inside
-        outside = function.pointer(layer.padding.buffer, "padding")
-        return f"inside ? {inside} : {'*' * bool(index)}{outside}"
-
+    element = f"image[{function.linear([('at', 1), ('c', image.strides[-1])])}]"
+    pointer, value = "image + at", scalars.decode(element, layer.input.buffer.dtype)
     lines = [f"const int32_t at = {place};"]
-    lines += [f"const bool inside = {' && '.join(tests)};"] * bool(tests)
-    lines += [*use(pixel), "tap++;"]
+    if layer.padding:
+        outside = function.pointer(layer.padding.buffer, "padding")
+        pointer, value = f"inside ? {pointer} : {outside}", f"inside ? {value} : *{outside}"
+        lines.append(f"const bool inside = {' && '.join(tests)};")
+    lines += use(_Tap(list(zip(taps, Layout.dense(window.kernel).strides)), pointer, value))
     for index, size in reversed(list(zip(taps, window.kernel))):
         lines = counted(index, size, lines) if size > 1 else lines
-    return ["int32_t tap = 0;", "(void)pixel;", *lines]
+    return lines
 
 
 def _products(layer: Dense) -> list[str]:

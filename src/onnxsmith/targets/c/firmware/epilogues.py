@@ -25,7 +25,7 @@ from onnxsmith.targets.c.firmware.loops import merged_axes
 from onnxsmith.targets.c.firmware.tiles import HeliumTile
 
 #: These take an instruction or two. An epilogue with any other is a loop, which spares flash.
-_SHORT = {"sums", "literal", "load", "same", "cast", "flip", "add_scaled", "shr"}
+_SHORT = {"sums", "literal", "load", "same", "cast", "flip", "add_scaled", "saturate"}
 _SHORT |= {"add", "sub", "mul", "min", "max"}
 _MOST_UNROLLED_TERMS = 200
 _VECTOR_FORMS = {
@@ -33,7 +33,7 @@ _VECTOR_FORMS = {
     "min": "vminq_s32({}, {})",
     "max": "vmaxq_s32({}, {})",
     "add_scaled": "vaddq_s32({}, vmulhq_s32(vshlq_s32({}, {}), {}))",
-    "shr": "vshlq_s32({}, vnegq_s32({}))",
+    "saturate": "smith_saturate_vector({}, {})",
 }
 
 

@@ -30,6 +30,8 @@ from onnxsmith.targets.c.firmware.codes import FLIP, dequantised, in_memory, loo
 _ADD_SCALED = Primitive(
     "add_scaled", lambda total, *_: TensorType(INT32, total.shape), elementwise=True
 )
+#: `floor(x / 2**shift)`, or the nearest int8.
+_SATURATE = Primitive("saturate", lambda x, shift: x, elementwise=True)
 #: With fewer bits of fraction than this, floats do the work.
 _LEAST_FRACTION = 8
 _DEEPEST = 10
@@ -85,7 +87,9 @@ def requantise(node: Node, uses: Uses) -> Replacement:
     if codes is None or (scale.value() <= 0).any():
         return None
     low, high = (int(np.clip(end, -128, 127).item()) for end in bounds or (-128, 127))
-    result = in_memory(ops.clamp(codes, low, high).cast(INT8))
+    result = in_memory(
+        ops.clamp(codes, low if low > -128 else None, high if high < 127 else None).cast(INT8)
+    )
     return result if node.dtype == INT8 else emit(FLIP, result)
 
 
@@ -103,7 +107,7 @@ def _unclamped(node: Node) -> tuple[Node, tuple[float, ...]]:
 
 
 def _round_down(affine: _Affine) -> Tensor | None:
-    """As int32. Values far outside int8 are only sure to stay outside."""
+    """To the nearest int8 at most, as int32."""
     if not affine.addends or not np.isfinite(affine.offset).all():
         return None
     most = sum(np.abs(addend.factor).max(initial=0) * addend.reach for addend in affine.addends)
@@ -117,7 +121,7 @@ def _round_down(affine: _Affine) -> Tensor | None:
         total = _add_scaled(
             total, integers, shift, _rounded(factor * 2.0 ** (32 + fraction - shift))
         )
-    return total >> fraction
+    return emit(_SATURATE, total, ops.full(total.shape, fraction, INT32))
 
 
 def _rounded(values: Array) -> Tensor:

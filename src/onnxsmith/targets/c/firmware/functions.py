@@ -167,9 +167,9 @@ class Formulas:
             size, place = term.detail
             message = text.string(f"{text.verbatim(place)}index # is out of range for a size of #")
             return f"smith_index({function.context()}, {args[0]}, {function.size(size)}, {message})"
-        if term.op == "add_scaled":
+        if term.op in ("add_scaled", "saturate"):
             function.headers.add("fixed_point.h")
-            return f"smith_add_scaled({', '.join(args)})"
+            return f"smith_{term.op}({', '.join(args)})"
         if term.op == "flip":
             return f"({scalars.register_type(term.dtype)})({args[0]} ^ 128)"
         return args[0] if term.op == "opaque" else scalars.apply(term, args)

@@ -44,7 +44,7 @@ class Tile:
     @property
     def unrolling(self) -> int:
         """The most steps in one turn of the innermost loop."""
-        return 4 if self.pixels * self.columns <= 4 else 1
+        return 4 if self.pixels == 1 else 1
 
     def patch_length(self, depth: int) -> int:
         """In elements of `patch_dtype`, for a whole number of steps."""
@@ -101,6 +101,10 @@ class DspTile(Tile):
 
     header = "dsp.h"
     step = 4
+
+    @property
+    def unrolling(self) -> int:
+        return 4
 
     @property
     def patch_dtype(self) -> DType:

@@ -1,4 +1,4 @@
-/* The multiplication that requantises. Every form of it gives the same bits. */
+/* The two steps of requantising. Every form of each gives the same bits. */
 #ifndef SMITH_FIXED_POINT_H
 #define SMITH_FIXED_POINT_H
 
@@ -19,5 +19,20 @@ SMITH_INLINE int32_t smith_add_scaled(int32_t total, int32_t x, int shift, int32
     return total + (int32_t)((int64_t)x * multiplier >> 32);
 #endif
 }
+
+/* floor(x / 2^shift), or the nearest int8. `shift` is a constant from 1 to 31. */
+#if defined(__ARM_FEATURE_SAT) && defined(__GNUC__) && !defined(__aarch64__)
+#define smith_saturate(x, shift)                                                   \
+    __extension__({                                                                \
+        int32_t code_;                                                             \
+        __asm__("ssat %0, #8, %1, asr %2" : "=r"(code_) : "r"(x), "I"(shift));     \
+        code_;                                                                     \
+    })
+#else
+SMITH_INLINE int32_t smith_saturate(int32_t x, int shift) {
+    x >>= shift;
+    return x == (int8_t)x ? x : (x >> 31) ^ 127;
+}
+#endif
 
 #endif

@@ -22,4 +22,10 @@ SMITH_INLINE int32x4_t smith_filter_vector(const int8_t *codes, const int8_t *we
     return vaddq_s32(sums, vmulq_s32(vldrbq_s32(codes), vldrbq_s32(weights)));
 }
 
+/* As `smith_saturate`. */
+SMITH_INLINE int32x4_t smith_saturate_vector(int32x4_t x, int32x4_t shift) {
+    const int32x4_t whole = vshlq_s32(x, vnegq_s32(shift));
+    return vminq_s32(vmaxq_s32(whole, vdupq_n_s32(-128)), vdupq_n_s32(127));
+}
+
 #endif
