@@ -155,6 +155,7 @@ def non_max_suppression(
             order = ops.gather(good, ops.argsort(ops.gather(own, good), descending=True))
         own_edges = edges[0] if batch == 1 else ops.gather(edges, image)
         kept = ops.gather(order, ops.nonzero(suppress(own_edges, order, overlap, most=trips)))
+        kept = kept.slice(0, None, trips)  # It is no longer, but that gives its size the bound.
         found = ops.stack([column.broadcast_to(kept.shape) for column in (image, label, kept)], 1)
         return Step([ops.concat([carried[0], found])])
 

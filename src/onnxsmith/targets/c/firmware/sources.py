@@ -71,7 +71,7 @@ def write_sources(schedule: Schedule, target: Target) -> dict[str, str]:
     room = _MESSAGE_BYTES if _MAY_FAIL.search(graph) else 0
     own = {
         "model.c": graph,
-        "config.h": f"#define SMITH_LANES 1\n#define SMITH_MESSAGE_BYTES {room}\n",
+        "config.h": f"#define SMITH_MESSAGE_BYTES {room}\n",
     }
     files = with_includes(
         [*own, *["failure.c"] * bool(room)],
