@@ -52,7 +52,7 @@ def on(*kinds: Kind) -> Callable[[Rule], Rule]:
     def restrict(rule: Rule) -> Rule:
         @wraps(rule)
         def restricted(node: Node, uses: Uses) -> Replacement:
-            return rule(node, uses) if node.kind in wanted or node.op in wanted else None
+            return rule(node, uses) if node.kind in wanted else None
 
         return restricted
 

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.builder import Builder
 from onnxsmith.core.composites import trees
 from onnxsmith.core.dtypes import INT32, Array, convert, is_narrow_float
@@ -93,7 +93,7 @@ def _joined(node: Node, known: _Known, graph: Graph, copies: Mapping[Node, Node]
 
 
 def _is_one_tree(node: Node) -> bool:
-    if node.op != "trees" or node.static or 0 in node.inputs[0].shape:
+    if node.kind is not composites.trees or node.static or 0 in node.inputs[0].shape:
         return False
     return bool(node.params["groups"] == node.params["count"] == 1)
 

@@ -7,6 +7,7 @@ statistics    what is kept of a value while samples stream past
 equalisation  moves range between activations and weights, in float
 grids         chooses scales and zero points
 chains        decides which values get a QDQ pair
+gptq          rounds weights so that their errors cancel
 switches      a model in which each layer can be quantised alone
 """
 

@@ -18,6 +18,7 @@ from onnxsmith.core.dtypes import FLOAT32, Array
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import input_of, is_private, stored
 from onnxsmith.rewrites.quantize.chains import Chains
+from onnxsmith.rewrites.quantize.inserter import Inserter
 from onnxsmith.rewrites.quantize.layers import Layer, values_of
 from onnxsmith.rewrites.quantize.statistics import Channels
 
@@ -25,10 +26,7 @@ from onnxsmith.rewrites.quantize.statistics import Channels
 _RECTIFIERS = frozenset(["Relu", "LeakyRelu", "PRelu"])
 _POOLS = frozenset(["MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"])
 #: The inputs that together scale a node's output.
-_AFFINE = {
-    "LayerNormalization": (1, 2),
-    "RMSNormalization": (1,),
-}
+_AFFINE = {"LayerNormalization": (1, 2), "RMSNormalization": (1,)}
 #: How much of the activations' spread the weights take on, in the trials.
 _STRENGTHS = 0.25, 0.5, 0.75
 #: The noise must fall by these factors to be worth a change of constants, or a node of its own.
@@ -51,10 +49,12 @@ class Equaliser:
     per_tensor: bool
     symmetric: bool
 
-    def run(self) -> None:
+    def __post_init__(self) -> None:
         self._by_node = {layer.node: layer for layer in self.layers}
         #: A node of its own would break the chain of integer operators that writes these.
         self._chained = Chains(self.editor.graph, self.layers).reached
+
+    def run(self) -> None:
         readers: dict[ir.Value, list[Layer]] = defaultdict(list)
         for layer in self.layers:
             if layer.owns_weight:
@@ -79,8 +79,8 @@ class Equaliser:
             self._divide(origin, factors, axis)
             channels.divide(factors)
             return
-        inverse = self.editor.constant(x.graph, f"{x.name}_smoothing", 1 / factors)
-        (smooth,) = self.editor.insert(readers[0].node, "Mul", [x, inverse]).outputs
+        write = Inserter(self.editor, readers[0].node, x)
+        smooth = write("Mul", x, write.constant("smoothing", 1 / factors))
         for layer in readers:
             self.editor.set_input(layer.node, 0, smooth)
 
@@ -107,17 +107,13 @@ class Equaliser:
             return before(0)
         if node.op_type in _AFFINE:
             positions = [at for at in _AFFINE[node.op_type] if input_of(node, at)]
-            return (
-                _Origin([(node, at) for at in positions])
-                if all(map(is_vector, positions))
-                else None
-            )
-        for at in (0, 1) if node.op_type in ("Mul", "Add") else ():
-            if node.op_type == "Mul" and (
-                found := _Origin([(node, at)]) if is_vector(at) else before(at)
-            ):
+            is_constant = all(map(is_vector, positions))
+            return _Origin([(node, at) for at in positions]) if is_constant else None
+        for at in (0, 1) if node.op_type == "Mul" else ():
+            if found := _Origin([(node, at)]) if is_vector(at) else before(at):
                 return found
-            if node.op_type == "Add" and is_vector(at) and (found := before(1 - at)):
+        for at in (0, 1) if node.op_type == "Add" else ():
+            if is_vector(at) and (found := before(1 - at)):
                 return _Origin([(node, at), *found.vectors], found.layer)
         return None
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,7 +12,8 @@ import onnx_ir as ir
 from onnxsmith.core.dtypes import FLOAT16, FLOAT32, Array
 from onnxsmith.files import subgraphs
 from onnxsmith.rewrites.editor import Editor
-from onnxsmith.rewrites.matching import is_used, stored
+from onnxsmith.rewrites.matching import input_of, is_used, stored
+from onnxsmith.rewrites.quantize.inserter import Inserter
 from onnxsmith.rewrites.quantize.layers import find_layers, find_tables, standard_nodes, values_of
 from onnxsmith.rewrites.quantize.scheme import Observe, Scheme
 from onnxsmith.rewrites.scopes import editable_graphs, own_values
@@ -27,6 +28,15 @@ _SHRINKING = {"Softmax", "Sigmoid", "Tanh", "Sqrt", "Log", "Div", "LayerNormaliz
 #: Their floats are positions or are rounded further, which takes more than 11 bits.
 _EXACTING = {"GridSample", "RoiAlign", "Floor", "Ceil", "Round", "Mod"}
 _EXACTING |= {"QuantizeLinear", "DequantizeLinear"}
+#: The standard lets their floats differ in type, and engines do not.
+_OF_ONE_TYPE = {"Attention", "RMSNormalization", "BatchNormalization"}
+
+
+class _Site(NamedTuple):
+    """The positions at which a node's values become float16."""
+
+    inputs: list[int]
+    outputs: list[int]
 
 
 class Float16(Scheme):
@@ -39,106 +49,94 @@ class Float16(Scheme):
         with Editor(model) as editor:
             editor.trace()
         values = (x for graph in editable_graphs(model.graph) for x in own_values(graph))
-        self._floats = {x for x in values if editor.dtype(x) == FLOAT32}
+        self._typed = {x for x in values if x.name and editor.dtype(x) is not None}
+        self._floats = {x for x in self._typed if editor.dtype(x) == FLOAT32}
         self._peaks: dict[ir.Value, float] = {}
         seen = [x for x in own_values(model.graph) if x in self._floats and stored(x) is None]
         seen = [x for x in seen if is_used(x)]
         for arrays in observe(model, [x.name or "" for x in seen]) if observe and seen else ():
             for x in seen:
                 self._peaks[x] = max(self._peaks.get(x, 0), _peak(arrays[x.name or ""]))
-        #: By the name of each node that is narrowed, the positions of its float inputs and outputs.
-        self._sites: dict[str, tuple[list[int], list[int]]] = {}
-        self._choose(editor.opset)
+        self._sites = dict(self._choose(editor.opset))
         self.methods = dict.fromkeys(self._sites, "float16")
 
-    def _choose(self, opset: int) -> None:
-        graph = self.model.graph
-        weighted = {
-            *find_tables(graph),
-            *(x.node for x in find_layers(graph) if min(x.weight.shape[:2]) > 1),
-        }
-        data = self._floats.intersection(
-            x for inner in editable_graphs(graph) for x in inner.inputs
-        )
-        unfit = {x for x in self._floats if not self._fits(x)}
-        for node in (node for inner in editable_graphs(graph) for node in inner):
+    def _choose(self, opset: int) -> Iterator[tuple[str, _Site]]:
+        graphs, layers = editable_graphs(self.model.graph), find_layers(self.model.graph)
+        weighted = {layer.node for layer in layers if min(layer.weight.shape[:2]) > 1}
+        weighted.update(find_tables(self.model.graph))
+        data = self._floats.intersection(x for graph in graphs for x in graph.inputs)
+        biases = {input_of(*site) for layer in layers if (site := layer.bias_site())}
+        unfit = {x for x in self._floats if not self._fits(x, may_vanish=x in biases)}
+        for node in (node for graph in graphs for node in graph):
+            results = self._floats.intersection(node.outputs)
             if node in weighted or subgraphs(node) or not data.isdisjoint(node.inputs):
-                data.update(self._floats.intersection(node.outputs))
-            if node.op_type not in _SHRINKING and (
-                _grows(node) or not unfit.isdisjoint(node.inputs)
-            ):
-                unfit.update(y for y in node.outputs if y in self._floats and y not in self._peaks)
-            if data.isdisjoint(node.outputs) or (site := self._site(node, opset)) is None:
+                data |= results
+            may_be_large = _grows(node) or not unfit.isdisjoint(node.inputs)
+            if may_be_large and node.op_type not in _SHRINKING:
+                unfit.update(y for y in results if y not in self._peaks)
+            if data.isdisjoint(results) or (site := self._site(node, opset)) is None:
                 continue
-            if unfit.isdisjoint([*(node.inputs[at] for at in site[0]), *node.outputs]):
-                self._sites[node.name or ""] = site
+            if unfit.isdisjoint([*(node.inputs[at] for at in site.inputs), *results]):
+                yield node.name or "", site
 
-    def _fits(self, value: ir.Value) -> bool:
+    def _fits(self, value: ir.Value, may_vanish: bool) -> bool:
         if stored(value) is None:
             peak, greatest = self._peaks.get(value, 0), _GREATEST / _HEADROOM
         else:
             peak, greatest = _peak(values_of(value)), _GREATEST
-        return peak == 0 or _LEAST <= peak <= greatest
+        return peak <= greatest and (may_vanish or not 0 < peak < _LEAST)
 
-    def _site(self, node: ir.Node, opset: int) -> tuple[list[int], list[int]] | None:
+    def _site(self, node: ir.Node, opset: int) -> _Site | None:
         """The inputs and outputs that have the type of the first output, if that may be float16."""
-        schema = None
-        with suppress(onnx.defs.SchemaError):
-            schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
-        if schema is None or node.domain or subgraphs(node) or node.op_type in _EXACTING:
+        if node.domain or subgraphs(node) or node.op_type in _EXACTING:
             return None
+        if node.outputs[0] not in self._floats or not onnx.defs.has(node.op_type, opset):
+            return None
+        schema = onnx.defs.get_schema(node.op_type, opset)
         first = schema.outputs[0]
-        if node.outputs[0] not in self._floats or "tensor(float16)" not in first.types:
-            return None
-        inputs, outputs = (
-            [
+
+        def alike(values: Sequence[ir.Value | None], formals: Sequence[Any]) -> list[int]:
+            types = (formals[min(at, len(formals) - 1)].type_str for at in range(len(values)))
+            return [
                 at
-                for at, x in enumerate(values)
-                if x and formals[min(at, len(formals) - 1)].type_str == first.type_str
+                for at, (x, type) in enumerate(zip(values, types))
+                if x in self._floats and (type == first.type_str or node.op_type in _OF_ONE_TYPE)
             ]
-            for values, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs))
-        )
-        if node.op_type in ("Attention", "RMSNormalization", "BatchNormalization"):
-            # Their other floats have types of their own in the standard, but not in engines.
-            inputs, outputs = (
-                [at for at, x in enumerate(values) if x in self._floats]
-                for values in (node.inputs, node.outputs)
-            )
-        return (inputs, outputs) if inputs else None
+
+        site = _Site(alike(node.inputs, schema.inputs), alike(node.outputs, schema.outputs))
+        is_known = all(x in self._typed for x in (*node.inputs, *node.outputs) if x and x.name)
+        return site if site.inputs and is_known and "tensor(float16)" in first.types else None
 
     def write(self, editor: Editor, chosen: Collection[str]) -> None:
         """Each node is put between casts, and each cast back that nothing needs is dropped."""
-        halves: dict[ir.Value | tuple[ir.Value, ir.Graph | None], ir.Value] = {}
-        widened: list[tuple[ir.Value, ir.Value]] = []
+        halves: dict[ir.Value, ir.Value] = {}
+        casts: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
 
         def half(x: ir.Value, reader: ir.Node) -> ir.Value:
+            write = Inserter(editor, reader, x)
             if x not in halves and stored(x) is not None:
-                halves[x] = editor.constant(
-                    editor.graph, f"{x.name}_float16", values_of(x).astype(FLOAT16)
-                )
-            if x in halves:
-                return halves[x]
-            if (key := (x, reader.graph)) not in halves:
-                (halves[key],) = editor.insert(
-                    reader, "Cast", [x], to=ir.DataType.FLOAT16.value
-                ).outputs
-            return halves[key]
+                halves[x] = write.constant("float16", values_of(x).astype(FLOAT16))
+            if x not in halves and (x, reader.graph) not in casts:
+                casts[x, reader.graph] = write.cast(x, ir.DataType.FLOAT16)
+            return halves.get(x) or casts[x, reader.graph]
 
-        for node in [node for node in standard_nodes(editor.graph) if node.name in chosen]:
-            inputs, outputs = self._sites[node.name or ""]
-            editor.set_inputs(
-                node,
-                [half(x, node) if x and at in inputs else x for at, x in enumerate(node.inputs)],
-            )
-            for y in (node.outputs[at] for at in outputs if node.outputs[at].name):
+        for node in list(standard_nodes(editor.graph)):
+            if node.op_type in ("Shape", "Size") and (x := node.inputs[0]) in halves:
+                editor.set_input(node, 0, halves[x])
+            if node.name not in chosen:
+                continue
+            site = self._sites[node.name or ""]
+            for at, x in enumerate(node.inputs):
+                if x is not None and at in site.inputs:
+                    editor.set_input(node, at, half(x, node))
+            for y in (node.outputs[at] for at in site.outputs):
                 cast = editor.insert(node, "Cast", [], to=ir.DataType.FLOAT.value)
                 editor.take_over(y, wide := cast.outputs[0])
                 editor.set_input(cast, 0, y)
                 editor.move_to_source(y, [cast])
                 y.type, halves[wide] = ir.TensorType(ir.DataType.FLOAT16), y
-                widened.append((y, wide))
-        for y, wide in widened:
-            if not editor.is_needed(wide):
+        for wide, y in halves.items():
+            if y.producer() and not editor.is_needed(wide):
                 y.name, wide.name = wide.name, y.name
 
 
