@@ -178,10 +178,10 @@ def test_a_fixed_size_can_be_freed():
     assert_same(run_onnxruntime(result, X), [-np.maximum(X["x"], 0)])
 
 
-def test_freeing_a_size_that_the_nodes_fix_is_reported():
-    proto = model("(float[1,3] x) => (float[3] y) {y = Reshape(x, flat)}", flat=[3])
+def test_a_free_size_that_the_nodes_fix_is_reported():
+    proto = model("(float[batch,3] x) => (float[3] y) {y = Reshape(x, flat)}", flat=[3])
     with pytest.warns(onnxsmith.OnnxsmithWarning, match="'batch' is free.*where it is 1"):
-        simplified(proto, shapes={"x": ["batch", 3]})
+        simplified(proto)
 
 
 def test_cutting_at_both_ends():

@@ -43,7 +43,9 @@ def export(
         facts = open_exporter(to, checked).facts(folder, written)
         if checked.weights:
             report("measuring how far the outputs moved")
-            drift = drift_on_samples(model, **checked.keywords(BuildKeywords))
+            drift = drift_on_samples(
+                model, inputs=checked.inputs, **checked.keywords(BuildKeywords)
+            )
     sizes = {str(path): path.stat().st_size for path in written}
     if json:
         print_json({"folder": folder, "files": sizes, **facts, **drift_figures(drift)})

@@ -47,6 +47,10 @@ Values = Annotated[
         help="Make an input a constant: axes=1, pads=0,1, or table=FILE.npy.",
     ),
 ]
+CutInputs = Annotated[
+    str | None,
+    typer.Option("--inputs", metavar="NAMES", help="Make these values the inputs: a,b."),
+]
 Outputs = Annotated[
     str | None,
     typer.Option("--outputs", metavar="NAMES", help="Cut the graph at these values: a,b."),
@@ -89,6 +93,7 @@ FLAGS = {
         Values, lambda typed: {name: _value(text) for name, text in _pairs("--value", typed)}
     ),
     "outputs": Flag(Outputs, lambda typed: split_list(typed) or None),
+    "inputs": Flag(CutInputs, lambda typed: split_list(typed) or None),
     "state": Flag(
         _flag(
             list[str] | None,

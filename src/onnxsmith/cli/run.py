@@ -7,13 +7,13 @@ from typing import Any
 from onnxsmith.cli import options
 from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import print_json, print_table
-from onnxsmith.options import RunKeywords
+from onnxsmith.options import CallKeywords
 
 
-@options.taking(RunKeywords)
+@options.taking(CallKeywords)
 def run(
     model: options.Model,
-    inputs: options.Inputs = None,
+    files: options.Inputs = None,
     output: options.Output = None,
     target: options.Target = "cpu",
     seed: options.Seed = 0,
@@ -25,7 +25,7 @@ def run(
     from onnxsmith.verbs.arrays import write_outputs
 
     keywords["target"] = target
-    call = first_call(model, inputs, seed, keywords)
+    call = first_call(model, files, seed, keywords)
     if output:
         write_outputs(output, call.outputs)
     taken = [

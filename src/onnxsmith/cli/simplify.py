@@ -3,17 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Annotated
-
-import typer
 
 from onnxsmith.cli import options, rewriting
 from onnxsmith.cli.printing import format_bytes, print_json, print_table, progress
-
-CutInputs = Annotated[
-    str | None,
-    typer.Option("--inputs", metavar="NAMES", help="Make these values the inputs: a,b."),
-]
 
 
 def simplify(
@@ -23,7 +15,7 @@ def simplify(
     dims: options.Dims = None,
     shapes: options.Shapes = None,
     values: options.Values = None,
-    cut_inputs: CutInputs = None,
+    cut_inputs: options.CutInputs = None,
     outputs: options.Outputs = None,
     only: rewriting.Only = None,
     without: rewriting.Without = None,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from onnxsmith.engine.source import Source, Summary, summarise
 from onnxsmith.errors import InputError
-from onnxsmith.options import ExportKeywords, Group, Options, TraceKeywords, keywords_of
+from onnxsmith.options import CutKeywords, ExportKeywords, Group, Options, keywords_of
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
@@ -41,7 +41,7 @@ EXPORTERS = {
     "library": Format("onnxsmith.targets.c.export.exporters:SharedLibrary"),
     "rust": Format("onnxsmith.targets.c.bindings.rust:Crate"),
     "wasm": Format("onnxsmith.targets.c.bindings.wasm:NpmPackage"),
-    "torch": Format("onnxsmith.targets.torch.exporter:Torch", TraceKeywords),
+    "torch": Format("onnxsmith.targets.torch.exporter:Torch", CutKeywords),
 }
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxsmith.options import Options, TraceKeywords
+from onnxsmith.options import CutKeywords, Options
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.ports import Port
 from onnxsmith.runtime.streams import Growth, HeldState, Pair, left_in_call
@@ -59,7 +59,7 @@ class Choices(NamedTuple):
     def for_trace(self) -> dict[str, Any]:
         """The keywords of `trace_model`."""
         learnt = {"overridden": self.overridden, "apart": self.apart}
-        return self.options.keywords(TraceKeywords) | learnt
+        return self.options.keywords(CutKeywords) | learnt
 
     def digest(self) -> str:
         spelt = {name: spell(value) for name, value in self.options.in_key().items()}

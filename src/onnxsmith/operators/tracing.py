@@ -5,9 +5,10 @@ from __future__ import annotations
 import difflib
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -15,10 +16,11 @@ from onnxsmith.core import facts
 from onnxsmith.core.builder import Builder
 from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.errors import InputError, OnnxsmithWarning
-from onnxsmith.files import subgraphs
+from onnxsmith.errors import InputError, OnnxsmithError, OnnxsmithWarning
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.batches import Batch, Declared, FollowingWalk, RebatchingWalk
+from onnxsmith.operators.cuts import as_inputs, find_cut, measured_again, needed_nodes
 from onnxsmith.operators.interface import (
     DeclaredShape,
     Inputs,
@@ -33,6 +35,8 @@ from onnxsmith.operators.values import Value
 from onnxsmith.operators.walk import Frame, Walk
 from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import Dim, narrowed, symbol
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class TracedModel:
     symbols: Mapping[str, str | None]
     #: The nodes that a lenient trace stepped over, and why.
     skipped: Mapping[ir.Node, str]
+    #: The batch size that `shapes` changed, and the operands that had to follow it.
+    batch: Batch | None = None
 
     @cached_property
     def ranges(self) -> dict[str, Dim]:
@@ -65,6 +71,7 @@ def trace_model(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, DeclaredShape] | None = None,
     values: Mapping[str, Any] | None = None,
+    inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     overridden: Collection[str] = (),
     apart: bool | Parting = False,
@@ -76,9 +83,10 @@ def trace_model(
     """The model in the core language.
 
     `dims` fixes sizes, by the model's name for them or by their symbol. `shapes` replaces the
-    shapes of inputs, `values` turns inputs into constants, and `outputs` cuts the graph. An input
-    that has an initializer is a constant unless it is `overridden`. With `apart`, axes that share
-    a name get a symbol each; or if it lists groups of axes, only those get one for each group.
+    shapes of inputs, `values` turns inputs into constants, and `inputs` and `outputs` cut the
+    graph. An input that has an initializer is a constant unless it is `overridden`. With `apart`,
+    axes that share a name get a symbol each; or if it lists groups of axes, only those get one for
+    each group.
     A `lenient` trace steps over what it cannot follow, and may not run.
     The initializers in `keep_named` are weights, however small. An output whose rank would vary
     is required to have the one that `ranks` gives it, if any. With `parts_fit`, Concat requires
@@ -87,35 +95,70 @@ def trace_model(
     graph, shapes, values = model.graph, shapes or {}, values or {}
     dims = {name: check_size(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
     named = {value.name or "": value for value in graph.inputs}
-    pick_values(named, [*shapes, *values, *overridden], "input")
+    cuts = inputs is not None or outputs is not None
+    by_name = values_by_name(graph) if cuts else {}
+    starts = pick_values(by_name, dict.fromkeys(inputs or ()), "value")
+    results = list(graph.outputs) if outputs is None else pick_values(by_name, outputs, "value")
+    takers = {**named, **{value.name or "": value for value in starts}}
+    pick_values(takers, [*shapes, *values, *overridden], "input")
+    nodes = list(graph) if lenient and not cuts else needed_nodes(graph, results)
+    #: Each input as the graph's nodes know it, and what declares its type.
+    ports, sizes = {value: value for value in graph.inputs}, dict[ir.Value, Tensor]()
+    if starts:
+        whole = trace_model(
+            model,
+            dims={name: n for name, n in dims.items() if not name.startswith(tuple(inputs or ()))},
+            shapes={name: shape for name, shape in shapes.items() if name in named},
+            values={name: value for name, value in values.items() if name in named},
+            outputs=[value.name or "" for value in (*starts, *results)],
+            overridden=overridden,
+            lenient=True,
+        )
+        cut = find_cut(graph, whole.values, starts, results)
+        ports = as_inputs(starts, whole.values) | {value: value for value in cut.inputs}
+        sizes = {x: y for x in cut.sizes if isinstance(y := whole.values[x], Tensor)}
+        nodes = cut.nodes
     declared = {
-        value: _given_shape(name, shapes[name]) if name in shapes else declared_shape(value)
-        for name, value in named.items()
-        if name not in values and (value.const_value is None or name in overridden)
+        port: _given_shape(name, shapes[name]) if name in shapes else declared_shape(port)
+        for port in ports.values()
+        if (name := port.name or "") not in values
+        and (port.const_value is None or name in overridden)
     }
-    results = (
-        list(graph.outputs)
-        if outputs is None
-        else pick_values(values_by_name(graph), outputs, "value")
-    )
-    nodes = list(graph) if lenient and outputs is None else needed_nodes(graph, results)
     survey = Survey(model, nodes)
     if not lenient:
         survey.refuse_unsupported()
 
-    # A size that only a fixed input has is no unknown name.
-    spent = {n for name in values for n in declared_shape(named[name]) or ()}
+    # A size that only a fixed input has, or one that is cut off, is no unknown name.
+    gone = (value for value in graph.inputs if value not in declared)
+    spent = {n for value in gone for n in declared_shape(value) or ()}
     spent -= {n for shape in declared.values() for n in shape or ()}
+
+    def run(walk: Walk, declared: Declared, apart: bool | Parting) -> tuple[Inputs, Frame]:
+        free = {k: n for k, n in dims.items() if k not in spent}
+        made, frame = Inputs(declared, free, apart, walk.lenient), Frame(model.opset_imports)
+        given = dict(made.values)
+        given |= {x: given_value(x, values[x.name]) for x in ports.values() if x.name in values}
+        given |= {value: given[port] for value, port in ports.items() if port in given}
+        given |= {x: measured_again(y, whole.values, given) for x, y in sizes.items()}
+        frame.values |= given
+        for node in nodes:
+            walk.run([node], frame)
+            if starts:  # A node may stay for another of its outputs.
+                frame.values |= {value: given[value] for value in node.outputs if value in given}
+        return made, frame
+
     walk = Walk(model.functions, lenient=lenient, named=keep_named)
-    frame = Frame(model.opset_imports)
+    if batch := Batch.find(declared):
+        first = FollowingWalk(model.functions, batch)
+        with Builder() as builder, suppress(OnnxsmithError):  # The real trace will say what fails.
+            run(first, batch.as_symbol(declared), apart=False)
+        first.warn(list(builder.requirements))
+        walk = RebatchingWalk(model.functions, batch, lenient=lenient, named=keep_named)
     with Builder() as builder:
         if parts_fit:
             facts.assume_parts_fit()
-        inputs = Inputs(declared, {k: n for k, n in dims.items() if k not in spent}, apart, lenient)
-        frame.values |= inputs.values
-        frame.values |= {named[name]: given_value(named[name], x) for name, x in values.items()}
-        walk.run(nodes, frame)
-        taken = [port_of(*item)[0] for item in inputs.values.items()]
+        made, frame = run(walk, declared, apart)
+        taken = [port_of(*item)[0] for item in made.values.items()]
         given = [port_of(x, walk.read(x, frame), (ranks or {}).get(x.name or "")) for x in results]
     if not shapes:
         _warn_of_stale_hints(nodes, frame.values)
@@ -125,8 +168,9 @@ def trace_model(
         tuple(port for port, _ in given),
         frame.values,
         builder,
-        inputs.symbols,
+        made.symbols,
         walk.skipped,
+        batch,
     )
 
 
@@ -145,28 +189,12 @@ def trace_node(
     return Walk(functions or {}).trace(node, list(inputs), Frame(imports, dict(outer or {})))
 
 
-def needed_nodes(graph: ir.Graph, results: Iterable[ir.Value]) -> list[ir.Node]:
-    """The nodes that these values depend on, in running order."""
-    wanted: set[ir.Value | None] = set(results)
-    needed = []
-    for node in reversed(graph):
-        if not wanted.isdisjoint(node.outputs):
-            needed.append(node)
-            pending = [node]
-            while pending:
-                wanted.update((reader := pending.pop()).inputs)
-                for inner in subgraphs(reader):
-                    wanted.update(inner.outputs)
-                    pending += inner
-    return needed[::-1]
-
-
 def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
     written = (value for node in graph for value in node.outputs)
     return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *written) if v.name}
 
 
-def pick_values(known: Mapping[str, ir.Value], names: Iterable[str], what: str) -> list[ir.Value]:
+def pick_values(known: Mapping[str, _T], names: Iterable[str], what: str) -> list[_T]:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(str(name), known, 3) or list(known)[:6]

@@ -29,6 +29,12 @@ class TraceKeywords(TypedDict, total=False):
     outputs: Sequence[str] | None
 
 
+class CutKeywords(TraceKeywords, total=False):
+    """Where it starts, too. A verb that checks a model against a judge takes its `inputs` whole."""
+
+    inputs: Sequence[str] | None
+
+
 class BuildKeywords(TraceKeywords, total=False):
     """How it is computed."""
 
@@ -42,11 +48,15 @@ class RunKeywords(BuildKeywords, total=False):
     threads: int | None
 
 
-class CompileKeywords(RunKeywords, total=False):
+class CallKeywords(RunKeywords, CutKeywords, total=False):
+    """The same for a part of a model."""
+
+
+class CompileKeywords(CallKeywords, total=False):
     state: Mapping[str, str] | None
 
 
-class ExportKeywords(BuildKeywords, total=False):
+class ExportKeywords(BuildKeywords, CutKeywords, total=False):
     """For a folder of native code."""
 
     state: Mapping[str, str] | None
@@ -78,6 +88,7 @@ class Options:
     dims: Mapping[str, int] = _option(checks.as_table, {})
     shapes: Mapping[str, DeclaredShape] = _option(checks.as_table, {})
     values: Mapping[str, Any] = _option(checks.as_table, {})
+    inputs: Sequence[str] | None = _option(checks.as_some_names)
     outputs: Sequence[str] | None = _option(checks.as_some_names)
     state: Mapping[str, str] = _option(checks.as_pairs, {})
     weights: str | None = _option(checks.one_of(*get_args(WeightType)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -22,17 +22,27 @@ from onnxsmith.operators.stand_ins import is_stand_in
 from onnxsmith.operators.tracing import contradicts
 from onnxsmith.operators.values import Pattern
 from onnxsmith.opsets import find_schema
+from onnxsmith.rewrites.batches import rebatch
 from onnxsmith.rewrites.defaults import overridable
 from onnxsmith.rewrites.editor import Editor, Size
+from onnxsmith.rewrites.inlining import inline_functions
 from onnxsmith.shapes import Dim, Expr, narrowed, substitute, symbol, symbol_name, symbols_of
 
 
-def annotate(editor: Editor, **options: Any) -> None:
-    """Trace with these options, and replace the declarations. Inputs keep their names."""
+def annotate(editor: Editor, among: Container[ir.Value] | None = None, **options: Any) -> None:
+    """Trace with these options, and replace the declarations: all, or those `among` some values.
+
+    Inputs keep their names. A batch that the options change is written into the model.
+    """
     apart = editor.trace(**options)
+    if apart.batch and any(callers for callers, _ in apart.batch.fixes):
+        inline_functions(editor)  # Each call may need another correction.
+        apart = editor.trace(**options)
     named = _by_declared_names(editor.model, apart, options)
     speller = _Speller(editor.graph, named)
     for value, found in apart.values.items():
+        if among is not None and value not in among:
+            continue
         if value.const_value is not None or (found.dtype == STRING and holds_maps(value)):
             continue
         if value.is_graph_input() and value.graph is editor.graph:
@@ -40,6 +50,8 @@ def annotate(editor: Editor, **options: Any) -> None:
         else:
             sizes = _sizes(value, found, named.values.get(value), speller, apart.ranges)
             _declare(editor, value, found, sizes)
+    if apart.batch:
+        rebatch(editor, apart.batch)
 
 
 def correct_declarations(editor: Editor, traced: TracedModel) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
 
+from onnxsmith import shapes
 from onnxsmith.core.dtypes import Array
 from onnxsmith.files import to_array
 from onnxsmith.operators.signatures import attribute_value
 from onnxsmith.rewrites.wiring import reader_count
+from onnxsmith.shapes import Dim, Shape
 
 #: Each element of the result depends only on the operands' elements at its place.
 ELEMENTWISE = (
@@ -65,3 +68,18 @@ def stored(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 def array_of(value: ir.Value | None) -> Array | None:
     return None if (tensor := stored(value)) is None else to_array(tensor)
+
+
+def constant_target(old: Shape, new: Shape, asked: Sequence[Dim] | None) -> list[int] | None:
+    """Numbers that mean `new` at every size: 0 copies a size, and -1 takes what is left."""
+    target = [
+        size if isinstance(size, int) and size > 0 else 0 if old[axis : axis + 1] == (size,) else -1
+        for axis, size in enumerate(new)
+    ]
+    if -1 not in target:
+        return target
+    rest = target.index(-1)
+    # Beside a size of 0, a -1 could be anything. That is no loss only if it was there before.
+    safe = shapes.ge(shapes.product(new[:rest] + new[rest + 1 :]), 1).holds
+    was_there = asked is not None and asked[rest] == -1
+    return target if target.count(-1) == 1 and (safe or was_there) else None

@@ -19,6 +19,7 @@ def compile(model: Model, target: str = "cpu", **options: Unpack[CompileKeywords
         dims: Sizes for named dimensions, such as `{"batch": 1}`.
         shapes: Shapes that replace those of inputs. A name or None leaves a size free.
         values: Inputs to make constants. They are then left out of calls.
+        inputs: The names of values that become inputs. What computes them is cut off.
         outputs: The names of the values to compute, in place of the model's outputs.
         state: Outputs that become inputs of the next call in a `stream`, such as
             `{"present.*": "past.*"}`. Both are then left out of calls.

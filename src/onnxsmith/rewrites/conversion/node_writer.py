@@ -22,6 +22,7 @@ from onnxsmith.operators.signatures import attribute_value, signature, usable_op
 from onnxsmith.operators.survey import Functions, is_supported, local_function, opset_of
 from onnxsmith.opsets import Operation, Reference, find_schema
 from onnxsmith.rewrites.conversion.facts import Facts, isolated
+from onnxsmith.rewrites.inlining import instantiate
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.targets.onnx import (
     EQUIVALENTS,
@@ -258,27 +259,6 @@ class NodeWriter:
         with self.write.body(inputs) as body:
             body.outputs = self._write_graph(graph, site)
         return body
-
-
-def instantiate(function: ir.Function, call: ir.Node) -> ir.Graph:
-    """A copy of the body, with the call's attributes and without the inputs that it omits."""
-    given = {name: a for name, a in function.attributes.items() if a.value is not None}
-    given |= call.attributes
-    body = function.graph.clone()
-    omitted = {v for i, v in enumerate(body.inputs) if i >= len(call.inputs) or not call.inputs[i]}
-    for node in body.all_nodes():
-        for name, attribute in list(node.attributes.items()):
-            if attribute.ref_attr_name:
-                del node.attributes[name]
-                if (source := given.get(attribute.ref_attr_name)) is not None:
-                    value = source.value
-                    if isinstance(value, ir.Graph):
-                        value = value.clone(allow_outer_scope_values=True)
-                    node.attributes[name] = ir.Attr(name, source.type, value, source.ref_attr_name)
-        for index, value in enumerate(node.inputs):
-            if value in omitted:
-                node.replace_input_with(index, None)
-    return body
 
 
 def _standard_body(node: ir.Node, site: Site, inputs: Sequence[Value | None]) -> ir.Function:

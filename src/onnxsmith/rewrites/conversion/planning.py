@@ -26,10 +26,10 @@ from onnxsmith.rewrites.conversion.node_writer import (
     REPLACED,
     NodeWriter,
     Site,
-    instantiate,
 )
 from onnxsmith.rewrites.conversion.versions import ML, matching_ml_opset
 from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.inlining import instantiate
 from onnxsmith.rewrites.sequences import fold_splits
 from onnxsmith.targets.onnx import (
     UNEQUAL_BRANCHES_SINCE,

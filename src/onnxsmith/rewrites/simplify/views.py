@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnxsmith import shapes
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import (
     array_of,
     attribute,
+    constant_target,
     input_of,
     is_private,
     private_writer,
@@ -109,7 +109,7 @@ def _become_reshape(
     editor: Editor, node: ir.Node, source: ir.Value, old: Shape, new: Shape
 ) -> bool:
     asked = editor.dims(node.inputs[1]) if node.op_type == "Reshape" else None
-    if (target := _constant_target(old, new, asked)) is not None:
+    if (target := constant_target(old, new, asked)) is not None:
         editor.become(node, "Reshape", [source, editor.integers(node, "shape", target)])
     elif asked == list(new) and editor.opset >= 14:
         editor.become(node, "Reshape", [source, node.inputs[1]], allowzero=1)
@@ -118,28 +118,13 @@ def _become_reshape(
     return True
 
 
-def _constant_target(old: Shape, new: Shape, asked: Sequence[Dim] | None) -> list[int] | None:
-    """Numbers that mean `new` at every size: 0 copies a size, and -1 takes what is left."""
-    target = [
-        size if isinstance(size, int) and size > 0 else 0 if old[axis : axis + 1] == (size,) else -1
-        for axis, size in enumerate(new)
-    ]
-    if -1 not in target:
-        return target
-    rest = target.index(-1)
-    # Beside a size of 0, a -1 could be anything. That is no loss only if it was there before.
-    safe = shapes.ge(shapes.product(new[:rest] + new[rest + 1 :]), 1).holds
-    was_there = asked is not None and asked[rest] == -1
-    return target if target.count(-1) == 1 and (safe or was_there) else None
-
-
 def fix_target_shape(editor: Editor, node: ir.Node) -> None:
     """Give a Reshape a constant shape, which makes the arithmetic that computed it dead."""
     old, new = editor.shape(node.inputs[0]), editor.shape(node.outputs[0])
     if old is None or new is None or stored(node.inputs[1]) is not None:
         return
     asked = editor.dims(node.inputs[1])
-    if asked is not None and (target := _constant_target(old, new, asked)) is not None:
+    if asked is not None and (target := constant_target(old, new, asked)) is not None:
         editor.become(node, "Reshape", [node.inputs[0], editor.integers(node, "shape", target)])
 
 

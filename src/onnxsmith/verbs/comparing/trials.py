@@ -17,9 +17,10 @@ from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed, normalise
 from onnxsmith.engine.preparing import prepare
 from onnxsmith.errors import InputError, ResourceError
+from onnxsmith.operators.cuts import needed_nodes
 from onnxsmith.operators.survey import origin_of
-from onnxsmith.operators.tracing import needed_nodes, values_by_name
-from onnxsmith.options import TraceKeywords
+from onnxsmith.operators.tracing import values_by_name
+from onnxsmith.options import CutKeywords
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.verbs.comparing.categories import Lookup, find_lookups, keys_by_column
 from onnxsmith.verbs.comparing.differences import has_floats, tensors_in
@@ -163,7 +164,7 @@ class TrialSearch:
         names = dict.fromkeys(x.operand.name for x in self._lookups if x.operand.producer())
         if not names:
             return None
-        options = self._variants.engine.options.keywords(TraceKeywords)
+        options = self._variants.engine.options.keywords(CutKeywords)
         options["outputs"] = list(names)
         source = self._variants.source
         return prepare(source, "reference", seed=self._seed, **options)

@@ -29,9 +29,9 @@ def export(
     """Export a model, and return the files written.
 
     `dims` fixes named sizes, `shapes` sets the shapes of inputs, `values` turns inputs into
-    constants, and `outputs` cuts the graph. In a folder that exists, only files that an
-    export wrote, and nobody has edited, are replaced; `force` replaces any that are in the way. All
-    others stay. After an error the folder is as it was.
+    constants, and `inputs` and `outputs` cut the graph. In a folder that exists, only files that
+    an export wrote, and nobody has edited, are replaced; `force` replaces any that are in the way.
+    All others stay. After an error the folder is as it was.
 
     The other options are for native code. `name` starts every C name, in place of "model".
     `cpu` is the instruction set; by default, this machine's. `system` cross-compiles a

@@ -18,7 +18,7 @@ from onnxsmith.operators import TracedModel, Value, trace_model
 from onnxsmith.operators.ports import holds_maps
 from onnxsmith.operators.survey import operator_name, origin_of
 from onnxsmith.operators.values import describe
-from onnxsmith.options import ExportKeywords, Options, TraceKeywords
+from onnxsmith.options import CutKeywords, ExportKeywords, Options
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import Port
@@ -50,7 +50,7 @@ def inspect(
     """
     checked = Options.check(options, ExportKeywords)
     loaded = files.load(model)
-    traced = trace_model(loaded, **checked.keywords(TraceKeywords), lenient=True)
+    traced = trace_model(loaded, **checked.keywords(CutKeywords), lenient=True)
     work = work_of_graph(traced.graph)
     nodes = [node for graph in files.all_graphs(loaded) for node in graph]
     named = {v.name: found for v, found in traced.values.items() if v.graph is loaded.graph}

@@ -14,8 +14,8 @@ from onnxsmith import files
 from onnxsmith.engine.feeds import normalise
 from onnxsmith.engine.source import Source
 from onnxsmith.files.elements import dtype_to_onnx
+from onnxsmith.operators.cuts import needed_nodes
 from onnxsmith.operators.survey import origin_of
-from onnxsmith.operators.tracing import needed_nodes
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.verbs.arrays import write_outputs
 from onnxsmith.verbs.comparing.differences import (

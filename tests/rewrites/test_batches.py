@@ -1,0 +1,88 @@
+"""A batch that `shapes` changes: each item gives what it gave alone, by onnxruntime."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxsmith
+from onnxsmith import OnnxsmithWarning
+from tests.support.models import assert_same, model, normal, run_onnxruntime
+
+SOURCES = {
+    "a detector's head": (
+        "(float[1,6,4,4] x) => (float[1,6,16] y) {r = Reshape(x, s)  y = Sigmoid(r)}",
+        {"s": [1, 6, -1]},
+    ),
+    "attention with the sequence first": (
+        """(float[1,5,8] x) => (float[1,5,8] y) {
+        t = Transpose<perm = [1, 0, 2]>(x)  rows = Reshape(t, flat)  p = MatMul(rows, w)
+        h = Reshape(p, heads)  q = Transpose<perm = [1, 0, 2]>(h)
+        k = Transpose<perm = [1, 2, 0]>(h)  scores = MatMul(q, k)  a = Softmax(scores)  v = MatMul(a, q)
+        back = Transpose<perm = [1, 0, 2]>(v)  joined = Reshape(back, flat)  o = MatMul(joined, w)
+        seq = Reshape(o, whole)  y = Transpose<perm = [1, 0, 2]>(seq)}""",
+        {"flat": [5, 8], "heads": [5, 2, 4], "whole": [5, 1, 8], "w": normal(8, 8) / 3},
+    ),
+    "a class token": (
+        "(float[1,3,4] x) => (float[1,4,4] y) {y = Concat<axis = 1>(token, x)}",
+        {"token": normal(1, 1, 4)},
+    ),
+    "an initial state": (
+        """(float[1,3,4] x) => (float[1,2] y) {t = Transpose<perm = [1, 0, 2]>(x)
+        every, h = RNN<hidden_size = 2>(t, w, r, , , start)  y = Reshape(h, s)}""",
+        {"w": normal(1, 2, 4), "r": normal(1, 2, 2), "start": normal(1, 1, 2), "s": [1, 2]},
+    ),
+    "a Resize by sizes": (
+        "(float[1,2,3,3] x) => (float[1,2,6,6] y) {y = Resize(x, , , s)}",
+        {"s": [1, 2, 6, 6]},
+    ),
+    "an old batch of 2": (
+        "(float[2,3,4] x) => (float[2,12] y) {r = Reshape(x, a)  e = Softmax(r) y = Reshape(e, b)}",
+        {"a": [6, 4], "b": [2, 12]},
+    ),
+    "a shape that is computed": (
+        """(float[1,h,w] x) => (float[1,w,h] y) {s = Shape<start = 1>(x)  swapped = Gather(s, back)
+        t = Concat<axis = 0>(one, swapped)  y = Reshape(x, t)}""",
+        {"one": [1], "back": [1, 0]},
+    ),
+    "a function": (
+        """(float[1,2,3] x) => (float[1,6] y) {y = local.Flat(x)}
+        <domain: "local", opset_import: ["": 21]>
+        Flat (a) => (b) {s = Constant<value_ints = [1, -1]>()  b = Reshape(a, s)}""",
+        {},
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error::onnxsmith.OnnxsmithWarning")
+@pytest.mark.parametrize("batch", ["n", 4])
+@pytest.mark.parametrize("name", SOURCES)
+def test_the_items_stay_apart(name, batch):
+    text, weights = SOURCES[name]
+    proto = model(text, domains={"local": 1}, **weights)
+    old, *sizes = (
+        d.dim_param or d.dim_value for d in proto.graph.input[0].type.tensor_type.shape.dim
+    )
+    x = normal(4, *({"h": 2, "w": 3}.get(size, size) for size in sizes))
+    alone = [run_onnxruntime(proto, {"x": part})[0] for part in np.split(x, 4 // old)]
+    shapes = {"x": [batch, *sizes]}
+    compiled = onnxsmith.compile(proto, target="reference", shapes=shapes)
+    assert_same(compiled.run({"x": x}), [np.concatenate(alone)])
+    for result in (
+        onnxsmith.simplify(proto, shapes=shapes),
+        onnxsmith.convert(proto, 13, shapes=shapes),
+    ):
+        onnx.checker.check_model(result, full_check=True)
+        assert_same(run_onnxruntime(result, {"x": x}), [np.concatenate(alone)])
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Squeeze(x, first)", "cannot change from 1 because of the Squeeze node"),
+        ("Gather(x, zero)", "the Gather node that writes 'y' was written for a batch of 1"),
+    ],
+)
+def test_the_node_that_is_in_the_way_is_named(node, message):
+    proto = model(f"(float[1,3] x) => (float[3] y) {{y = {node}}}", first=[0], zero=0)
+    with pytest.warns(OnnxsmithWarning, match=message):
+        onnxsmith.compile(proto, target="reference", shapes={"x": ["n", 3]})
