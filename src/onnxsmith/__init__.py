@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from onnxsmith.verbs.load import load as load
     from onnxsmith.verbs.quantize import quantize as quantize
     from onnxsmith.verbs.rewrite.convert import convert as convert
+    from onnxsmith.verbs.rewrite.edit import edit as edit
     from onnxsmith.verbs.rewrite.infer_shapes import infer_shapes as infer_shapes
     from onnxsmith.verbs.rewrite.simplify import simplify as simplify
     from onnxsmith.verbs.verify import verify as verify
@@ -36,6 +37,7 @@ _HOMES = {
     "backend": "backend",
     "compile": "verbs.compile",
     "convert": "verbs.rewrite.convert",
+    "edit": "verbs.rewrite.edit",
     "export": "verbs.export",
     "infer_shapes": "verbs.rewrite.infer_shapes",
     "inspect": "verbs.inspect",

@@ -17,7 +17,8 @@ SOURCES = {
         """(float[1,5,8] x) => (float[1,5,8] y) {
         t = Transpose<perm = [1, 0, 2]>(x)  rows = Reshape(t, flat)  p = MatMul(rows, w)
         h = Reshape(p, heads)  q = Transpose<perm = [1, 0, 2]>(h)
-        k = Transpose<perm = [1, 2, 0]>(h)  scores = MatMul(q, k)  a = Softmax(scores)  v = MatMul(a, q)
+        k = Transpose<perm = [1, 2, 0]>(h)  scores = MatMul(q, k)
+        a = Softmax(scores)  v = MatMul(a, q)
         back = Transpose<perm = [1, 0, 2]>(v)  joined = Reshape(back, flat)  o = MatMul(joined, w)
         seq = Reshape(o, whole)  y = Transpose<perm = [1, 0, 2]>(seq)}""",
         {"flat": [5, 8], "heads": [5, 2, 4], "whole": [5, 1, 8], "w": normal(8, 8) / 3},

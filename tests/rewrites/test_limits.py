@@ -233,6 +233,14 @@ def test_a_layer_that_is_replaced_still_reads_quantised_weights(layer):
     assert writers[node.input[1]] == "DequantizeLinear"
 
 
+def test_a_pool_between_pairs_becomes_a_convolution_with_quantised_weights():
+    body = """q = QuantizeLinear(x, s, z)  r = DequantizeLinear(q, s, z)
+        y = AveragePool<kernel_shape = [3, 3]>(r)"""
+    proto = graph(body, s=UNIT["s"], z=UNIT["z"])
+    result = check_conversion(proto, 13, {"x": normal(*IMAGE)}, without=["AveragePool"])
+    assert op_types(result) == ["QuantizeLinear", *["DequantizeLinear"] * 2, "Conv"]
+
+
 def test_scales_for_each_channel_stay_quantised_before_opset_13():
     with pytest.warns(OnnxsmithWarning, match="needs opset 13"):
         result = check_conversion(qdq_gemm(), 11, {"x": normal(2, 8)})

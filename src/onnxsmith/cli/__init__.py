@@ -24,6 +24,7 @@ COMMANDS = [
     "export",
     "convert",
     "simplify",
+    "edit",
     "quantize",
     "inspect",
     "verify",

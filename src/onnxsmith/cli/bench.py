@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from onnxsmith.cli import options
+from onnxsmith.cli import options, viewing
 from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import (
     console,
@@ -42,6 +43,7 @@ def bench(
     ] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel.")] = False,
     trace: Annotated[Path | None, typer.Option(help="Write a trace for Perfetto here.")] = None,
+    view: viewing.View = False,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each engine.")] = 2.0,
     target: options.Target = "cpu",
     seed: options.Seed = 0,
@@ -54,6 +56,9 @@ def bench(
     from onnxsmith.verbs.bench import profile as profiler
     from onnxsmith.verbs.bench.timing import PEERS, installed_peers, time_engines
 
+    if view:
+        viewing.check()
+    profile = profile or view
     if peers and keywords.keys() & {"values", "outputs"}:
         raise InputError("--peers runs the whole model, so it takes neither --value nor --outputs")
     engines = ["onnxsmith", *(installed_peers() if peers else ())]
@@ -85,14 +90,16 @@ def bench(
     }
     if limits:
         result["limits"] = limits._asdict()
-        result["kernels"] = [_kernel_figures(kernel, limits) for kernel in kernels]
+        result["kernels"] = [_kernel_figures(*x, limits) for x in profiler.added_up(kernels)]
     if json:
         print_json(result | drift_figures(call.drift))
-        return
-    _print_engines(model, result)
-    print_drift(call.drift, bool(call.random))
-    if limits:
-        _print_kernels(result["kernels"], limits)
+    else:
+        _print_engines(model, result)
+        print_drift(call.drift, bool(call.random))
+        if limits:
+            _print_kernels(result["kernels"], limits)
+    if view:
+        viewing.show(model, _times_by_node(result["kernels"]), keywords)
 
 
 def _figures(timing: Timing) -> dict[str, Any]:
@@ -108,9 +115,26 @@ def _figures(timing: Timing) -> dict[str, Any]:
     }
 
 
-def _kernel_figures(kernel: KernelTime, limits: Limits) -> dict[str, Any]:
+def _kernel_figures(kernel: KernelTime, calls: int, limits: Limits) -> dict[str, Any]:
     fields = {name: value for name, value in kernel._asdict().items() if name != "start"}
-    return {**fields, "share_of_limit": limits.share(kernel)}
+    return {**fields, "calls": calls, "share_of_limit": limits.share(kernel)}
+
+
+def _times_by_node(kernels: Sequence[dict[str, Any]]) -> dict[str, dict[str, str]]:
+    """Nodes that are fused into one kernel each show all of its time."""
+    total = sum(kernel["seconds"] for kernel in kernels) or 1
+    by_node = defaultdict(list)
+    for kernel in kernels:
+        for node in kernel["nodes"]:
+            by_node[node].append(kernel)
+    properties = {}
+    for node, own in by_node.items():
+        seconds = sum(kernel["seconds"] for kernel in own)
+        properties[node] = {
+            "time": f"{format_seconds(seconds)} ({seconds / total:.1%})",
+            "kernels": ", ".join(kernel["name"] for kernel in own),
+        }
+    return properties
 
 
 def _print_engines(model: Path, result: dict[str, Any]) -> None:
@@ -147,6 +171,7 @@ def _print_kernels(kernels: Sequence[dict[str, Any]], limits: Limits) -> None:
         [
             kernel["name"],
             _abridged(kernel["nodes"], _SHOWN_NODES),
+            kernel["calls"],
             format_seconds(kernel["seconds"]),
             f"{kernel['seconds'] / total:.1%}",
             *(f"{kernel[n] / 1e9 / (kernel['seconds'] or 1):.1f}" for n in ("flops", "bytes")),
@@ -154,7 +179,9 @@ def _print_kernels(kernels: Sequence[dict[str, Any]], limits: Limits) -> None:
         ]
         for kernel in slowest[:_SHOWN_KERNELS]
     ]
-    print_table(["kernel", "nodes", "time", "share", "GFLOP/s", "GB/s", "of limit"], rows, left=2)
+    print_table(
+        ["kernel", "nodes", "calls", "time", "share", "GFLOP/s", "GB/s", "of limit"], rows, left=2
+    )
     if rest := slowest[_SHOWN_KERNELS:]:
         share = sum(kernel["seconds"] for kernel in rest) / total
         console.print(f"{len(rest)} more kernels take {share:.1%}; --json lists all.")

@@ -51,7 +51,7 @@ def convert(
         converted, report = converted_model(model, opset, limits, **keywords)
         status("writing" if no_check else "checking")
         comparison = write_checked(
-            model, converted, output, check=not no_check, inputs=inputs, seed=seed, **keywords
+            model, converted, output, check=not no_check, feeds=inputs, seed=seed, **keywords
         )
     rows = [(name, way, count) for (name, way), count in sorted(report.rewritten.items())]
     if json:

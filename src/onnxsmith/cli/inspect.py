@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from onnxsmith.cli import options
+from onnxsmith.cli import options, viewing
 from onnxsmith.cli.printing import console, format_bytes, print_json, print_table, progress
 from onnxsmith.engine.targets import ENGINES, EXPORTERS
 from onnxsmith.options import ExportKeywords
@@ -22,7 +23,11 @@ Target = Annotated[
     Literal[*ENGINES, *EXPORTERS],  # type: ignore[valid-type]
     typer.Option("--target", help="Whose schedule to print."),
 ]
-Nodes = Annotated[bool, typer.Option("--nodes", help="List each node with its shapes.")]
+Nodes = Annotated[bool, typer.Option("--nodes", help="List each node with its tensors.")]
+Around = Annotated[
+    str | None,
+    typer.Option("--around", metavar="NAME", help="Print only the nodes near a node or a tensor."),
+]
 Opset = Annotated[
     int | None, typer.Option("--opset", help="Also say what stands in the way of this opset.")
 ]
@@ -38,6 +43,8 @@ def inspect(
     schedule: Schedule = False,
     target: Target = "cpu",
     nodes: Nodes = False,
+    around: Around = None,
+    view: viewing.View = False,
     opset: Opset = None,
     json: options.Json = False,
     **keywords: Any,
@@ -47,14 +54,30 @@ def inspect(
 
     if stage and not schedule:
         raise typer.BadParameter(f"{stage!r} can only be a stage, after --schedule")
+    if view:
+        viewing.check()
     with progress("tracing"):
-        report = inspect(model, opset=opset, schedule=stage or schedule, target=target, **keywords)
+        report = inspect(
+            model,
+            around=around,
+            opset=opset,
+            schedule=stage or schedule,
+            target=target,
+            **keywords,
+        )
     if json:
         print_json(report)
-        return
-    if schedule:
+    elif schedule:
         print(report["schedule"])
-        return
+    elif around is None:
+        _print_summary(model, report)
+    if (nodes or around is not None) and not (json or schedule):
+        _print_nodes(report["nodes"])
+    if view:
+        viewing.show(model, {}, keywords)
+
+
+def _print_summary(model: Path, report: dict[str, Any]) -> None:
     opsets = ", ".join(f"{domain} {version}" for domain, version in report["opsets"].items())
     maker = f", from {report['producer']}" if report["producer"] else ""
     console.print(f"{model}: IR version {report['ir_version']}, opset {opsets}{maker}")
@@ -65,22 +88,33 @@ def inspect(
     conditions = [(item["condition"], item["node"]) for item in report["requirements"]]
     _table(["requirement", "from"], conditions, 2)
     _print_targets(report)
-    if nodes:
-        rows = [
-            (n["name"], n["operator"], _types(n["inputs"]), _types(n["outputs"]), n["flops"] or "")
-            for n in report["nodes"]
-        ]
-        _table(["node", "operator", "inputs", "outputs", "FLOPs"], rows, 4)
+
+
+def _print_nodes(nodes: list[dict[str, Any]]) -> None:
+    def lines(tensors: list[dict[str, Any]]) -> str:
+        return "\n".join(
+            f"{x['name']}: {x['type']}" + (f" = {x['value']}" if "value" in x else "")
+            for x in tensors
+        )
+
+    rows = [
+        (
+            node["name"],
+            node["operator"],
+            lines(node["inputs"]),
+            lines(node["outputs"]),
+            "\n".join(f"{name} = {value}" for name, value in node["attributes"].items()),
+            node["flops"] or "",
+        )
+        for node in nodes
+    ]
+    _table(["node", "operator", "inputs", "outputs", "attributes", "FLOPs"], rows, 5)
 
 
 def _table(headings: list[str], rows: list[Any], left: int) -> None:
     if rows:
         console.print()
         print_table(headings, rows, left)
-
-
-def _types(values: list[dict[str, str]]) -> str:
-    return ", ".join(value["type"] for value in values)
 
 
 def _print_costs(report: dict[str, Any]) -> None:

@@ -245,6 +245,14 @@ class Editor:
         self.take_over(old, new)
         new.type, new.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
 
+    def rename(self, value: ir.Value, name: str) -> None:
+        graph = value.graph if value.is_initializer() else None
+        if graph is not None:
+            del graph.initializers[value.name or ""]
+        value.name = name
+        if graph is not None:
+            graph.register_initializer(value)
+
     def forget(self, value: ir.Value, hint: str) -> None:
         """The value has a new meaning, which neither its name nor its facts describe."""
         value.name, value.shape = self.names.fresh(f"{value.name}_{hint}"), None

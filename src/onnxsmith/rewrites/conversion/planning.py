@@ -17,6 +17,7 @@ from onnxsmith.files import subgraphs, to_array
 from onnxsmith.files.limits import MAX_RANK
 from onnxsmith.operators.registry import DEFINITIONS
 from onnxsmith.operators.survey import Survey, local_function, operator_name, origin_of
+from onnxsmith.rewrites import matching
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.node_writer import (
     ADAPTED,
@@ -204,6 +205,8 @@ class _Planner:
     ) -> None:
         writer = NodeWriter(Writer(self._opset, self._limits), self._long_bodies)
         attempt = writer.write.preferring_kernels
+        if matching.writer(matching.input_of(node, 0), "DequantizeLinear"):
+            writer.write.is_in_qdq = writer.write.has("DequantizeLinear")
         if (arrays := self._fixed_sizes(node, site)) is not None:
             return plan.edit(node, list(map(writer.write.constant, arrays)), FOLDED, writer.write)
         unwanted = not self._limits.allow(node.op_type) or self._limits.max_rank is not None

@@ -15,6 +15,7 @@ _FOR_THE_PROCESSOR = (
 #: In passes over the data. Any other operator costs 1.
 _COSTS = {
     **dict.fromkeys(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"], 0.6),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 0),  # They become types.
     **dict.fromkeys(["Max", "Min"], 2),
     **dict.fromkeys(_FOR_THE_PROCESSOR.split(), 4),
 }

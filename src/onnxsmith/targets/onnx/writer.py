@@ -40,6 +40,8 @@ class Writer:
 
     def __init__(self, opset: int, limits: Limits | None = None) -> None:
         self.opset, self.limits = opset, limits or Limits()
+        #: Whether the node being converted reads a DequantizeLinear, which may stay.
+        self.is_in_qdq = False
         self._scopes: list[Body | None] = [None]
         self._known: dict[object, Sequence[Value]] = {}
         self._helping = 0

@@ -35,6 +35,19 @@ def profile(variants: Variants, feeds: Mapping[str, Any], repeats: int) -> list[
     return variant.library.profile(arrays, repeats)
 
 
+def added_up(kernels: Sequence[KernelTime]) -> list[tuple[KernelTime, int]]:
+    """Each kernel once, with the sum of its calls in a loop, and their number."""
+    calls: dict[object, list[KernelTime]] = {}
+    for kernel in kernels:
+        calls.setdefault((kernel.name, kernel.nodes), []).append(kernel)
+
+    def total(alike: list[KernelTime]) -> KernelTime:
+        sums = {key: sum(getattr(x, key) for x in alike) for key in ("seconds", "flops", "bytes")}
+        return alike[0]._replace(**sums)
+
+    return [(total(alike), len(alike)) for alike in calls.values()]
+
+
 def measure_limits(threads: int) -> Limits:
     from onnxsmith.targets import c
 

@@ -90,6 +90,14 @@ def nearby_results(judge: Judge, feeds: Mapping[str, Any]) -> Callable[[], list[
     return results
 
 
+def alike_in_type(got: Any, want: Any) -> tuple[Any, Any]:
+    """Floats of two types, both in the wider."""
+    if not (has_floats(got) and has_floats(want)) or got.dtype == want.dtype:
+        return got, want
+    wide = np.float64 if np.float64 in (got.dtype, want.dtype) else np.float32
+    return got.astype(wide), want.astype(wide)
+
+
 def tensors_in(value: Any) -> Iterator[Array]:
     """Those of a sequence, of an optional, or the values of a map in the order of its keys."""
     if isinstance(value, list):

@@ -3,39 +3,46 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, Unpack
 
 import onnx_ir as ir
 
 from onnxsmith import files
-from onnxsmith.core.dtypes import dtype_name
-from onnxsmith.core.graph import Origin, Requirement
+from onnxsmith.core.dtypes import dtype_name as dtype_name
+from onnxsmith.core.graph import Origin as Origin
+from onnxsmith.core.graph import Requirement
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.operators import TracedModel, Value, trace_model
-from onnxsmith.operators.ports import holds_maps
-from onnxsmith.operators.survey import operator_name, origin_of
-from onnxsmith.operators.values import describe
+from onnxsmith.operators.ports import holds_maps as holds_maps
+from onnxsmith.operators.survey import operator_name
+from onnxsmith.operators.survey import origin_of as origin_of
+from onnxsmith.operators.values import describe as describe
 from onnxsmith.options import CutKeywords, ExportKeywords, Options
 from onnxsmith.rewrites.conversion import find_obstacles
+from onnxsmith.rewrites.conversion.versions import ML
 from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import Port
-from onnxsmith.shapes import MAX_SIZE, Dim, bounds, format_shape, substitute
+from onnxsmith.shapes import MAX_SIZE, bounds, substitute
+from onnxsmith.shapes import Dim as Dim
+from onnxsmith.shapes import format_shape as format_shape
+from onnxsmith.verbs.inspect.costs import Work as Work
 from onnxsmith.verbs.inspect.costs import (
-    Work,
     activation_bytes,
-    total_work,
     work_of_graph,
-    work_of_node,
 )
+from onnxsmith.verbs.inspect.costs import total_work as total_work
+from onnxsmith.verbs.inspect.costs import work_of_node as work_of_node
+from onnxsmith.verbs.inspect.nodes import formula, list_nodes
 from onnxsmith.verbs.inspect.obstacles import schedule_text, target_report
+
+_WIDTHS = {ir.AttributeType.FLOATS: 4, ir.AttributeType.INTS: 8}
 
 
 def inspect(
     model: files.Source,
     *,
+    around: str | None = None,
     opset: int | None = None,
     schedule: bool | str = False,
     target: str = "cpu",
@@ -45,6 +52,7 @@ def inspect(
 
     A size, a count of operations or one of bytes is a number, or a formula in Python's syntax over
     the inputs' dimensions. With `opset`, the report also says what keeps the model from it.
+    With `around`, it lists only the nodes near the node or tensor of that name.
     With `schedule`, it has the steps that `target` would run, as text; a name in place of True asks
     for an earlier stage. The other keywords are those of `export`.
     """
@@ -63,12 +71,12 @@ def inspect(
         "outputs": [_port(port, named[port.name], traced) for port in traced.outputs],
         "operators": dict(Counter(map(operator_name, nodes)).most_common()),
         "parameters": _parameters(loaded),
-        "flops": _formula(work.operations, traced),
+        "flops": formula(work.operations, traced),
         "flops_complete": work.complete and not traced.skipped,
-        "activation_bytes": _formula(activation_bytes(traced.graph, traced.ranges), traced),
+        "activation_bytes": formula(activation_bytes(traced.graph, traced.ranges), traced),
         "requirements": _requirements(traced),
         "targets": target_report(loaded, traced, checked),
-        "nodes": _nodes(loaded, traced),
+        "nodes": list_nodes(loaded, traced, around),
     }
     if schedule:
         stage = schedule if isinstance(schedule, str) else None
@@ -79,14 +87,9 @@ def inspect(
     return report
 
 
-def _formula(dim: Dim, traced: TracedModel) -> int | str:
-    short = substitute(dim, traced.ranges)
-    return short if isinstance(short, int) else str(short)
-
-
 def _port(port: Port, value: Value, traced: TracedModel) -> dict[str, Any]:
     if port.kind == "tensor" and isinstance(value, Tensor):
-        port = replace(port, shape=tuple(_formula(dim, traced) for dim in value.shape))
+        port = replace(port, shape=tuple(formula(dim, traced) for dim in value.shape))
     shape = None if port.shape is None else list(port.shape)
     fields = {"name": port.name, "kind": port.kind, "dtype": port.dtype, "shape": shape}
     return fields | {"type": port.describe()}
@@ -94,7 +97,12 @@ def _port(port: Port, value: Value, traced: TracedModel) -> dict[str, Any]:
 
 def _parameters(model: ir.Model) -> dict[str, int]:
     tensors = [tensor for tensor in files.stored_tensors(model) if tensor.size > 1]
-    return {"count": sum(t.size for t in tensors), "bytes": sum(t.nbytes for t in tensors)}
+    sizes = [(tensor.size, tensor.nbytes) for tensor in tensors]
+    # Trees and the other classical models keep their numbers in attributes.
+    for node in (node for graph in files.all_graphs(model) for node in graph if node.domain == ML):
+        lists = (x for x in node.attributes.values() if x.type in _WIDTHS and not x.is_ref())
+        sizes += ((len(x.value), len(x.value) * _WIDTHS[x.type]) for x in lists if len(x.value) > 1)
+    return {"count": sum(count for count, _ in sizes), "bytes": sum(size for _, size in sizes)}
 
 
 def _requirements(traced: TracedModel) -> list[dict[str, str]]:
@@ -121,43 +129,6 @@ def _requirements(traced: TracedModel) -> list[dict[str, str]]:
 
 def _requirement(condition: str, cause: Requirement) -> dict[str, str]:
     return {"condition": condition, "node": str(cause.origin or ""), "otherwise": cause.message}
-
-
-def _nodes(model: ir.Model, traced: TracedModel) -> list[dict[str, Any]]:
-    """The main graph's nodes. Work that two of them share is put down to the first."""
-    origins = {node: origin_of(node) for node in model.graph}
-    known = set(origins.values())
-    works: dict[Origin | None, list[Work]] = defaultdict(list)
-    for step in traced.graph.nodes:
-        origin = next((origin for origin in step.origins if origin in known), None)
-        works[origin].append(work_of_node(step))
-
-    type_of = cache(lambda value: _type(value, traced))
-
-    def side(values: Sequence[ir.Value | None]) -> list[dict[str, str]]:
-        return [{"name": v.name, "type": type_of(v)} for v in values if v and v.name]
-
-    return [
-        {
-            "name": node.name or "",
-            "operator": operator_name(node),
-            "inputs": side(node.inputs),
-            "outputs": side(node.outputs),
-            "flops": _formula(total_work(works[origin]).operations, traced),
-        }
-        for node, origin in origins.items()
-        if any(value in traced.values for value in node.outputs)
-    ]
-
-
-def _type(value: ir.Value, traced: TracedModel) -> str:
-    found = traced.values.get(value)
-    if holds_maps(value):
-        return "map"
-    if not isinstance(found, Tensor):
-        return "?" if found is None else describe(found)
-    shape = format_shape(substitute(dim, traced.ranges) for dim in found.shape)
-    return dtype_name(found.dtype) + shape
 
 
 def _conversion(model: ir.Model, opset: int) -> dict[str, Any]:

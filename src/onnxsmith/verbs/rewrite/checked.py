@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnxsmith import files
 from onnxsmith.core.dtypes import dtype_name
+from onnxsmith.engine.source import Model
 from onnxsmith.errors import OnnxsmithError
 from onnxsmith.files.elements import dtype_from_onnx
 from onnxsmith.verbs.arrays import read_inputs
@@ -46,38 +47,46 @@ def write_checked(
     output: Path,
     *,
     check: bool = True,
-    inputs: Sequence[str] | None = None,
+    feeds: Sequence[str] | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Comparison:
     """Write `rewritten`, unless it computes something else than the original.
 
-    `inputs` name files, as on the command line. The options (`dims`, `shapes`, `values`,
-    `outputs`) are those that made the one model from the other.
+    `feeds` name files, as on the command line. The options are those of `compare_models`.
     """
     comparison = Comparison(unchecked="--no-check was given")
     if check:
-        comparison = _compare(original, rewritten, inputs or (), seed, options)
+        comparison = check_rewritten(original, rewritten, feeds or (), seed, **options)
+    files.save(rewritten, output)
+    return comparison
+
+
+def check_rewritten(
+    original: Model, rewritten: ir.Model, feeds: Sequence[str] = (), seed: int = 0, **options: Any
+) -> Comparison:
+    """Raises if the two differ."""
+    old_names = {new: old for old, new in options.get("renamed", {}).items()}
+    declared = [value for value in rewritten.graph.inputs if value.const_value is None]
+    types = {
+        x.name or "": dtype_name(dtype_from_onnx(x.dtype)) if x.dtype else "" for x in declared
+    }
+    given = {old_names.get(name, name): x for name, x in read_inputs(feeds, types).items()}
+    fixed = all(value.shape is not None and value.shape.is_static() for value in declared)
+    scales = _SCALES[:1] if given or fixed else _SCALES
+    # What is checked has been through a file, whose weights are mapped rather than held twice.
+    with draft_file() as draft:
+        files.save(rewritten, draft, external=True)
+        comparison = compare_models(
+            original, draft, given=given, scales=scales, seed=seed, **options
+        )
+    refuse_if_different(comparison)
+    return comparison
+
+
+def refuse_if_different(comparison: Comparison) -> None:
     if comparison.problems:
         raise OnnxsmithError(
             f"nothing was written, because the result differs from the original: {comparison}."
             " --no-check writes it all the same"
         )
-    files.save(rewritten, output)
-    return comparison
-
-
-def _compare(
-    original: Path, rewritten: ir.Model, inputs: Sequence[str], seed: int, options: dict[str, Any]
-) -> Comparison:
-    declared = [value for value in rewritten.graph.inputs if value.const_value is None]
-    types = {
-        x.name or "": dtype_name(dtype_from_onnx(x.dtype)) if x.dtype else "" for x in declared
-    }
-    feeds = read_inputs(inputs, types)
-    fixed = all(value.shape is not None and value.shape.is_static() for value in declared)
-    scales = _SCALES[:1] if feeds or fixed else _SCALES
-    # What is checked has been through a file, whose weights are mapped rather than held twice.
-    with draft_file() as draft:
-        files.save(rewritten, draft, external=True)
-        return compare_models(original, draft, inputs=feeds, scales=scales, seed=seed, **options)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxsmith import files
 from onnxsmith.operators.survey import operator_name
+from onnxsmith.rewrites.cutting import expose
 from onnxsmith.rewrites.fitting import simplify_within
 from onnxsmith.runtime.replacing import is_stream
 from onnxsmith.verbs.comparing.compare import Comparison
@@ -49,14 +50,17 @@ def simplify_file(
     model = files.load(source)
     before = Census.of(model, _bytes_on_disk(model, source))
     bounds = read_limits(model, **limits)
+    is_inlined = expose(model, [*inputs, *options.get("outputs", ())])
     set_interface(model, inputs=inputs, **options)
     with draft_file() as cut:
-        if inputs and check:  # The original cannot be entered there, so its cut stands in for it.
+        if (
+            inputs or is_inlined
+        ) and check:  # The original cannot be entered there, so its cut stands in for it.
             source, options = cut, {}
             files.save(model, source, external=True)
         simplify_within(model, bounds)
         comparison = write_checked(
-            source, model, output, check=check, inputs=feeds, seed=seed, **options
+            source, model, output, check=check, feeds=feeds, seed=seed, **options
         )
     if is_stream(output):  # What went in cannot be read back.
         return before, Census.of(model, files.to_proto(model).ByteSize()), comparison

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Unpack
@@ -17,10 +17,13 @@ from onnxsmith.errors import InputError, OnnxsmithWarning
 from onnxsmith.options import Options, RunKeywords
 from onnxsmith.options.checks import check_paths, check_tables
 from onnxsmith.verbs.comparing.differences import Difference
+from onnxsmith.verbs.comparing.layers import Layer
 from onnxsmith.verbs.comparing.samples import Scale
+from onnxsmith.verbs.comparing.tolerance import default_tolerance
 from onnxsmith.verbs.comparing.trials import TrialSearch
 from onnxsmith.verbs.verify import divergence
 from onnxsmith.verbs.verify.judging import TargetAndJudge
+from onnxsmith.verbs.verify.rival import narrow_types
 
 #: Sizes that fill a vector, that leave a remainder, and that are larger than a tile.
 _SCALES = Scale(1, 16), Scale(2, 7), Scale(3, 37)
@@ -64,6 +67,8 @@ class Verification:
     saved: Path | None
     #: Why the trials prove nothing, although they agree.
     unchecked: str | None = None
+    #: The error at each layer in the last trial, if it was asked for or two models differ.
+    layers: list[Layer] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -77,11 +82,18 @@ class Verification:
             "Not checked": self.unchecked,
             "Not compared, being random": ", ".join(self.random),
             "First to diverge": self.divergence,
+            "Adds the most": self._worst_layer(),
             "First NaN": self.first_nan,
             "Saved for a bug report in": self.saved,
         }
         lines = [*self.trials, *(f"{title}: {text}" for title, text in notes.items() if text)]
         return "\n".join(map(str, lines))
+
+    def _worst_layer(self) -> str | None:
+        worst = max(self.layers, key=lambda layer: layer.added or 0, default=None)
+        if worst is None or not worst.added or repr(worst.tensor) in (self.divergence or ""):
+            return None
+        return f"{worst.node!r} ({worst.operator}), with {worst.added:.1e}"
 
 
 def verify(
@@ -91,6 +103,7 @@ def verify(
     target: str = "cpu",
     inputs: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
+    layers: bool = False,
     seed: int = 0,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
@@ -104,6 +117,7 @@ def verify(
         target: What runs `model`.
         inputs: Inputs by name. Any others are random, at several sizes.
         tolerance: For floats, as a share of each element's scale; 1e-3 for float32.
+        layers: Measure the error at each layer, even if the outputs agree.
         seed: Of the random inputs.
         output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
         force: Let those two replace files of the user's.
@@ -121,7 +135,7 @@ def verify(
     judge = against if against in ("reference", "onnxruntime") else Source(against)
     if judge == "reference" and target == "reference":
         raise InputError("the reference target cannot be its own judge: name another")
-    sides = TargetAndJudge(Source(model), judge, target, checked, tolerance)
+    sides = _sides(Source(model), judge, target, checked, tolerance)
     trials, random = [], dict[str, None]()
     first_nan = None
     rival = judge.load() if isinstance(judge, Source) else None
@@ -137,13 +151,41 @@ def verify(
             if first_nan is None and any(map(divergence.has_nan, results.values())):
                 first_nan = divergence.first_nan(sides, feeds)
             if not trials[-1].ok:
-                culprit = divergence.locate(sides, feeds)
+                by_layer = sides.rivals.by_layer(feeds) if sides.rivals else None
+                if by_layer:
+                    where, culprit = divergence.between_models(sides, feeds, by_layer)
+                    table = by_layer.layers
+                else:
+                    culprit = divergence.locate(sides, feeds)
+                    where, table = str(culprit or ""), _layers(sides, feeds) if layers else []
                 saved = Path(output) if culprit and output else None
                 if culprit and saved:
                     divergence.save(sides, culprit, saved, force)
-                where = str(culprit) if culprit else None
-                return Verification(trials, list(random), where, first_nan, saved)
+                return Verification(
+                    trials, list(random), where or None, first_nan, saved, None, table
+                )
     unchecked = search.shortfall
     if not any(trial.differences for trial in trials):
         unchecked = "every output is random; name values from before the draws with --outputs"
-    return Verification(trials, list(random), None, first_nan, None, unchecked)
+    table = _layers(sides, feeds) if layers else []
+    return Verification(trials, list(random), None, first_nan, None, unchecked, table)
+
+
+def _sides(
+    source: Source, judge: Any, target: str, options: Options, tolerance: float | None
+) -> TargetAndJudge:
+    """No target rounds narrow floats between nodes, so NumPy compares models that differ so."""
+    if not isinstance(judge, Source):
+        return TargetAndJudge(source, judge, target, options, tolerance)
+    ours, theirs = narrow_types(source.load()), narrow_types(judge.load())
+    if ours == theirs:
+        return TargetAndJudge(source, judge, target, options, tolerance)
+    tolerance = max(map(default_tolerance, ours | theirs)) if tolerance is None else tolerance
+    return TargetAndJudge(source, judge, "reference", options, tolerance, rounds=True)
+
+
+def _layers(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> list[Layer]:
+    with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
+        if sides.rivals:
+            return sides.rivals.by_layer(feeds).layers
+        return divergence.layers_on_target(sides, feeds)

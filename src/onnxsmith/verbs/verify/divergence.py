@@ -16,7 +16,6 @@ from onnxsmith.engine.source import Source
 from onnxsmith.files.elements import dtype_to_onnx
 from onnxsmith.operators.cuts import needed_nodes
 from onnxsmith.operators.survey import origin_of
-from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.verbs.arrays import write_outputs
 from onnxsmith.verbs.comparing.differences import (
     Difference,
@@ -24,6 +23,9 @@ from onnxsmith.verbs.comparing.differences import (
     has_floats,
     nearby_results,
 )
+from onnxsmith.verbs.comparing.layers import Layer, LayerComparison
+from onnxsmith.verbs.comparing.pairing import relative_error
+from onnxsmith.verbs.comparing.stepping import reads
 from onnxsmith.verbs.export.folders import filling
 from onnxsmith.verbs.verify.judging import TargetAndJudge
 
@@ -63,9 +65,6 @@ def first_nan(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> str | None:
 def locate(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> Culprit | None:
     nodes = _nodes(sides)
     written = _written(nodes)
-    if isinstance(sides.judge, Source):
-        shared = _written(sides.judge.load().graph)
-        written = {name: node for name, node in written.items() if name in shared}
     if not written:
         return None
     expected = dict(zip(written, sides.expected(feeds, list(written))))
@@ -86,11 +85,11 @@ def locate(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> Culprit | None:
         )
         return next((item for item in found if item.problem), None)
 
-    if sides.target == "reference" or isinstance(sides.judge, Source):
+    if sides.target == "reference":
         problem = first_problem(list(written))
     else:
         # Asking for every value would undo the fusion that may be at fault, so bisect the cuts.
-        last_read = {x.name: index for index, node in enumerate(nodes) for x in _reads(node)}
+        last_read = {x.name: index for index, node in enumerate(nodes) for x in reads(node)}
         last_read |= dict.fromkeys((x.name for x in _results(sides)), len(nodes))
         good, bad, problem = 0, len(nodes) + 1, None
         while bad - good > 1:
@@ -102,9 +101,41 @@ def locate(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> Culprit | None:
                 good = cut
     if problem is None:
         return None
+    return Culprit(written[problem.name], problem, {**_given(sides, feeds), **expected})
+
+
+def between_models(
+    sides: TargetAndJudge, feeds: Mapping[str, Any], layers: LayerComparison
+) -> tuple[str, Culprit | None]:
+    """Where two models part, in words, and the node to save."""
+    if (blame := layers.blame(sides.tolerance)) is not None:
+        values = {**layers.expected, **_given(sides, feeds)}
+        found = (
+            replace(blame.difference, name=blame.node.outputs[0].name or "") if blame.node else None
+        )
+        return str(blame), blame.node and found and Culprit(blame.node, found, values)
+    worst = max(layers.layers, key=lambda layer: layer.added or 0, default=None)
+    if worst is None or not any(layer.error for layer in layers.layers):
+        return "cannot tell, since all tensors agree on the reference target", None
+    return f"no one layer, as small errors add up; {worst.node!r} adds the most", None
+
+
+def layers_on_target(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> list[Layer]:
+    """With every tensor as an output, so that nothing is fused."""
+    written = _written(_nodes(sides))
+    names = list(written)
+    results = zip(names, sides.subject(names).run(feeds), sides.expected(feeds, names))
+    return [
+        Layer(node.name or origin_of(node).output, node.op_type, name, name, relative_error(a, b))
+        for name, a, b in results
+        for node in [written[name]]
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+    ]
+
+
+def _given(sides: TargetAndJudge, feeds: Mapping[str, Any]) -> dict[str, Any]:
     ports = {port.name: port for port in sides.subject().first.inputs}
-    given = {name: normalise(ports[name], x) for name, x in feeds.items() if name in ports}
-    return Culprit(written[problem.name], problem, {**given, **expected})
+    return {name: normalise(ports[name], x) for name, x in feeds.items() if name in ports}
 
 
 def save(sides: TargetAndJudge, culprit: Culprit, folder: Path, force: bool) -> None:
@@ -136,12 +167,12 @@ def _extract(model: ir.Model, culprit: Culprit, depth: int) -> tuple[ir.Model, d
     """A model of the node and `depth` layers before it. Constants stay constants."""
     constant: set[ir.Value] = set(model.graph.initializers.values())
     for node in model.graph:
-        if constant.issuperset(_reads(node)):
+        if constant.issuperset(reads(node)):
             constant.update(node.outputs)
     inside, edge = {culprit.node}, dict[ir.Value, None]()
     layer = [culprit.node]
     while layer:
-        read = [x for node in layer for x in _reads(node) if x not in constant]
+        read = [x for node in layer for x in reads(node) if x not in constant]
         layer, depth = [], depth - 1
         for value in read:
             known = isinstance(culprit.values.get(value.name or ""), np.ndarray)
@@ -180,8 +211,3 @@ def _written(nodes: Iterable[ir.Node]) -> dict[str, ir.Node]:
         for value in node.outputs
         if value.name and (value.uses() or value.is_graph_output() or len(node.outputs) == 1)
     }
-
-
-def _reads(node: ir.Node) -> list[ir.Value]:
-    """The values of the node's graph that it reads, from its subgraphs too."""
-    return [*filter(None, node.inputs), *outer_values(node)]

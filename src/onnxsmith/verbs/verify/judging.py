@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -18,9 +19,12 @@ from onnxsmith.engine.source import Source
 from onnxsmith.engine.tracing import interpreter
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.options import Options, TraceKeywords
+from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.verbs.bench.worker import import_onnxruntime
 from onnxsmith.verbs.comparing.differences import Difference, differences, nearby_results
+from onnxsmith.verbs.comparing.ties import untie
+from onnxsmith.verbs.verify.rival import Rivals
 
 #: The names of values to compute; None for the outputs.
 Names = Sequence[str] | None
@@ -34,6 +38,8 @@ class TargetAndJudge:
     target: str
     options: Options
     tolerance: float | None
+    #: Whether the two models differ in their narrow floats, which are then rounded at each node.
+    rounds: bool = False
     _prepared: dict[object, Variants] = field(default_factory=dict, init=False)
 
     def subject(self, names: Names = None) -> Variants:
@@ -42,10 +48,17 @@ class TargetAndJudge:
     def reference(self, names: Names = None) -> Variants:
         return self._prepare(self.source, names, "reference")
 
+    @cached_property
+    def rivals(self) -> Rivals | None:
+        if not isinstance(self.judge, Source):
+            return None
+        return Rivals(self.reference(), self._prepare(self.judge, None, "reference"), self.rounds)
+
     def expected(self, feeds: Mapping[str, Any], names: Names = None) -> list[Any]:
         """The judge's answer."""
         if isinstance(self.judge, Source):
-            return self._prepare(self.judge, names, "reference").run(feeds)
+            assert self.rivals and names is None
+            return self.rivals.expected(feeds)
         if self.judge == "reference":
             return self.reference(names).run(feeds)
         return self._ask_onnxruntime(feeds, names or self.options.outputs)
@@ -57,7 +70,11 @@ class TargetAndJudge:
         names = [port.name for port in self.subject().first.outputs]  # One may stand twice.
         got = [results[name] for name in names]
         nearby = nearby_results(self.expected, feeds)
-        found = differences(names, got, self.expected(feeds), self.tolerance, nearby=nearby)
+        got, want = self.rivals.got(feeds, got) if self.rivals else got, self.expected(feeds)
+        found = differences(names, got, want, self.tolerance, nearby=nearby)
+        if any(item.problem for item in found):
+            got = untie(self.reference(), feeds, got, want, self.tolerance)
+            found = differences(names, got, want, self.tolerance, nearby=nearby)
         random = self.random_values(feeds) if any(item.problem for item in found) else ()
         return {item.name: item for item in found if item.name not in random}
 
@@ -86,14 +103,15 @@ class TargetAndJudge:
         if not importlib.util.find_spec("onnxruntime"):
             raise InputError("onnxruntime is not installed, so it cannot be the judge")
         onnxruntime, proto = import_onnxruntime(), files.to_proto(self.source.load())
+        if self.options.shapes:  # A changed batch must reach the constants.
+            specialise(model := files.load(proto), shapes=self.options.shapes)
+            proto = files.to_proto(model)
         if names:
             del proto.graph.output[:]
             proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         ports = {port.name: port for port in self.subject().first.inputs}
         given = {k: normalise(ports[k], x) if k in ports else x for k, x in feeds.items()}
         for info in proto.graph.input:
-            if info.name in self.options.shapes:
-                info.type.tensor_type.ClearField("shape")
             if (value := self.options.values.get(info.name)) is not None:
                 is_tensor = info.type.HasField("tensor_type")
                 given[info.name] = (

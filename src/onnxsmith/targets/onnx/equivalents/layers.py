@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT8
 from onnxsmith.shapes import product
 from onnxsmith.targets.onnx.equivalents.registry import equivalent, fixed, numbers, real
 from onnxsmith.targets.onnx.pending import Value
@@ -24,6 +25,17 @@ Ints = tuple[int, ...]
 
 #: A larger window is not spelt out tap by tap.
 _MOST_TAPS = 49
+
+
+def _uniform(write: Writer, x: Value, shape: Sequence[int], number: float) -> Value:
+    """Weights of one number for `x`. In a QDQ model they are quantised too, which loses nothing."""
+    if not (write.is_in_qdq and x.dtype == FLOAT32):
+        return write.constant(np.full(shape, number, x.dtype))
+    operands = np.ones(shape, INT8), np.array(number, FLOAT32), np.zeros((), INT8)
+    weights = write("DequantizeLinear", *operands)
+    weights.dtype, weights.shape = FLOAT32, tuple(shape)
+    return weights
+
 
 # Reductions.
 
@@ -97,7 +109,7 @@ def _reduction_as_product(
     *outer, last = shape = known_shape(write, real(x))
     only_if(bool(outer) and _reduced_axes(len(shape), axes, **more) == [len(outer)])
     (count,) = fixed([last])
-    result = write("MatMul", x, np.full([count, 1], 1 / count if averages else 1, x.dtype))
+    result = write("MatMul", x, _uniform(write, x, [count, 1], 1 / count if averages else 1))
     result.shape = *outer, 1
     return result if keepdims else reshape(write, result, tuple(outer))
 
@@ -130,7 +142,7 @@ def _average_as_conv(
     is_padded = any(window.get("pads", ())) or window["auto_pad"].startswith("SAME")
     only_if(not ceil_mode and (bool(count_include_pad) or not is_padded))
     (channels,), kernel = fixed(known_shape(write, x)[1:2]), window["kernel_shape"]
-    weights = np.full([channels, 1, *kernel], 1 / math.prod(kernel), x.dtype)
+    weights = _uniform(write, x, [channels, 1, *kernel], 1 / math.prod(kernel))
     return write("Conv", x, weights, group=channels, **_stated(window))
 
 
@@ -277,5 +289,5 @@ def _enlargement_as_transposed_conv(
     factors = numbers(amounts[-1]) / (fixed(shape) if len(amounts) > 1 else 1)
     only_if(len(factors) == 4 and (factors[:2] == 1).all() and not (factors % 1).any())
     (channels,), kernel = fixed(shape[1:2]), tuple(map(int, factors[2:]))
-    weights = np.ones([channels, 1, *kernel], x.dtype)
+    weights = _uniform(write, x, [channels, 1, *kernel], 1)
     return write("ConvTranspose", x, weights, group=channels, kernel_shape=kernel, strides=kernel)
