@@ -32,6 +32,16 @@ SOURCES = {
         every, h = RNN<hidden_size = 2>(t, w, r, , , start)  y = Reshape(h, s)}""",
         {"w": normal(1, 2, 4), "r": normal(1, 2, 2), "start": normal(1, 1, 2), "s": [1, 2]},
     ),
+    "Reshapes in place of Transposes": (
+        """(float[1,3,4] x) => (float[1,3,2] y) {t = Reshape(x, steps_first)
+        every = RNN<hidden_size = 2>(t, w, r)  y = Reshape(every, s)}""",
+        {"w": normal(1, 2, 4), "r": normal(1, 2, 2), "steps_first": [3, 1, 4], "s": [1, 3, 2]},
+    ),
+    "a mask for each window": (
+        """(float[1,4,6] x) => (float[1,24] y) {
+        windows = Reshape(x, a)  masked = Add(windows, mask)  y = Reshape(masked, b)}""",
+        {"a": [4, 2, 3], "mask": normal(4, 1, 3), "b": [1, 24]},
+    ),
     "a Resize by sizes": (
         "(float[1,2,3,3] x) => (float[1,2,6,6] y) {y = Resize(x, , , s)}",
         {"s": [1, 2, 6, 6]},

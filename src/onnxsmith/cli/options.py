@@ -83,14 +83,14 @@ FLAGS = {
     "dims": Flag(
         Dims,
         lambda typed: {
-            name: _size(f"--dim {name}={text}", text) for name, text in _pairs("--dim", typed)
+            name: _size(f"--dim {name}={text}", text) for name, text in pairs("--dim", typed)
         },
     ),
     "shapes": Flag(
-        Shapes, lambda typed: {name: _shape(name, text) for name, text in _pairs("--shape", typed)}
+        Shapes, lambda typed: {name: _shape(name, text) for name, text in pairs("--shape", typed)}
     ),
     "values": Flag(
-        Values, lambda typed: {name: _value(text) for name, text in _pairs("--value", typed)}
+        Values, lambda typed: {name: _value(text) for name, text in pairs("--value", typed)}
     ),
     "outputs": Flag(Outputs, lambda typed: split_list(typed) or None),
     "inputs": Flag(CutInputs, lambda typed: split_list(typed) or None),
@@ -101,7 +101,7 @@ FLAGS = {
             "Keep an output as an input of the next call: 'present.*=past.*'.",
             metavar="OUTPUT=INPUT",
         ),
-        lambda typed: dict(_pairs("--state", typed)),
+        lambda typed: dict(pairs("--state", typed)),
     ),
     "weights": Flag(
         _flag(WeightType | None, "--weights", "Compress large float weights. It moves the outputs.")
@@ -162,7 +162,7 @@ def keywords(*in_order: Any, **by_name: Any) -> dict[str, Any]:
     return {name: FLAGS[name].read(x) for name, x in typed.items() if x not in (None, False, [])}
 
 
-def _pairs(option: str, settings: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+def pairs(option: str, settings: Sequence[str] | None) -> Iterator[tuple[str, str]]:
     for setting in settings or ():
         name, _, text = setting.rpartition("=")
         if not name:

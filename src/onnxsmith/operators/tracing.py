@@ -19,7 +19,8 @@ from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import InputError, OnnxsmithError, OnnxsmithWarning
 from onnxsmith.files.collector import collector_paused
 from onnxsmith.files.elements import dtype_to_onnx
-from onnxsmith.operators.batches import Batch, Declared, FollowingWalk, RebatchingWalk
+from onnxsmith.operators.batch_following import FollowingWalk
+from onnxsmith.operators.batches import Batch, Declared, RebatchingWalk
 from onnxsmith.operators.cuts import as_inputs, find_cut, measured_again, needed_nodes
 from onnxsmith.operators.interface import (
     DeclaredShape,

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import onnx_ir as ir
 
-from onnxsmith.operators.batches import Batch, Fix
+from onnxsmith.operators.batches import Batch, Fix, Move, Repeat
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import constant_target
 from onnxsmith.rewrites.writing import described, insert_before
@@ -17,37 +21,51 @@ def rebatch(editor: Editor, batch: Batch) -> None:
     value, axis = next(iter(batch.axes.items()))
     source = described(editor, value)
     assert source.shape is not None
-    replaced = []
+    replaced = [
+        node.inputs[fix.position] for (_, node), fixes in batch.fixes.items() for fix in fixes
+    ]
     for (_, node), fixes in batch.fixes.items():
+        write = Writer(editor.opset)
+        operands: list[Any] = [x and described(editor, x) for x in node.inputs]
+        correct = _Correction(
+            editor, write, Sizes.of(write, [source]), batch.old, source.shape[axis]
+        )
         for fix in fixes:
-            replaced.append(node.inputs[fix.position])
-            operand = _corrected(editor, node, fix, source, source.shape[axis], batch.old)
-            editor.set_input(node, fix.position, insert_before(editor, node, operand))
+            operands[fix.position] = correct(node, fix, operands)
+            editor.set_input(
+                node, fix.position, insert_before(editor, node, operands[fix.position])
+            )
     editor.prune(replaced)
 
 
-def _corrected(editor: Editor, node: ir.Node, fix: Fix, source: Value, new: Dim, old: int) -> Value:
-    write, operand = Writer(editor.opset), node.inputs[fix.position]
-    assert operand is not None
-    sizes, x = Sizes.of(write, [source]), described(editor, operand)
-    shape, listed = editor.shape(node.outputs[0]), editor.dims(operand)
-    rank = len((listed if fix.lists_sizes else x.shape) or ())
+@dataclass(frozen=True)
+class _Correction:
+    editor: Editor
+    write: Writer
+    sizes: Sizes
+    old: int
+    new: Dim
 
-    def along_axis(size: Dim) -> Value:
-        return sizes.vector([size if axis == fix.axis else 1 for axis in range(rank)])
+    def __call__(self, node: ir.Node, fix: Fix, operands: Sequence[Any]) -> Value:
+        write, x = self.write, operands[fix.position]
+        if isinstance(fix, Move):
+            moved = write("Transpose", x, perm=fix.order)
+            moved.shape = tuple(x.shape[axis] for axis in fix.order)
+            return moved
+        if isinstance(fix, Repeat):
+            op_type = "Expand" if x.shape[fix.axis] == 1 else "Tile"
+            return write(op_type, x, self._along(fix.axis, len(x.shape), self.new))
+        listed = self.editor.dims(node.inputs[fix.position]) or []
+        have, shape = operands[0].shape, self.editor.shape(node.outputs[0])
+        if node.op_type == "Reshape" and shape and (target := constant_target(have, shape, listed)):
+            self.editor.set_attributes(node, allowzero=None)
+            return self.sizes.vector(target)
+        if not symbols_of(listed):
+            listed[fix.axis] = listed[fix.axis] // self.old * self.new
+            return self.sizes.vector(listed)
+        if self.old != 1:
+            x = write("Div", x, self._along(fix.axis, len(listed), self.old))
+        return write("Mul", x, self._along(fix.axis, len(listed), self.new))
 
-    if not fix.lists_sizes:
-        return write("Expand", x, along_axis(new))
-    have = editor.shape(node.inputs[0])
-    if (
-        node.op_type == "Reshape"
-        and have
-        and shape
-        and (target := constant_target(have, shape, listed))
-    ):
-        editor.set_attributes(node, allowzero=None)
-        return sizes.vector(target)
-    if listed is not None and not symbols_of(listed):
-        listed[fix.axis] = listed[fix.axis] // old * new
-        return sizes.vector(listed)
-    return write("Mul", x if old == 1 else write("Div", x, along_axis(old)), along_axis(new))
+    def _along(self, axis: int, rank: int, size: Dim) -> Value:
+        return self.sizes.vector([size if i == axis else 1 for i in range(rank)])
