@@ -56,8 +56,11 @@ def desk(tmp_path, monkeypatch):
 def run_page(page):
     """The variables that its Python leaves."""
     scope = {"__name__": "manual", "onnxsmith": onnxsmith, "image": normal(2, 1, 28, 28)}
+    scripts = re.findall(r"^python (examples/make_detector\.py)$", page.read_text(), re.M)
+    for script in scripts:  # Such a page makes its own models.
+        runpy.run_path(str(ROOT / script), run_name="__main__")
     for language, text in examples(page):
-        for name in re.findall(r"\w+\.onnx\b", text):
+        for name in () if scripts else re.findall(r"\w+\.onnx\b", text):
             onnx.save(DECODER if name == "smol.onnx" else CLASSIFIER, name)
         if language == "python":
             code = compile(text, page.name, "exec")

@@ -96,7 +96,7 @@ def test_the_command_prints_tables(path, capsys):
     assert main(["inspect", str(path), "--nodes", "--opset", "13", "--dim", "batch=2"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"x float32[2, n, 8]", "parameters 160 (640 B)", "opset 13 yes"} <= set(lines)
-    assert "act Relu float32[2, n, 4] float32[2, n, 4] 8*n" in lines
+    assert "act Relu b: float32[2, n, 4] y: float32[2, n, 4] 8*n" in lines
 
 
 def test_the_command_prints_json(path, capsys):

@@ -138,7 +138,9 @@ def trace_model(
         free = {k: n for k, n in dims.items() if k not in spent}
         made, frame = Inputs(declared, free, apart, walk.lenient), Frame(model.opset_imports)
         given = dict(made.values)
-        given |= {x: given_value(x, values[x.name]) for x in ports.values() if x.name in values}
+        given |= {
+            x: given_value(x, values[x.name or ""]) for x in ports.values() if x.name in values
+        }
         given |= {value: given[port] for value, port in ports.items() if port in given}
         given |= {x: measured_again(y, whole.values, given) for x, y in sizes.items()}
         frame.values |= given

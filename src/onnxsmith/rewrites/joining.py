@@ -111,11 +111,10 @@ def _part_names(
     taken = {value.name for value in own_ports}
     if clash := next((value.name for value in other_ports if value.name in taken), None):
         raise InputError(f"both models have an input or output {clash!r}: rename one first")
-    own, other = (
-        [x for g in (m.graph, *m.graph.subgraphs()) for x in own_values(g)] for m in (first, second)
-    )
+    own, other = _all_values(first), _all_values(second)
     nodes = [*first.graph.all_nodes(), *second.graph.all_nodes()]
-    names, ports = Names(x.name for x in (*own, *other, *nodes)), {x.name for x in other_ports}
+    names = Names([*(x.name for x in (*own, *other)), *(node.name for node in nodes)])
+    ports = {value.name for value in other_ports}
     with Editor(first) as editor:
         for value in (value for value in own if value.name in ports):
             editor.rename(value, names.fresh(value.name or ""))
@@ -127,3 +126,7 @@ def _part_names(
     for node in second.graph.all_nodes():
         if node.name and node.name in taken:
             node.name = names.fresh(node.name)
+
+
+def _all_values(model: ir.Model) -> list[ir.Value]:
+    return [x for graph in (model.graph, *model.graph.subgraphs()) for x in own_values(graph)]

@@ -41,7 +41,7 @@ def fold(write: Writer, operation: Operation) -> Sequence[Value] | None:
     if not all(x is None or x.is_constant for x in inputs):
         return None
     arrays = _evaluate(operation, [x and x.numbers() for x in inputs])
-    return arrays and list(map(write.constant, arrays))
+    return None if arrays is None else list(map(write.constant, arrays))
 
 
 def _evaluate(operation: Operation, arrays: Sequence[Array | None]) -> list[Array] | None:

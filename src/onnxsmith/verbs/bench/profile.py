@@ -42,8 +42,8 @@ def added_up(kernels: Sequence[KernelTime]) -> list[tuple[KernelTime, int]]:
         calls.setdefault((kernel.name, kernel.nodes), []).append(kernel)
 
     def total(alike: list[KernelTime]) -> KernelTime:
-        sums = {key: sum(getattr(x, key) for x in alike) for key in ("seconds", "flops", "bytes")}
-        return alike[0]._replace(**sums)
+        seconds, flops, size = map(sum, zip(*((x.seconds, x.flops, x.bytes) for x in alike)))
+        return alike[0]._replace(seconds=seconds, flops=flops, bytes=size)
 
     return [(total(alike), len(alike)) for alike in calls.values()]
 

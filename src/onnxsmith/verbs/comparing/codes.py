@@ -47,9 +47,9 @@ def is_quantised_model(model: ir.Model) -> bool:
 
 
 def _scale_positions(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    for node, position in value.uses():
-        if is_quantised(node.op_type) and node.op_type != "QuantizeLinear":
-            yield node, position + 1
+    for reader, position in value.uses():
+        if is_quantised(reader.op_type) and reader.op_type != "QuantizeLinear":
+            yield reader, position + 1
     node = value.producer()
     if node and is_quantised(node.op_type) and node.op_type != "DequantizeLinear":
         yield node, _RESULT_SCALES.get(node.op_type, len(node.inputs) - 2)

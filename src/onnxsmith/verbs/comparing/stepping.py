@@ -41,7 +41,7 @@ class Stepper:
                 used = (y for y in node.outputs if is_only or y.uses() or y.is_graph_output())
                 self.values |= dict.fromkeys(y for y in used if y.name)
         names = [value.name for value in dict.fromkeys([*self.values, *self.outputs])]
-        options = variants.engine.options.keywords() | {"outputs": names}
+        options: dict[str, Any] = variants.engine.options.keywords() | {"outputs": names}
         self._variants = prepare(variants.source, "reference", seed=0, **options)
 
     def run(self, feeds: Mapping[str, Any], replace: Replace | None = None) -> dict[str, Array]:

@@ -74,7 +74,8 @@ def _rankings(variants: Variants, feeds: Mapping[str, Any]) -> Iterator[tuple[_R
     nodes = needed_nodes(graph, outputs, {named[port.name] for port in variants.first.inputs})
 
     def computed(*values: ir.Value | None) -> list[Any]:
-        options = variants.engine.options.keywords() | {"outputs": [x and x.name for x in values]}
+        options = variants.engine.options.keywords()
+        options["outputs"] = [x.name for x in values if x is not None]
         return prepare(variants.source, "reference", seed=0, **options).run(feeds)
 
     for place, node in reversed(list(enumerate(nodes))):

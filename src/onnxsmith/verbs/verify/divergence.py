@@ -109,11 +109,10 @@ def between_models(
 ) -> tuple[str, Culprit | None]:
     """Where two models part, in words, and the node to save."""
     if (blame := layers.blame(sides.tolerance)) is not None:
-        values = {**layers.expected, **_given(sides, feeds)}
-        found = (
-            replace(blame.difference, name=blame.node.outputs[0].name or "") if blame.node else None
-        )
-        return str(blame), blame.node and found and Culprit(blame.node, found, values)
+        if blame.node is None:
+            return str(blame), None
+        found = replace(blame.difference, name=blame.node.outputs[0].name or "")
+        return str(blame), Culprit(blame.node, found, {**layers.expected, **_given(sides, feeds)})
     worst = max(layers.layers, key=lambda layer: layer.added or 0, default=None)
     if worst is None or not any(layer.error for layer in layers.layers):
         return "cannot tell, since all tensors agree on the reference target", None

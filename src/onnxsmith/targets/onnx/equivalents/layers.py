@@ -270,7 +270,7 @@ def _transposed_as_conv(
             x = write("Pad", x, [0, 0, 0, 0, 0, 0, stride - 1, 0])
             x.shape, shape[axis] = (outer, 1, stride, inner), shape[axis] * stride
     filters = weights.reshape(group, inputs // group, outputs, *kernel).swapaxes(1, 2)
-    filters = np.flip(filters.reshape(-1, inputs // group, *kernel), range(2, 2 + rank))
+    filters = np.flip(filters.reshape(-1, inputs // group, *kernel), tuple(range(2, 2 + rank)))
     window = {"pads": (*before, *after), "dilations": dilations, "kernel_shape": tuple(kernel)}
     spread = reshape(write, x, tuple(shape), sizes)
     return write("Conv", spread, filters, *bias, group=group, **window)

@@ -101,8 +101,7 @@ def _unary(
 
 def _binary(op_type: str, write: Writer, *inputs: Any) -> Value:
     result = write(op_type, _real(write, *inputs[:3]), _real(write, *inputs[3:6]))
-    scale, zero = (*inputs[6:], None)[:2]
-    return _codes(write, result, scale, zero, inputs[0].dtype)
+    return _codes(write, result, inputs[6], (*inputs, None)[7], inputs[0].dtype)
 
 
 for _name in "AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid":
@@ -154,7 +153,8 @@ def _product(write: Writer, *inputs: Any) -> Value:
 
 @equivalent("QGemm", domain=DOMAIN)
 def _gemm(write: Writer, *inputs: Any, alpha: float = 1.0, **flags: int) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, c, scale, zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero = inputs[:6]
+    c, scale, zero = (*inputs[6:], None, None, None)[:3]
     columns = int(not flags.get("transB"))
     operands = [_real(write, a, a_scale, a_zero), _real(write, b, b_scale, b_zero, columns)]
     operands += [] if c is None else [_bias(write, c, a_scale, b_scale)]
