@@ -169,7 +169,7 @@ def test_a_model_may_permit_fixed_point(depth, block):
     assert kernels(proto) == ["fast_product"]
     assert "fast_product" not in native.kernels(proto, exact=True)
     compiled = onnxsmith.compile(proto, threads=2)
-    for rows in 0, 1, 8, 13, 307:
+    for rows in 0, 1, 6, 8, 13, 307:
         x, r = normal(rows, depth), normal(rows, 275)
         x *= 4.0 ** (np.arange(rows)[:, None] % 9)
         x[2:3], x[3:4], x[4:5] = 0, 3e4, -3e4 * np.sign(w[:, 0])
@@ -192,7 +192,9 @@ def test_numbers_that_do_not_scale_stay_floats(value):
     x[:, 3], x[17] = 1, np.where(np.arange(256) == 200, value, 0)
     with np.errstate(invalid="ignore"):
         want = (x[..., None] * expanded(weights, 256, 32)).sum(1).astype(np.float32)
-    assert_same(onnxsmith.compile(proto).run({"x": x}), [want], atol=1e-42)
+    compiled = onnxsmith.compile(proto)
+    for rows in slice(None), slice(16, 18):
+        assert_same(compiled.run({"x": x[rows]}), [want[rows]], atol=1e-42)
 
 
 @pytest.mark.parametrize("level", [0, 1])

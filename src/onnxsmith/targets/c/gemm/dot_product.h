@@ -88,6 +88,20 @@ SMITH_INLINE vec_int vec_dot_pairs(vec_int sums, vec_int a, vec_int b) {
 #endif
 }
 
+/* The same for two vectors. Without VNNI the second product overwrites `a`, which saves the
+ * register that a tile of twelve sums lacks. */
+SMITH_INLINE void vec_dot_pairs_twice(vec_int sums[2], vec_int a, const vec_int b[2]) {
+#if SMITH_X86_VECTORS && defined(__AVX2__) && !defined(SMITH_VNNI)
+    vec_int products;
+    __asm__("vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+            : "+v"(sums[0]), "+v"(sums[1]), "+&v"(a), "=&v"(products)
+            : "v"(b[0]), "v"(b[1]));
+#else
+    sums[0] = vec_dot_pairs(sums[0], a, b[0]);
+    sums[1] = vec_dot_pairs(sums[1], a, b[1]);
+#endif
+}
+
 SMITH_INLINE vec_int vec_dot_bytes(vec_int sums, vec_int a, vec_int b) {
 #if SMITH_BYTE_DOT != 2 && defined(SMITH_VNNI)
     SMITH_VNNI("vpdpbusd");

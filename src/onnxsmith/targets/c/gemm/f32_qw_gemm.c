@@ -87,7 +87,7 @@ SMITH_INLINE void add_run(smith_coding coding, const smith_codes *codes, const f
             __asm__("" : "+r"(masks));
             SMITH_UNROLL for (int p = 0; p < ROW_PANELS; p++) __asm__("" : "+r"(words[p]));
         }
-        SMITH_UNROLL for (int p = 0; p < ROW_PANELS; p++) words[p] += PANEL;
+        next_words(words);
     }
     SMITH_UNROLL for (int v = 0; v < ROW_VECTORS; v += 4) {
         vec zeros[4], scales[4];
@@ -99,23 +99,6 @@ SMITH_INLINE void add_run(smith_coding coding, const smith_codes *codes, const f
             totals[v + i] += is_integer(coding) ? (sums[v + i] * (1 / unit) - zeros[i] * left_sum) * scales[i]
                                                 : sums[v + i];
     }
-}
-
-/* One row of a strip, through the block's epilogue. */
-SMITH_INLINE void store_row(const smith_block *block, const vec *totals) {
-    const smith_epilogue epilogue = block->epilogue;
-    float *out = block->out;
-    const int64_t columns = block->columns;
-    int64_t c = 0;
-    for (; c + LANES <= columns; c += LANES) {
-        vec sum = totals[c / LANES];
-        if (epilogue.bias) sum += vec_load(epilogue.bias + c);
-        if (epilogue.residual) sum += vec_load(epilogue.residual + c);
-        if (epilogue.clamps)
-            sum = vec_min(vec_splat(epilogue.high), vec_max(vec_splat(epilogue.low), sum));
-        vec_store(out + c, sum);
-    }
-    for (; c < columns; c++) out[c] = smith_finish(&epilogue, totals[c / LANES][c % LANES], 0, c);
 }
 
 /* One row times one strip, unpacked in registers. It regroups the arithmetic, which is right only
@@ -197,31 +180,20 @@ static void multiply_panels(const smith_gemm_call *call, const smith_block *whol
     }
 }
 
-static void multiply_strips(const smith_pass *pass) {
-    const smith_coding coding = ((const smith_codes *)pass->call->parameters)->coding;
-    const smith_block *whole = &pass->block;
-    smith_block block = *whole;
-    block.rows = 1;
-    for (int64_t column = 0; column < whole->columns; column += STRIP)
-        for (int64_t row = 0; row < whole->rows; row++) {
-            block.table = whole->table + row;
-            block.columns = size_min(STRIP, whole->columns - column);
-            block.out = whole->out + row * whole->out_stride + column;
-            block.epilogue = smith_epilogue_at(&whole->epilogue, row, column);
-            if (!FOR_CODING(coding, multiply_strip, pass->call, &block, pass->column + column))
-                multiply_panels(pass->call, &block, pass->column + column);
-        }
+static void multiply_any_strip(const smith_gemm_call *call, const smith_block *block, int64_t column) {
+    const smith_coding coding = ((const smith_codes *)call->parameters)->coding;
+    if (!FOR_CODING(coding, multiply_strip, call, block, column)) multiply_panels(call, block, column);
 }
 
 static void multiply(const smith_pass *pass) {
-    if (pass->call->rows <= FEW_ROWS) multiply_strips(pass);
+    if (pass->call->rows <= FEW_ROWS) smith_for_strips(pass, multiply_any_strip);
     else multiply_panels(pass->call, &pass->block, pass->column);
 }
 
 static void adjust(const smith_gemm_call *call, smith_blocking *blocking) {
+    smith_block_by_strips(call, blocking);
     blocking->most_rows = MOST_ROWS;
-    blocking->column_unit = call->rows <= FEW_ROWS ? STRIP : PANEL;
-    blocking->pass_depth = call->depth;
+    if (call->rows > FEW_ROWS) blocking->column_unit = PANEL;
 }
 
 const smith_microkernel smith_f32_qw_gemm = {.adjust = adjust, .multiply = multiply};

@@ -20,6 +20,10 @@ SMITH_INLINE void smith_dot_step(word_kind kind, int rows, int vectors,
                                          : load_words(panel + v * LANES);
     SMITH_UNROLL for (int r = 0; r < rows; r++) {
         const vec_int word = splat_word(left[r] + k);
+        if (kind == INT16_PAIRS && vectors == 2) {
+            vec_dot_pairs_twice(sums[r], word, right);
+            continue;
+        }
         SMITH_UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = kind == FLOAT16_PAIRS ? vec_add_float16_products(sums[r][v], word, right[v])
                          : kind == BYTES       ? vec_dot_bytes(sums[r][v], word, right[v])

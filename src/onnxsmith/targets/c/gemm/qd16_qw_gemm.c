@@ -1,5 +1,6 @@
 #include "qd16_qw_gemm.h"
 
+#include "qd16_qb4w_gemv.h"
 #include "qd16_tile.h"
 #include "weight_codes.h"
 
@@ -8,10 +9,13 @@ enum { LEAST_ROWS = 8 };
 static void prepare(smith_context *context, smith_gemm_call *call) {
     const smith_codes *codes = call->parameters;
     smith_gemm_call narrow = *call;
-    if (call->rows >= LEAST_ROWS && smith_narrow_rows(context, &narrow, codes->segment, NULL))
+    if (call->rows < LEAST_ROWS) {
+        if (!smith_prepare_qb4w_gemv(call)) call->kernel = &smith_f32_qw_gemm;
+    } else if (smith_narrow_rows(context, &narrow, codes->segment, NULL)) {
         *call = narrow;
-    else
+    } else {
         call->kernel = &smith_f32_qw_gemm;
+    }
 }
 
 static void adjust(const smith_gemm_call *call, smith_blocking *blocking) {

@@ -37,5 +37,5 @@ def pack(operands: Operands, target: Target) -> Packed | None:
     depth = math.ceil(fixed(w.shape[0]) / packed.depth_unit) * packed.depth_unit
     # As `UNPACKED_DEPTH` in `weight_codes.h`.
     segment = segment_length(depth, 128 if target.level.panel > 16 else 768, target)
-    scratch = math.ceil(depth / segment) * (segment // 2 + 1)
+    scratch = max(math.ceil(depth / segment) * (segment // 2 + 1), depth)  # Or for few rows.
     return replace(packed, parameters={**packed.parameters, "segment": segment}, scratch=scratch)

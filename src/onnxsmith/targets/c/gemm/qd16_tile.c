@@ -1,3 +1,15 @@
+#include "config.h"
+
+/* Only this file needs the extension, so no build has to ask for it. */
+#if SMITH_FLOAT16_PRODUCTS && !defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#define ASKS_FOR_FLOAT16
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("fullfp16"))), apply_to = function)
+#else
+#pragma GCC target("+fp16")
+#endif
+#endif
+
 #include "qd16_tile.h"
 
 enum { CACHED_WORDS = 66000, MOST_ROWS = 300 };
@@ -99,6 +111,7 @@ typedef struct {
     const smith_gemm_call *call;
     const float *factors;
     int64_t segment, stride, packed_stride;
+    bool gathers; /* The pixel that each row of the result reads, and not all of the image. */
     bool *ordinary;
 } narrowing_job;
 
@@ -108,26 +121,37 @@ static void narrow_span(const void *shared, int64_t first, int64_t last, int thr
     float *to = job.call->scratch + first * job.packed_stride;
     bool ordinary = true;
     (void)thread;
-    for (int64_t row = first; row < last; row++)
+    for (int64_t row = first; row < last; row++) {
+        const float *left = job.call->left;
+        if (job.gathers)
+            smith_point_at_pixels(&job.call->window, left, job.call->padding, row, 1, 0, 1, &left);
+        else
+            left += row * job.stride;
         for (int64_t k = 0; k < depth; k += job.segment, to += job.segment / 2 + 1) {
-            const float *from = (const float *)job.call->left + row * job.stride + k;
             const int64_t count = size_min(job.segment, depth - k);
-            ordinary &= job.factors ? narrow_segment(from, job.factors + k, count, job.segment, to)
-                                    : narrow_segment(from, NULL, count, job.segment, to);
+            ordinary &= job.factors ? narrow_segment(left + k, job.factors + k, count, job.segment, to)
+                                    : narrow_segment(left + k, NULL, count, job.segment, to);
         }
+    }
     if (!ordinary) __atomic_store_n(job.ordinary, false, __ATOMIC_RELAXED);
 }
 
 bool smith_narrow_rows(smith_context *context, smith_gemm_call *call, int64_t segment,
                        const float *factors) {
     const smith_window *window = &call->window;
-    const int64_t rows = call->padding ? window->images * smith_volume(window->input) : call->rows;
+    const int64_t inputs = call->padding ? window->images * smith_volume(window->input) : call->rows;
+    const bool gathers = call->rows < inputs && smith_count_taps(call) == 1;
     const int64_t stride = call->padding ? window->channels : call->left_strides[1];
     const int64_t words = size_ceil(call->depth, segment) * (segment / 2 + 1);
     bool ordinary = true;
-    const narrowing_job job = {call, factors, segment, stride, words, &ordinary};
-    smith_split(context, narrow_span, &job, rows, 4.0 * call->depth / LANES + 30);
+    const narrowing_job job = {call, factors, segment, stride, words, gathers, &ordinary};
+    smith_split(context, narrow_span, &job, gathers ? call->rows : inputs, 4.0 * call->depth / LANES + 30);
+    if (gathers) call->padding = NULL; /* What is left is a product. */
     call->left = call->scratch;
     call->depth = call->left_strides[1] = call->window.channels = words;
     return ordinary;
 }
+
+#if defined(ASKS_FOR_FLOAT16) && defined(__clang__)
+#pragma clang attribute pop
+#endif

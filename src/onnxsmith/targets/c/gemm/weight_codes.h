@@ -8,6 +8,7 @@
 
 enum {
     STRIP = ROW_VECTORS * LANES,
+    BYTES_AHEAD = 512,
     /* The rows of a panel that are unpacked at once, to the stack. */
     UNPACKED_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 768,
 };
@@ -93,6 +94,53 @@ SMITH_INLINE void load_zeros(int vectors, const smith_codes *codes, int64_t at, 
 }
 
 #undef EACH_VECTOR
+
+/* Moves a strip's streams on by a row of words. */
+SMITH_INLINE void next_words(const uint32_t *words[ROW_PANELS]) {
+    SMITH_UNROLL for (int p = 0; p < ROW_PANELS; p++) {
+        SMITH_UNROLL for (int at = 0; at < 4 * PANEL; at += CACHE_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)words[p] + BYTES_AHEAD + at));
+        words[p] += PANEL;
+    }
+}
+
+/* One row of a strip, through the block's epilogue. */
+SMITH_INLINE void store_row(const smith_block *block, const vec *totals) {
+    const smith_epilogue epilogue = block->epilogue;
+    float *out = block->out;
+    const int64_t columns = block->columns;
+    int64_t c = 0;
+    for (; c + LANES <= columns; c += LANES) {
+        vec sum = totals[c / LANES];
+        if (epilogue.bias) sum += vec_load(epilogue.bias + c);
+        if (epilogue.residual) sum += vec_load(epilogue.residual + c);
+        if (epilogue.clamps)
+            sum = vec_min(vec_splat(epilogue.high), vec_max(vec_splat(epilogue.low), sum));
+        vec_store(out + c, sum);
+    }
+    for (; c < columns; c++) out[c] = smith_finish(&epilogue, totals[c / LANES][c % LANES], 0, c);
+}
+
+/* Calls `multiply` with a block for each row of each strip, and the column where that starts. */
+SMITH_INLINE void smith_for_strips(const smith_pass *pass,
+                                   void (*multiply)(const smith_gemm_call *, const smith_block *, int64_t)) {
+    const smith_block *whole = &pass->block;
+    smith_block block = *whole;
+    block.rows = 1;
+    for (int64_t column = 0; column < whole->columns; column += STRIP)
+        for (int64_t row = 0; row < whole->rows; row++) {
+            block.table = whole->table + row;
+            block.columns = size_min(STRIP, whole->columns - column);
+            block.out = whole->out + row * whole->out_stride + column;
+            block.epilogue = smith_epilogue_at(&whole->epilogue, row, column);
+            multiply(pass->call, &block, pass->column + column);
+        }
+}
+
+static inline void smith_block_by_strips(const smith_gemm_call *call, smith_blocking *blocking) {
+    blocking->column_unit = STRIP;
+    blocking->pass_depth = call->depth;
+}
 
 /* Rows `k` to `end` of the panel that starts at this column, as floats. */
 void smith_unpack_panel(const smith_gemm_call *call, int64_t k, int64_t end, int64_t column,
