@@ -47,7 +47,7 @@ def test_both_targets_move_the_results_a_little_and_alike(kind):
     assert_same(pickle.loads(pickle.dumps(compiled)).run(TOKENS), [got], 0, 0)
 
 
-@pytest.mark.parametrize(("kind", "block", "steps"), [("int8", 128, 128), ("int4", 32, 8)])
+@pytest.mark.parametrize(("kind", "block", "steps"), [("int8", 64, 128), ("int4", 32, 8)])
 def test_each_weight_is_within_a_step_of_its_own_block(kind, block, steps):
     sizes = np.float32(10) ** np.arange(-2, 3, dtype=np.float32).repeat(block)[:, None]
     w = normal(5 * block, 131) * sizes
@@ -56,6 +56,46 @@ def test_each_weight_is_within_a_step_of_its_own_block(kind, block, steps):
     step = blocks.max(1, keepdims=True) / steps
     assert (errors <= step * 1.001).all()
     assert errors.mean() < 0.3 * step.mean()
+
+
+@pytest.mark.parametrize(
+    ("kind", "block", "steps", "most"), [("int8", 64, 128, 0.9), ("int4", 32, 8, 0.85)]
+)
+def test_chosen_scales_lose_less_than_those_that_span_the_block(kind, block, steps, most):
+    w = normal(256, 131)
+    blocks = w.reshape(-1, block, 131)
+    step = np.take_along_axis(blocks, np.abs(blocks).argmax(1, keepdims=True), 1) / -steps
+    plain = np.rint(blocks / step).clip(-steps, steps - 1) * step
+    assert np.square(as_used(w, kind) - w).sum() < most * np.square(plain - blocks).sum()
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+@pytest.mark.parametrize("kind", ["int8", "int4"])
+def test_scales_have_the_range_of_float32(kind, size):
+    w = normal(130, 131) * np.float32(size)
+    assert share(as_used(w, kind), w) < KINDS[kind][1]
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_a_tied_table_is_stored_once_and_so_affords_eight_bits(is_tied, tmp_path):
+    """As exporters write it: the last layer's matrix is a transposed copy."""
+    table = normal(1001, 162)
+    last = table.T.copy() if is_tied else normal(162, 1001)
+    proto = model(
+        """(int64[n] i) => (float[n,162] e, float[n,1001] y) {
+            e = Gather(table, i)  y = MatMul(e, last)
+        }""",
+        table=table,
+        last=last,
+    )
+    onnxsmith.export(proto, tmp_path, to="library", weights="int4")
+    assert (tmp_path / "model.weights").stat().st_size < 1.1 * 5 / 8 * 2 * table.size
+    loaded, index = onnxsmith.load(tmp_path), np.arange(-1001, 1001, 7)
+    rows, logits = loaded.run({"i": index})
+    assert (share(rows, table[index]) < KINDS["int8"][1]) == is_tied
+    assert (share(logits, table[index] @ last) < KINDS["int8"][1]) == is_tied
+    with pytest.raises(onnxsmith.OnnxsmithError, match="1001 is out of range for a size of 1001"):
+        loaded.run({"i": np.array([1001])})
 
 
 def test_a_float16_model():
@@ -78,7 +118,8 @@ def test_float16_is_plain_rounding():
 def test_small_matrices_and_those_out_of_range_stay(shape, first, kind):
     w = normal(*shape)
     w[0, 0] = first
-    assert_same(as_used(w, kind), w, 0, 0)
+    with pytest.warns(onnxsmith.OnnxsmithWarning, match=f"nothing was compressed to {kind}"):
+        assert_same(as_used(w, kind), w, 0, 0)
 
 
 def test_masks_rotary_tables_and_quantised_weights_stay():
@@ -94,7 +135,8 @@ def test_masks_rotary_tables_and_quantised_weights_stay():
         s=np.float32(0.01),
     )
     feeds = {"i": np.array([3, 99]), "x": normal(2, 128)}
-    compiled = onnxsmith.compile(proto, "reference", weights="int4")
+    with pytest.warns(onnxsmith.OnnxsmithWarning, match="nothing was compressed"):
+        compiled = onnxsmith.compile(proto, "reference", weights="int4")
     assert_same(compiled.run(feeds), run_onnxruntime(proto, feeds))
 
 

@@ -10,10 +10,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxsmith.core import composites, ops
 from onnxsmith.core.composites.quantisation import spread
 from onnxsmith.core.contents import uncarried
-from onnxsmith.core.dtypes import FLOAT32, HALVES, INT64, is_integer, limits
+from onnxsmith.core.dtypes import FLOAT32, HALVES, INT8, INT64, DType, convert, is_integer, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.primitives import VIEWS, viewed
 from onnxsmith.core.tensor import Tensor, emit, fixed
@@ -139,6 +141,14 @@ def one_of_each(parameter: Tensor, runs: Sequence[int]) -> Tensor:
     return parameter.cast(FLOAT32)
 
 
+def narrowed(values: Tensor, dtypes: Sequence[DType]) -> Tensor:
+    """A constant in the first of these types that holds it exactly, if one does."""
+    array = values.value()
+    with np.errstate(all="ignore"):
+        exact = (dtype for dtype in dtypes if np.array_equal(convert(array, dtype), array))
+        return values.cast(next(exact, values.dtype), rounds=True)
+
+
 def repeated(parameter: Tensor, runs: Sequence[int], shape: Shape) -> Tensor:
     """Undoes `one_of_each`."""
     for axis, run in enumerate(runs):
@@ -162,6 +172,7 @@ def gather_before_expanding(node: Node, uses: Uses) -> Replacement:
     def taken(parameter: Tensor) -> Tensor:
         runs = [run_length(parameter.node, at) for at in range(len(shape))]
         values, size = one_of_each(parameter, runs), shape[axis]
+        values = narrowed(values, [INT8, *HALVES]) if runs[axis] else values
         if runs[axis] == 0:
             values = values.squeeze(axis).unsqueeze(*range(axis, axis + index.rank))
         elif runs[axis] == 1:
@@ -170,7 +181,8 @@ def gather_before_expanding(node: Node, uses: Uses) -> Replacement:
             wide = index.cast(INT64)
             place = ops.clamp(ops.where(wide < 0, wide + size, wide), 0, size - 1)
             values = ops.gather(values, place / runs[axis], axis=axis)
-        return repeated(values, [*runs[:axis], *[1] * index.rank, *runs[axis + 1 :]], node.shape)
+        runs[axis : axis + 1] = [1] * index.rank
+        return repeated(values.cast(FLOAT32), runs, node.shape)
 
     codes = ops.gather(table.codes, index, axis=axis)
     return composites.dequantize(codes, taken(table.scale), taken(table.zero)).cast(node.dtype)

@@ -2,56 +2,127 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
-from onnxsmith.core import ops
-from onnxsmith.core.dtypes import FLOAT16, FLOAT32, HALVES, INT8, Array, DType, limits
+from onnxsmith.core import composites, ops
+from onnxsmith.core.builder import Builder
+from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES, limits
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, fixed
-from onnxsmith.passes.compressed import as_compressed, repeated
+from onnxsmith.errors import OnnxsmithWarning
+from onnxsmith.passes.compressed import as_compressed
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
 from onnxsmith.passes.quantisers import find_dequantize
+from onnxsmith.passes.scales import COARSE_INT8, FINE_INT8, INT4, BlockFormat, quantise_blocks
 
-#: The type of the codes, and how many share a scale.
-_QUANTISATIONS: dict[str, tuple[DType, int]] = {
-    "int8": (INT8, 128),
-    "int4": (np.dtype(ml_dtypes.int4), 32),
+#: The bits that a weight may take on average, and the formats to try in turn: of most weights, and
+#: of the last layer's, whose errors nothing averages out.
+_PLANS = {
+    "int8": (8.25, [(FINE_INT8, FINE_INT8), (COARSE_INT8, COARSE_INT8)]),
+    "int4": (5, [(INT4, FINE_INT8), (INT4, COARSE_INT8), (INT4, INT4)]),
 }
 #: A matrix with fewer elements, or with a shorter side, gains too little.
 _LEAST_SIZE, _LEAST_SIDE = 1 << 14, 32
-#: Quantising goes by pieces of about this many elements, which stay in the cache.
-_PIECE = 1 << 17
 
 
 def compress_weights(graph: Graph, kind: str | None) -> Graph:
     """The graph with "float16", "int8" or "int4" for constant matrices and embedding tables."""
     if kind is None:
         return graph
-    done: dict[Node, Tensor | None] = {}
-
-    def compressed(rows: Node) -> Tensor | None:
-        if rows not in done:  # An embedding table may be the last layer's matrix too.
-            done[rows] = _compress(rows, kind) if _is_worth_it(rows, kind) else None
-        return done[rows]
+    graph = rewrite(graph, [find_dequantize])
+    with Builder():
+        matrices = _find_matrices(graph, kind)
+    if not matrices:
+        least = f"{_LEAST_SIZE:,} weights or more, and {_LEAST_SIDE} along each side"
+        message = f"nothing was compressed to {kind}: that takes float matrices of {least}"
+        warnings.warn(message, OnnxsmithWarning, stacklevel=2)
+        return graph
+    formats = {} if kind == "float16" else _choose_formats(matrices, kind)
+    read_by = {reader: matrix for matrix in matrices for reader in matrix.readers}
+    done: dict[_Matrix, Tensor] = {}
 
     def rule(node: Node, uses: Uses) -> Replacement:
-        if node.static or node.op not in ("matmul", "gather") or len(node.inputs) != 2:
+        if (matrix := read_by.get(uses.previous(node) or node)) is None:
             return None
+        if matrix not in done:
+            done[matrix] = _compress(_rows(node), formats.get(matrix))
         a, b = map(Tensor, node.inputs)
-        if node.op == "matmul":
-            rows = compressed(b.mT.node) if b.is_constant else None
-            return None if rows is None else a @ rows.mT
-        if node.params["axis"] != 0 or not a.is_constant or _gives_factors(node, uses):
-            return None
-        rows = compressed(a.node)
-        return None if rows is None else ops.gather(rows, b)
+        return a @ done[matrix].mT if node.op == "matmul" else ops.gather(done[matrix], b)
 
-    return rewrite(graph, [find_dequantize, rule])
+    return rewrite(graph, [rule])
+
+
+@dataclass(eq=False)
+class _Matrix:
+    #: As [outputs, depth], or a table's [entries, width].
+    rows: Node
+    readers: list[Node] = field(default_factory=list)
+    #: Whether no other product follows one of its own.
+    is_last: bool = False
+
+    @property
+    def uses(self) -> int:
+        """2 for a table that is a product's matrix too."""
+        return len({reader.op for reader in self.readers})
+
+
+def _rows(reader: Node) -> Node:
+    return Tensor(reader.inputs[1]).mT.node if reader.op == "matmul" else reader.inputs[0]
+
+
+def _find_matrices(model: Graph, kind: str) -> list[_Matrix]:
+    found: dict[Node, _Matrix] = {}
+    for graph in model, *(inner for node in model.walk() for inner in node.subgraphs):
+        products = [node for node in graph.nodes if node.op == "matmul" and not node.static]
+        inner_products = set(ancestors(source for node in products for source in node.inputs))
+        for node in graph.nodes:
+            if _reads_matrix(node, graph):
+                matrix = found.setdefault(rows := _rows(node), _Matrix(rows))
+                matrix.readers.append(node)
+                matrix.is_last |= node.op == "matmul" and node not in inner_products
+    matrices = [matrix for matrix in found.values() if _is_worth_it(matrix.rows, kind)]
+    # Exporters write a tied table a second time, transposed.
+    for last in [matrix for matrix in matrices if matrix.is_last and matrix.uses == 1]:
+        tables = (
+            m for m in matrices if m.readers[0].op == "gather" and m.rows.type == last.rows.type
+        )
+        if table := next((m for m in tables if _are_equal(m.rows, last.rows)), None):
+            table.readers += last.readers
+            table.is_last = True
+            matrices.remove(last)
+    return matrices
+
+
+def _reads_matrix(node: Node, graph: Graph) -> bool:
+    if node.static or node.op not in ("matmul", "gather") or len(node.inputs) != 2:
+        return False
+    if node.op == "matmul":
+        return node.inputs[1].static
+    return node.params["axis"] == 0 and node.inputs[0].static and not _gives_factors(node, graph)
+
+
+def _are_equal(a: Node, b: Node) -> bool:
+    return np.array_equal(static_value(a), static_value(b))
+
+
+def _choose_formats(matrices: Sequence[_Matrix], kind: str) -> dict[_Matrix, BlockFormat]:
+    """The first plan within the budget. A tied table has two shares of it, and one set of codes."""
+    budget, plans = _PLANS[kind]
+    sizes = {matrix: fixed(matrix.rows.tensor_type.size) for matrix in matrices}
+    allowed = budget * sum(matrix.uses * size for matrix, size in sizes.items())
+    for usual, last in plans:
+        formats = {matrix: last if matrix.is_last else usual for matrix in matrices}
+        bits = (sizes[m] * (f.code_bits + m.uses * f.parameter_bits) for m, f in formats.items())
+        if sum(bits) <= allowed:
+            break
+    return formats
 
 
 def _is_worth_it(rows: Node, kind: str) -> bool:
@@ -66,12 +137,11 @@ def _is_worth_it(rows: Node, kind: str) -> bool:
     return bool(-most <= values.min() and values.max() <= most)
 
 
-def _gives_factors(gather: Node, uses: Uses) -> bool:
+def _gives_factors(gather: Node, graph: Graph) -> bool:
     """Whether its rows multiply activations, as rotary sines do. They are no embedding then."""
-    start = uses.previous(gather)
-    pending, seen = [] if start is None else [start], set[Node]()
+    pending, seen = [gather], set[Node]()
     while pending:
-        for reader in uses.graph.readers[pending.pop()]:
+        for reader in graph.readers[pending.pop()]:
             if reader.op == "mul" and not any(source.static for source in reader.inputs):
                 return True
             if (reader.op in VIEWS or reader.op in ("concat", "cast")) and reader not in seen:
@@ -80,32 +150,16 @@ def _gives_factors(gather: Node, uses: Uses) -> bool:
     return False
 
 
-def _compress(rows: Node, kind: str) -> Tensor:
-    """Blocks lie along the rows, which are what is gathered or summed over."""
-    if kind == "float16":
+def _compress(rows: Node, format: BlockFormat | None) -> Tensor:
+    """Blocks lie along the rows, which are what is gathered or summed over. None is float16."""
+    if format is None:
         return Tensor(rows).cast(FLOAT16, rounds=True).cast(rows.dtype)
-    dtype, block = _QUANTISATIONS[kind]
     count, length = map(fixed, rows.shape)
     sources = (node.params["source"].name for node in ancestors([rows]) if node.op == "weight")
-    name = next(sources, "constant")
-    load = cache(lambda: _quantise(static_value(rows), dtype, block))
-    codes = ops.weight(f"{name}.codes", dtype, rows.shape, lambda: load()[0])
-    scales = ops.weight(f"{name}.scales", FLOAT32, (count, -(-length // block)), lambda: load()[1])
-    return (codes.cast(FLOAT32) * repeated(scales, [1, block], rows.shape)).cast(rows.dtype)
-
-
-def _quantise(rows: Array, dtype: DType, block: int) -> tuple[Array, Array]:
-    """Codes and scales. A scale's sign gives its block's extreme the one code without a mirror."""
-    (count, length), (low, high) = rows.shape, limits(dtype)
-    blocks, step = -(-length // block), max(_PIECE // length, 16)
-    codes, scales = np.empty(rows.shape, dtype), np.empty((count, blocks), FLOAT32)
-    for start in range(0, count, step):
-        piece = rows[start : start + step]
-        values = np.zeros((len(piece), blocks * block), FLOAT32)
-        values[:, :length] = piece
-        values = values.reshape(-1, blocks, block)
-        scale = np.take_along_axis(values, np.abs(values).argmax(-1, keepdims=True), -1) / low
-        steps = np.rint(values / np.where(scale == 0, 1, scale)).clip(low, high)
-        codes[start : start + step] = steps.reshape(len(piece), -1)[:, :length].astype(INT8)
-        scales[start : start + step] = scale[..., 0]
-    return codes, scales
+    name, blocks = next(sources, "constant"), (count, -(-length // format.block))
+    load = cache(lambda: quantise_blocks(static_value(rows), format))
+    codes = ops.weight(f"{name}.codes", format.dtype, rows.shape, lambda: load()[0])
+    scales = ops.weight(f"{name}.scales", BFLOAT16, blocks, lambda: load()[1])
+    zeros = [ops.weight(f"{name}.zeros", format.dtype, blocks, lambda: load()[2])] * format.has_zero
+    real = composites.dequantize(codes, scales.cast(FLOAT32), *zeros, axis=1, block=format.block)
+    return real.cast(rows.dtype)

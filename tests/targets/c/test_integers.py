@@ -279,3 +279,23 @@ def test_a_zero_point_for_each_row_fixes_the_number_of_rows():
     w, x, zero = codes(67, 5), codes(2, 67, dtype=np.uint8), np.uint8([3, 200])
     run = native.build(model(graph, w=w, zero=zero))
     assert_same(run({"x": x}), [(x.astype(np.int32) - zero[:, None]) @ w])
+
+
+@pytest.mark.parametrize("zero", [np.uint8(9), np.int8(-100)], ids=["unsigned", "signed"])
+def test_concatenations_and_maxima_stay_in_bytes(zero):
+    name = zero.dtype.name
+    proto = model(
+        f"""({name}[n,19,h,w] a, {name}[n,21,h,w] b) => ({name}[n,40,?,?] y) {{
+            c = DequantizeLinear(a, s, z)  d = DequantizeLinear(b, t, z)  e = Concat<axis=1>(c, d)
+            f = QuantizeLinear(e, t, z)  g = DequantizeLinear(f, t, z)
+            m = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(g)
+            y = QuantizeLinear(m, t, z)
+        }}""",
+        s=np.float32(0.375),
+        t=np.float32(0.25),
+        z=zero,
+    )
+    steps = native.generate(proto).steps
+    assert {buffer.dtype for step in steps for buffer in step.buffers()} == {zero.dtype}
+    feeds = {"a": codes(2, 19, 7, 10, dtype=zero.dtype), "b": codes(2, 21, 7, 10, dtype=zero.dtype)}
+    assert_same(native.build(proto)(feeds), run_onnxruntime(proto, feeds))

@@ -8,6 +8,7 @@ around one `Kernel` node. Constant packing is then folded, and transposes cancel
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from onnxsmith.core import composites
 from onnxsmith.core.composite import Composite
@@ -17,11 +18,13 @@ from onnxsmith.core.graph import Graph, Kind, Node
 from onnxsmith.passes import caches, norms, reductions, rotary
 from onnxsmith.passes.convolutions import repeat_channels, separate_pool, split_phases
 from onnxsmith.passes.driver import Replacement, Rule, Uses, rewrite
+from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.passes.quantisers import open_quantisers
 from onnxsmith.schedule.windows import find_windows
 from onnxsmith.targets.c.forms import (
     activations,
     attention,
+    codes,
     convolutions,
     detection,
     integers,
@@ -59,6 +62,8 @@ def choose_forms(graph: Graph, target: Target) -> Graph:
     def chooser(forms: dict[Kind, Form]) -> Rule:
         return lambda node, uses: forms[node.kind](node, target) if node.kind in forms else None
 
+    if has_quantised_values(graph):
+        graph = rewrite(graph, codes.RULES, spare_static=True)
     graph = open_quantisers(
         graph, chooser({composites.quantize: rounding.quantize}), spare_static=True
     )
@@ -75,6 +80,7 @@ def choose_forms(graph: Graph, target: Target) -> Graph:
         repeat_channels,
     ]
     rules += [reductions.in_two_stages] * target.threaded
+    rules += [partial(tables.share_tied_table, target=target)]
     rules += [chooser(FORMS), _open_composite, find_windows]
     # Quantised weights stay whole for the kernels that can read them so.
     return open_quantisers(rewrite(graph, rules, spare_static=True))

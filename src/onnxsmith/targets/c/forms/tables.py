@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from onnxsmith.core import ops
+from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import INT8, UINT8, is_integer, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
-from onnxsmith.targets.c.gemm.f32_qw_gemm import paired
+from onnxsmith.passes.driver import Uses
+from onnxsmith.targets.c.gemm.f32_qw_gemm import gather_packed, paired
 from onnxsmith.targets.c.target import Target
+
+
+def share_tied_table(node: Node, uses: Uses, target: Target) -> Tensor | None:
+    """Codes that a product reads too are stored once, in its order."""
+    if node.op != "gather" or node.static or len(node.inputs) != 2 or node.params["axis"] != 0:
+        return None
+    table, index = map(Tensor, node.inputs)
+    if not table.is_constant or table.dtype != INT8 or table.rank != 2:
+        return None
+    readers = uses.graph.readers.get(uses.previous(table.node) or table.node, ())
+    is_tied = any(reader.kind is composites.dequantize for reader in readers)
+    return gather_packed(table, index, target) if is_tied else None
 
 
 def gather(node: Node, target: Target) -> Tensor | None:

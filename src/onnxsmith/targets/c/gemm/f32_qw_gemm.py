@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, UINT16, DType, convert, is_signed
+from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, UINT16, DType, is_signed
 from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.passes.compressed import (
     Compressed,
     as_compressed,
+    narrowed,
     one_of_each,
     run_length,
     side_by_side,
@@ -29,8 +31,8 @@ def pack(operands: Operands, target: Target) -> Packed | None:
         return None
     ((coding, block),) = filter(None, set(map(_format, parts)))
     each = _CODES_IN_WORD[coding]
-    codes = _filled(ops.concat([_codes(part, coding) for part in parts]), width, each)
-    depth = fixed(codes.shape[1])
+    codes = ops.concat([_codes(part, coding) for part in parts])
+    depth = math.ceil(fixed(codes.shape[1]) / each) * each
     parameters: dict[str, Tensor | float | str] = {"depth": depth, "block": block or depth}
     parameters["coding"] = f"SMITH_{coding.upper()}"
     if parts[0].is_quantised:
@@ -40,7 +42,7 @@ def pack(operands: Operands, target: Target) -> Packed | None:
             parameters |= _stored("zero", zeros, (INT8,), width)
         else:
             parameters["zero"] = zeros
-    return Packed(_streams(codes, coding, width, target), parameters, each)
+    return Packed(_streams(codes, coding, target), parameters, each)
 
 
 def parts_of(matrix: Tensor) -> list[Compressed]:
@@ -113,13 +115,9 @@ def _stored(
     name: str, values: Tensor, narrow: Sequence[DType], width: int
 ) -> dict[str, Tensor | str]:
     """[columns, blocks] as [strip, block, column], in the first type that holds them exactly."""
-    array = values.value()
-    with np.errstate(all="ignore"):
-        exact = (dtype for dtype in narrow if np.array_equal(convert(array, dtype), array))
-        dtype = next(exact, values.dtype)
-    strips = _filled(values, width, 1).reshape([-1, width, values.shape[1]]).mT.cast(dtype)
-    bits = ops.bitcast(strips, np.dtype(f"u{dtype.itemsize}"))
-    return {f"{name}s": bits, f"{name}_coding": f"SMITH_{dtype.name.upper()}"}
+    strips = narrowed(_filled(values, width, 1).reshape([-1, width, values.shape[1]]).mT, narrow)
+    bits = ops.bitcast(strips, np.dtype(f"u{strips.dtype.itemsize}"))
+    return {f"{name}s": bits, f"{name}_coding": f"SMITH_{strips.dtype.name.upper()}"}
 
 
 def _filled(x: Tensor, *units: int) -> Tensor:
@@ -133,9 +131,23 @@ def paired(nibbles: Tensor) -> Tensor:
     return nibbles[..., ::2] | (nibbles[..., 1::2] << 4)
 
 
-def _streams(codes: Tensor, coding: str, width: int, target: Target) -> Tensor:
-    """[columns, depth] as [panel in its strip, strip, depth, column, elements in a word]."""
+def _streams(codes: Tensor, coding: str, target: Target) -> Tensor:
+    """[columns, depth] as a flat [panel in its strip, strip, depth, column, codes in a word]."""
+    panel, width = target.level.panel, _STRIP_VECTORS * target.level.lanes
+    codes = _filled(codes, width, _CODES_IN_WORD[coding])
     codes = paired(codes) if coding == "uint4" else codes
     together = 4 // codes.dtype.itemsize if coding in ("uint4", "bfloat16") else 1
-    panel, length = target.level.panel, codes.shape[1] // together
-    return codes.reshape([-1, width // panel, panel, length, together]).transpose([1, 0, 3, 2, 4])
+    parted = codes.reshape([-1, width // panel, panel, codes.shape[1] // together, together])
+    return parted.transpose([1, 0, 3, 2, 4]).reshape([-1])
+
+
+def gather_packed(table: Tensor, index: Tensor, target: Target) -> Tensor:
+    """Rows of an int8 table, from where a product with it keeps them."""
+    (count, depth), panel = map(fixed, table.shape), target.level.panel
+    width, each = _STRIP_VECTORS * target.level.lanes, _CODES_IN_WORD["int8"]
+    strip, place = np.divmod(np.arange(count), width)
+    panels = place // panel * math.ceil(count / width) + strip
+    starts = panels * math.ceil(depth / each) * each * panel + place % panel
+    places = ops.gather(ops.constant(starts), index)[..., None] + ops.iota(depth) * panel
+    streams = _streams(ops.bitcast(table, UINT8), "int8", target)
+    return ops.bitcast(ops.gather(streams, places), INT8)
