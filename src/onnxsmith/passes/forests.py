@@ -19,7 +19,7 @@ from onnxsmith.core.composites import trees
 from onnxsmith.core.dtypes import INT32, Array, convert, is_narrow_float
 from onnxsmith.core.evaluator import static_value
 from onnxsmith.core.graph import Graph, Node, TensorType
-from onnxsmith.core.tensor import Tensor
+from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.errors import InputError
 from onnxsmith.shapes import product
 
@@ -124,7 +124,7 @@ def _tabulated(node: Node, known: _Known) -> _Table | None:
         return None
     if not _works_on_rows(node) or node.shape[:1] != first.tree.x.shape[:1]:
         return None
-    shape = (len(first.values), *node.shape[1:])
+    shape = (len(first.values), *map(fixed, node.shape[1:]))
     operands = []
     for source in node.inputs:
         if isinstance(table := known.get(source), _Table):
@@ -132,7 +132,7 @@ def _tabulated(node: Node, known: _Known) -> _Table | None:
         elif node.op == "gather":
             operands.append(static_value(source))
         elif (row := _common_row(source)) is not None:
-            operands.append(np.broadcast_to(row, (shape[0], *source.shape[1:])))
+            operands.append(np.broadcast_to(row, (shape[0], *map(fixed, source.shape[1:]))))
         else:
             return None
     params = {**node.params, "shape": shape} if "shape" in node.params else node.params

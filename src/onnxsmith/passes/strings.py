@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxsmith.core import ops
 from onnxsmith.core.builder import Builder, current
 from onnxsmith.core.dtypes import INT32, STRING, Array
 from onnxsmith.core.evaluator import static_value
@@ -124,7 +125,7 @@ class _Encoder:
             raise self._refusal(node)
         if not node.static:
             return Tensor(self._copies[node])
-        return Tensor(current().constant(self._encode(_strings_of(node)).reshape(node.shape)))
+        return ops.constant(self._encode(_strings_of(node))).reshape(node.shape)
 
     def _encode(self, strings: Iterable[str]) -> Array:
         return np.array([self.codes.setdefault(text, len(self.codes)) for text in strings], INT32)

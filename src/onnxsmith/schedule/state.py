@@ -181,7 +181,7 @@ class State:
 
         def stored(held: _Held) -> Stored:
             shape = [n if isinstance(n, int) else str(n) for n in held.type.shape]
-            undo = held.saved and (place(held.spare), place(held.saved))
+            undo = (place(held.spare), place(held.saved)) if held.saved else None
             return Stored(held.buffer.dtype.name, shape, held.order, place(held.buffer), undo)
 
         return {
