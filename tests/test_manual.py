@@ -28,7 +28,9 @@ DECODER = model(
 #: Examples with these words are only parsed. They are excerpts, need a GPU, start other engines,
 #: cross-compile, empty the cache of the other tests, replace onnxruntime, or show a refusal.
 NOT_RUN = re.compile(
-    r'^@operator|^class |"cuda"|--peers|--static|cache clear|replace_onnx|text\.onnx', re.MULTILINE
+    r'^@operator|^class |"cuda"|--target gpu|--peers|--static|cache clear'
+    r"|replace_onnx|text\.onnx",
+    re.MULTILINE,
 )
 
 

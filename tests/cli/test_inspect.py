@@ -71,7 +71,7 @@ def test_a_loop_is_counted_where_its_length_is_known(start, flops):
 def test_what_stands_in_the_way_of_each_target(graph, possible, note):
     targets = onnxsmith.inspect(model(graph))["targets"]
     found = [name for name, target in targets.items() if target["possible"]]
-    assert found == (["reference", "cpu"] if possible is None else possible)
+    assert found == (["reference", "cpu", "gpu", "gpu-emulated"] if possible is None else possible)
     assert note in targets["c"]["notes"][0]
 
 

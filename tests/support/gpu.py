@@ -32,8 +32,10 @@ class Compiled(NamedTuple):
 
     @property
     def loads_vectors(self):
-        wide = r"ld\.global\S*\.v4\.|cp\.async\S* .*0x10|(global|buffer)_load_dwordx4"
-        return bool(re.search(wide, self.assembly))
+        """Of 16 bytes, or else nothing at all."""
+        wide = r"ld\.global\S*\.(v4|v2\.b64)|cp\.async\S* .*0x10|(global|buffer)_load_dwordx4"
+        reads = re.search(r"ld\.global|cp\.async|(global|buffer)_load", self.assembly)
+        return bool(not reads or re.search(wide, self.assembly))
 
     @property
     def uses_tensor_cores(self):

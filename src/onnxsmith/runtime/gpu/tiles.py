@@ -83,7 +83,7 @@ def product(rows: int, columns: int, itemsize: int) -> Tiling:
 def attention(heads: int, rows: int, width: int, itemsize: int) -> Tiling:
     """`heads` counts those of the keys, over the whole batch."""
     row_bytes = max(power_of_two(width), 64) * itemsize
-    height = 128 // itemsize if rows > FEW_ROWS and width <= 128 else 16
+    height = 64 if rows > FEW_ROWS and itemsize == 2 and width <= 128 else 16
     sizes = {"ROWS": height, "KEYS": max(8192 // row_bytes, 16)}
     warps = _WARPS if row_bytes <= 256 else _MOST_WARPS
     return Tiling(sizes, {"ROWS": rows}, warps, 2 if row_bytes <= 512 else 1, heads)

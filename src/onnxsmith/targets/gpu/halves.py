@@ -45,7 +45,7 @@ def _loop_of(step: Step) -> Loop | None:
 
 
 def _can_store_twice(step: Step) -> bool:
-    return not isinstance(step, Loop) or step.kind != "scatter"
+    return not isinstance(step, Loop) or step.kind in ("map", "reduce")
 
 
 def _reads(step: Step) -> Iterator[tuple[Buffer, DType]]:

@@ -19,17 +19,13 @@ from onnxsmith.targets.gpu.target import Target
 
 def order_scatters(steps: list[Step], target: Target) -> None:
     for block in all_blocks(steps):
-        block[:] = [
-            new
-            for step in block
-            for new in (
-                _ordered(step) if isinstance(step, Loop) and step.kind == "scatter" else [step]
-            )
-        ]
+        block[:] = [new for step in block for new in _ordered(step)]
 
 
-def _ordered(loop: Loop) -> list[Step]:
+def _ordered(loop: Step) -> list[Step]:
     """The leading axes count the updates, and the others go over the slice that each one writes."""
+    if not (isinstance(loop, Loop) and loop.kind == "scatter"):
+        return [loop]
     target, shape = loop.target, loop.shape
     assert target.buffer is not None and target.layout is not None
     counting = [

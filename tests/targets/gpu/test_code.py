@@ -1,0 +1,101 @@
+"""What a device would be given: few launches, and kernels that compile well for it.
+
+Each kernel is compiled for one device, in turn; with `ONNXSMITH_TEST_GPU_EVERY=1`, for all three.
+"""
+
+import os
+from textwrap import dedent
+
+import numpy as np
+import pytest
+
+import onnxsmith
+from tests.support import gpu_models
+from tests.support.gpu import DEVICES, SHARED_BYTES, compile_for, distinct, recording
+from tests.support.models import model, normal
+
+THOROUGH = os.environ.get("ONNXSMITH_TEST_GPU_EVERY") == "1"
+HALF = np.float16
+
+
+def launches(proto, feeds, **options):
+    compiled = onnxsmith.compile(proto, "gpu-emulated", **options)
+    with recording(run=False) as seen:
+        compiled.run(feeds)
+    return seen
+
+
+def compiled_kernels(seen):
+    for turn, launch in enumerate(distinct(seen)):
+        for device in DEVICES if THOROUGH else [list(DEVICES)[turn % len(DEVICES)]]:
+            kernel, place = compile_for(launch, device), f"{launch.kernel.__name__} on {device}"
+            assert kernel.stack_bytes == 0, place
+            assert kernel.shared_bytes <= SHARED_BYTES, place
+            yield launch.kernel.__name__, kernel
+
+
+def test_a_layer_of_bert_base_takes_nine_launches():
+    feeds = gpu_models.encoder_inputs(1, 128, 768)
+    one, two = (launches(gpu_models.encoder(layers, 768, 12), feeds) for layers in (1, 2))
+    assert len(two) - len(one) <= 9
+    for name, kernel in compiled_kernels(two):
+        assert kernel.loads_vectors, name
+        assert kernel.uses_tensor_cores == (name == "attention")
+
+
+def test_images_stay_channels_last():
+    seen = launches(gpu_models.residual_block(HALF), {"x": normal(1, 3, 64, 16, dtype=HALF)})
+    assert seen.count("library") == 2
+    after_the_first = seen[seen.index("library") :]
+    assert all(kernel.loads_vectors for _, kernel in compiled_kernels(after_the_first))
+
+
+@pytest.mark.parametrize("rows", [1, 8, 200])
+def test_products_unpack_their_weights_in_registers(rows):
+    feeds = {"x": normal(rows, 512, dtype=HALF)}
+    seen = launches(gpu_models.quantised_product(4, 32, 512, 256, HALF)[0], feeds)
+    assert len(seen) == 1
+    codes = {"x": np.zeros((rows, 512), np.uint8), "zero": np.array(1, np.uint8)}
+    seen += launches(gpu_models.integer_product(512, 256), codes)
+    for name, kernel in compiled_kernels(seen):
+        if name.startswith("product"):
+            assert kernel.loads_vectors and kernel.uses_tensor_cores == (rows > 1)
+
+
+def test_float32_is_not_rounded_for_the_tensor_cores():
+    proto = model("(float[8, 64] x) => (float[8, 64] y) {y = MatMul(x, w)}", w=normal(64, 64))
+    (launch,) = launches(proto, {"x": normal(8, 64)})
+    assert not compile_for(launch, "sm_80").uses_tensor_cores
+
+
+def test_gathers_scatters_and_scans_compile():
+    proto = model(
+        """(float[n, 64] x, int64[m, 1] at, float[m, 64] updates) => (float8e4m3fn[m, 1, 64] y) {
+            s = ScatterND<reduction = "max">(x, at, updates)  c = CumSum(s, axis)
+            g = Gather(c, at)  y = Cast<to = 17>(g)}""",
+        axis=0,
+    )
+    feeds = {"x": normal(9, 64), "at": np.zeros((5, 1), int), "updates": normal(5, 64)}
+    compiled = onnxsmith.compile(proto, "gpu-emulated")
+    with recording() as seen:
+        compiled.run(feeds)
+    assert "scatter" in dict(compiled_kernels(seen))
+
+
+def test_a_residual_and_its_norm_are_one_pass():
+    proto = model(
+        """(float[n, 8] x, float[n, 8] skip) => (float[n, 8] total, float[n, 8] y) {
+            total = Add(x, skip)  y = RMSNormalization(total, gain)}""",
+        opset=23,
+        gain=normal(8),
+    )
+    schedule = """
+        out0: float32[n, 8]
+        out1: float32[n, 8]
+        reduce [n, 8] along [1]:
+          v0 = in0[8, 1] + in1[8, 1]
+          v1 = reduce_add(v0 * v0)
+          out0[8, 1] = v0
+          out1[8, 1] = (v0 / sqrt((v1 / 8) + 1e-05)) * w0[0, 1]"""
+    report = onnxsmith.inspect(proto, schedule="joins", target="gpu")
+    assert report["schedule"] == dedent(schedule).strip()
