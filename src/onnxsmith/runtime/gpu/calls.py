@@ -120,12 +120,20 @@ def scatter(
 
 
 def argsort(
-    gpu: Context, keys: Tensor, out: Tensor, scratch: Tensor, rows: int, columns: int, count: int
+    gpu: Context,
+    keys: Tensor,
+    out: Tensor,
+    scratch: Tensor,
+    rows: int,
+    columns: int,
+    count: int,
+    key_bytes: int,
 ) -> None:
     """The keys are unsigned, which PyTorch cannot sort."""
+    type = torch.int64 if key_bytes == 8 else torch.int32
 
     def sort() -> None:
-        signed = keys.view(torch.int64).as_strided((rows, columns), (columns, 1)) ^ -(2**63)
+        signed = keys.view(type).as_strided((rows, columns), (columns, 1)) ^ torch.iinfo(type).min
         order = torch.sort(signed, dim=1, stable=True).indices
         out.as_strided((rows, count), (count, 1)).copy_(order[:, :count])
 

@@ -112,9 +112,10 @@ def truncate(x, TYPE: tl.constexpr):
 @triton.jit
 def sort_key(x):
     """An integer that sorts as the float does, with both zeros equal and NaN last."""
-    bits = tl.where(x == 0, 0, x.to(tl.float64).to(tl.int64, bitcast=True))
-    key = tl.where(x != x, -1, tl.where(bits < 0, ~bits, bits | -(1 << 63)))
-    return key.to(tl.uint64, bitcast=True)
+    WIDE: tl.constexpr = x.dtype == tl.float64
+    bits = tl.where(x == 0, 0, x.to(tl.int64 if WIDE else tl.int32, bitcast=True))
+    key = tl.where(x != x, -1, tl.where(bits < 0, ~bits, bits | -(1 << (63 if WIDE else 31))))
+    return key.to(tl.uint64 if WIDE else tl.uint32, bitcast=True)
 
 
 @triton.jit

@@ -61,7 +61,11 @@ def _ordered(loop: Step) -> list[Step]:
             Term("cast", UINT64, (place,)),
             allocates=[places],
         ),
-        Call("argsort", Argsort(keys, ranks, ranks, 1, rows, rows), allocates=[order]),
+        Call(
+            "argsort",
+            Argsort(keys, ranks, ranks, 1, rows, rows, UINT64.itemsize),
+            allocates=[order],
+        ),
         Loop("map", shape, _dense(updates, shape).load(), loop.value, allocates=[updates]),
         Call("scatter", Scatter(out, _dense(updates, (rows, columns)), keys, ranks, combine)),
     ]
