@@ -76,7 +76,7 @@ def bench(
             report("Profiling")
             repeats = max(3, min(len(timings[0].calls), _MAX_REPEATS))
             kernels = profiler.profile(call.variants, call.inputs, repeats)
-            limits = profiler.measure_limits(threads) if profile else None
+            limits = profiler.measure_limits(call.variants, threads) if profile else None
     if trace:
         profiler.write_trace(trace, kernels)
 

@@ -33,6 +33,8 @@ class Format(NamedTuple):
 ENGINES = {
     "reference": "onnxsmith.engine.reference:Reference",
     "cpu": "onnxsmith.engine.cpu:Cpu",
+    "gpu": "onnxsmith.engine.gpu:Gpu",
+    "gpu-emulated": "onnxsmith.engine.gpu:Gpu",
 }
 
 #: What `to=` takes.

@@ -15,7 +15,8 @@ def compile(model: Model, target: str = "cpu", **options: Unpack[CompileKeywords
 
     Args:
         model: A path, bytes or a `ModelProto`. It is never modified.
-        target: "cpu" for native code, or "reference" for NumPy, which needs no C compiler.
+        target: "cpu" for native code, "gpu", "gpu-emulated" to test that without a device, or
+            "reference" for NumPy, which needs no C compiler.
         dims: Sizes for named dimensions, such as `{"batch": 1}`.
         shapes: Shapes that replace those of inputs. A name or None leaves a size free.
         values: Inputs to make constants. They are then left out of calls.

@@ -205,11 +205,13 @@ print(json.dumps(list(sys.modules)))"""
 
 def test_verify_and_profile():
     from onnxsmith.engine.preparing import prepare
-    from onnxsmith.verbs.bench.profile import profile
+    from onnxsmith.verbs.bench.profile import measure_limits, profile
 
     proto = gpu_models.residual_block()
     assert onnxsmith.verify(proto, target="gpu-emulated", dims={"n": 1, "h": 8})
-    steps = profile(prepare(proto, "gpu-emulated"), {"x": normal(1, 3, 8, 16)}, 1)
+    variants = prepare(proto, "gpu-emulated")
+    assert min(measure_limits(variants, 1)) > 0
+    steps = profile(variants, {"x": normal(1, 3, 8, 16)}, 1)
     convolutions = [step for step in steps if step.name == "convolution"]
     assert [step.flops for step in convolutions] == [2 * 7 * 17 * 32 * 27, 2 * 4 * 9 * 32 * 32]
     assert "Conv:c" in convolutions[0].nodes and all(step.seconds > 0 for step in steps)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed
+from onnxsmith.engine.gpu import Gpu
 from onnxsmith.errors import UnsupportedError
 from onnxsmith.runtime import machine
 from onnxsmith.runtime.replacing import check_suffix, replacing
@@ -48,7 +49,11 @@ def added_up(kernels: Sequence[KernelTime]) -> list[tuple[KernelTime, int]]:
     return [(total(alike), len(alike)) for alike in calls.values()]
 
 
-def measure_limits(threads: int) -> Limits:
+def measure_limits(variants: Variants, threads: int) -> Limits:
+    if isinstance(variants.engine, Gpu):
+        from onnxsmith.runtime.gpu import limits
+
+        return Limits(*limits.measure_limits(variants.engine.device))
     from onnxsmith.targets import c
 
     return Limits(*c.measure_limits(machine.native_level(), threads))
