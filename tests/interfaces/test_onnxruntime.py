@@ -38,6 +38,8 @@ def test_the_model_is_described(session):
     def described(arguments):
         return [(x.name, x.type, x.shape) for x in arguments]
 
+    session.get_inputs()[0].shape[0] = 1
+    assert [x.name for x in session.get_output_memory_infos()] == ["Cpu", "Cpu"]
     floats, integers = ("tensor(float)", ["batch", 4]), ("tensor(int64)", [None])
     assert described(session.get_inputs()) == [("x", *floats), ("ids", *integers)]
     assert described(session.get_outputs()) == [("y", *floats), ("negated", *integers)]

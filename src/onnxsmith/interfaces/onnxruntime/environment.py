@@ -25,6 +25,8 @@ class OrtMemType(IntEnum):
 class OrtMemoryInfo:
     """It describes one of onnxruntime's allocators, and has no effect."""
 
+    name, device_id, mem_type = "Cpu", 0, OrtMemType.DEFAULT
+
     def __init__(self, *arguments: object) -> None: ...
 
 

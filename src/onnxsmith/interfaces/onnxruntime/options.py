@@ -34,7 +34,7 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SessionOptions:
     """Those that tune onnxruntime's optimiser, allocators and log have no effect."""
 
@@ -109,7 +109,7 @@ class SessionOptions:
     add_provider_for_devices = set_load_cancellation_flag = _ignore
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RunOptions:
     """Setting `terminate`, from any thread, ends the calls that were given these options."""
 

@@ -22,6 +22,7 @@ from onnxsmith.engine.source import Model
 from onnxsmith.errors import InputError, OnnxsmithError
 from onnxsmith.interfaces.onnxruntime import genuine, options
 from onnxsmith.interfaces.onnxruntime.binding import IOBinding
+from onnxsmith.interfaces.onnxruntime.environment import OrtMemoryInfo
 from onnxsmith.interfaces.onnxruntime.exceptions import (
     NODE_FAILURE,
     Fail,
@@ -177,14 +178,14 @@ class InferenceSession:
         iobinding._receive([outputs[position] for position in positions])
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self._inputs_meta)
+        return _copies(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self._outputs_meta)
+        return _copies(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default in the file. `run` takes them too."""
-        return list(self._overridable_initializers)
+        return _copies(self._overridable_initializers)
 
     def get_modelmeta(self) -> ModelMetadata:
         return copy.deepcopy(self._model_meta)
@@ -218,6 +219,15 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return self._profiling_start_time_ns
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._outputs_meta]
+
+    def get_input_epdevices(self) -> list[None]:
+        return [None for _ in self._inputs_meta]
 
     def get_tuning_results(self) -> list[Any]:
         return []
@@ -343,6 +353,11 @@ _RESTORED = frozenset(
     _outputs_meta _overridable_initializers _model_meta _input_names _positions _model_bytes
     _profile _write_profile _adapters""".split()  # noqa: SIM905
 )
+
+
+def _copies(arguments: Sequence[NodeArg]) -> list[NodeArg]:
+    """Programs write a batch size into the shape that they get."""
+    return [NodeArg(x.name, x.type, list(x.shape)) for x in arguments]
 
 
 def _check_termination(run_options: Any) -> None:

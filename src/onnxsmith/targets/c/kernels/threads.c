@@ -48,7 +48,7 @@ typedef struct {
     char own_cache_lines[APART];
     _Atomic int64_t done;
     char apart[APART];
-} board;
+} job_board;
 
 typedef struct waiter {
     struct waiter *next;
@@ -57,7 +57,7 @@ typedef struct waiter {
 } waiter;
 
 struct smith_pool {
-    board boards[BOARDS];
+    job_board boards[BOARDS];
     /* These change under `door`. */
     _Atomic int callers;
     waiter *line;
