@@ -78,3 +78,18 @@ def test_an_arg_reduction_is_two_reductions():
     *_, head, best, place, store = schedule(ARGMAX, "rows").splitlines()
     assert (head, best) == ("reduce [n, 100] along [1]:", "  v0 = reduce_max(in0[100, 1])")
     assert place.startswith("  v1 = reduce_min(where(") and store == "  out0[1, 0] = int64(v1)"
+
+
+def test_upsampling_writes_its_part_of_a_concatenation():
+    proto = model(
+        """(float[1,8,8,16] x, float[1,16,16,16] skip) => (float[1,16,16,32] y) {
+            grown = Resize(x, , scales)  y = Concat<axis=3>(grown, skip)}""",
+        scales=np.float32([1, 2, 2, 1]),
+    )
+    after = """
+        out0: float32[1, 16, 16, 32]
+        map [1, 8, 2, 8, 2, 16]:
+          out0[0, 1024, 512, 64, 32, 1] = in0[0, 128, 0, 16, 0, 1]
+        map [1, 16, 16, 16]:
+          out0[0, 512, 32, 1]@16 = in1[0, 256, 16, 1]"""
+    assert_reads(proto, "rows", after)

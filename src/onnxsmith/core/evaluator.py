@@ -145,10 +145,14 @@ def carried_value(node: Node) -> Array:
     if node.op == "constant":
         literal: Literal = node.params["value"]
         return literal.array
-    evaluator, values = Evaluator(0), dict[Node, Any]()
+    evaluator, values, steps = Evaluator(0), dict[Node, Any](), ancestors([node])
+    last_reader = {source: step for step in steps for source in step.inputs}
     with np.errstate(all="ignore"):
-        for step in ancestors([node]):
+        for step in steps:
             values[step] = evaluator.compute(step, [values[source] for source in step.inputs], {})
+            for source in set(step.inputs):
+                if last_reader[source] is step:
+                    del values[source]
     return np.asarray(values[node])
 
 

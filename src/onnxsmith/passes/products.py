@@ -14,7 +14,7 @@ from onnxsmith.core.graph import Graph, Node, ancestors
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import along, operand_orders
-from onnxsmith.shapes import Dim
+from onnxsmith.shapes import Dim, typical
 
 
 class Linear(NamedTuple):
@@ -126,6 +126,10 @@ def _is_moderate(scales: Array, invert: bool) -> bool:
     return bool(2.0**-32 < peak < 2.0**32)
 
 
+#: Larger products gain nothing from being one, and their weights would be packed all at once.
+_MOST_MERGED = 1 << 25
+
+
 @on("matmul", "add")
 def merge_siblings(node: Node, uses: Uses) -> Replacement:
     """Products of one input with several matrices become one product, and slices of it.
@@ -146,7 +150,8 @@ def merge_siblings(node: Node, uses: Uses) -> Replacement:
 def _merged(x: Tensor, old: Node, graph: Graph) -> dict[Node, Tensor]:
     """For each product of `old`, or the bias addition after it, its part of the merged product."""
     layers = [node for node in graph.readers[old] if _is_layer(node)]
-    if len(layers) < 2:
+    weights = sum(typical(layer.inputs[1].tensor_type.size) for layer in layers)
+    if len(layers) < 2 or weights > _MOST_MERGED:
         return {}
     ends, biases = zip(*(_with_bias(layer, graph) for layer in layers))
     widths = [layer.shape[-1] for layer in layers]

@@ -142,15 +142,20 @@ class Block(Generic[T]):
         return self.values[node].view or self.store(node)
 
     def table(self, node: Node, gathers: Sequence[Node], turns: int = 1) -> View:
-        """The node in memory for these readers. If they take many rows of it, those are dense."""
-        rows = [x for x in gathers if x.params["axis"] + len(x.inputs) - 1 == len(node.shape) - 1]
-        taken = turns * sum(typical(x.tensor_type.size) for x in rows)
-        is_worthwhile = (
-            rows
-            and typical(node.shape[-1]) >= _LONG
-            and taken >= 2 * typical(node.tensor_type.size)
-        )
-        return self.strided(node) if is_worthwhile and len(rows[0].inputs) > 2 else self.view(node)
+        """The node in memory for these readers, in an order of its own if they read it often."""
+        size, last = typical(node.tensor_type.size), len(node.shape) - 1
+        if not gathers or turns * sum(typical(x.tensor_type.size) for x in gathers) < 2 * size:
+            return self.view(node)
+        axis, (_, index, *others) = gathers[0].params["axis"], gathers[0].inputs
+        if others and axis + len(others) == last - 1 and typical(node.shape[-1]) >= _LONG:
+            return self.strided(node)  # Pixels, whose channels should lie together.
+        view = self.view(node)
+        # A filter along the innermost axis would read single elements.
+        is_filter = not others and len(index.shape) == 2 and view.layout.strides[axis] == 1
+        is_wide = size >= max(_LARGE, _LONG**2 * typical(node.shape[axis]))
+        if is_filter and is_wide and len(gathers) == 1 and self.target.transposes_quickly:
+            return self.store(node, [axis, *(other for other in range(last + 1) if other != axis)])
+        return view
 
     def strided(self, node: Node) -> View:
         """The node in memory, with a dense last axis."""

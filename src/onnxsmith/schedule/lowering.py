@@ -30,7 +30,8 @@ from onnxsmith.schedule.state import State
 from onnxsmith.schedule.steps import Argsort, Call, Check, Draw, Fill, Loop, Nonzero, Read, Step
 from onnxsmith.schedule.terms import Buffer, Term, View, viewed
 from onnxsmith.schedule.windows import WINDOWS, slide
-from onnxsmith.shapes import Dim, Expr, Layout, Shape, product
+from onnxsmith.shapes import Dim, Expr, Layout, Shape, product, typical
+from onnxsmith.shapes.axes import merged_axes
 
 
 def lower_model(graph: Graph, shared: Shared[Any], state: State) -> tuple[Graph, list[Step]]:
@@ -146,10 +147,27 @@ def _reshape(block: Block[Any], node: Node) -> Term:
     if (result := terms.reshaped(block.term(source), node.shape)) is not None:
         return result
     block.origins = origins
+    if source.op == "broadcast" and (repeated := _repeated(block, node)):
+        return repeated.load(node.dtype)
     dense = block.dense(source)
     return View(dense.buffer, replace(Layout.dense(node.shape), offset=dense.layout.offset)).load(
         node.dtype
     )
+
+
+def _repeated(block: Block[Any], node: Node) -> View | None:
+    """A broadcast whose axes are merged, as in upsampling, stored in its operand's order."""
+    (source,) = node.inputs
+    groups, spread = merged_axes(source.shape, node.shape), block.term(source).view
+    if not groups or not spread or sum(map(len, groups)) != len(source.shape):
+        return None
+    steps = [abs(typical(stride)) for stride in spread.layout.strides]
+    strides = tuple(max((steps[axis] for axis in group), default=0) for group in groups)
+    if any(stride == 0 and size != 1 for stride, size in zip(strides, node.shape)):
+        return None
+    order = terms.storage_order(Layout(node.shape, strides))
+    stored = block.store(source, [axis for at in order for axis in groups[at]])
+    return View(stored.buffer, Layout.dense(node.shape, order))
 
 
 def _view(change: Callable[..., Layout]) -> Callable[[Block[Any], Node], Term]:

@@ -1,6 +1,7 @@
 """Joins loops that go over the same rows, so that a row is read while it is still in the cache.
 
-A softmax or a norm that no kernel takes becomes one loop with several reductions.
+A softmax or a norm that no kernel takes becomes one loop with several reductions, and a loop
+whose result is only copied writes it there itself.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from dataclasses import replace
 from onnxsmith.schedule import terms
 from onnxsmith.schedule.capabilities import Capabilities
 from onnxsmith.schedule.steps import Call, Check, Loop, Step, all_blocks, count_touches
-from onnxsmith.schedule.terms import Buffer, Term
-from onnxsmith.shapes import Layout, Shape, product, typical
+from onnxsmith.schedule.terms import Buffer, Term, View
+from onnxsmith.shapes import Layout, Shape, merge_axes, product, typical
 
 #: These cost less to compute again than to store.
 _CHEAP = {"load", "add", "sub", "mul", "neg", "abs", "cast", "same"}
@@ -29,7 +30,7 @@ _Join = Callable[[Loop, Loop, Capabilities], Loop | None]
 def fuse_rows(steps: list[Step], target: Capabilities) -> None:
     touches = count_touches(steps)
     for block in all_blocks(steps):
-        for join in _finish_reduction, _share_rows:
+        for join in _write_in_place, _finish_reduction, _share_rows:
             done: list[Step] = []
             for step in block:
                 done.append(step)
@@ -66,6 +67,23 @@ def is_plain(step: Step) -> bool:
     if not isinstance(step, Loop) or step.kind not in ("map", "reduce"):
         return False
     return step.target.buffer is not None and step.target.buffer.role in ("temporary", "output")
+
+
+def _write_in_place(source: Loop, reader: Loop, target: Capabilities) -> Loop | None:
+    """The reader only copies, as a part of a concatenation does."""
+    written, read, final = source.target.view, reader.value.view, reader.target.view
+    if source.axes or reader.axes or not (written and read and final):
+        return None
+    if written.buffer.dtype != final.buffer.dtype or reader.value.dtype != source.value.dtype:
+        return None
+    own, order = terms.storage_order(written.layout), terms.storage_order(read.layout)
+    if not View(read.buffer, read.layout.transpose(order)).is_whole:
+        return None
+    place = final.layout.transpose(order).reshape(written.layout.transpose(own).shape)
+    if place is None or merge_axes([place])[0].strides[-1:] != (1,):
+        return None
+    place = place.transpose([own.index(axis) for axis in range(len(own))])
+    return replace(source, target=View(final.buffer, place).load(source.target.dtype))
 
 
 def _finish_reduction(source: Loop, reader: Loop, target: Capabilities) -> Loop | None:

@@ -67,17 +67,14 @@ class Resampling:
         if not axes:
             return x
         y = x if self.mode == "nearest" else x.cast(working_type(x.dtype))
-        # A gather along an outer axis copies whole runs, so that goes where the data is largest.
-        for axis in sorted(
-            axes,
-            key=lambda x: (
-                grows := typical(x.new) > typical(x.old),
-                -x.index if grows else x.index,
-            ),
-        ):
+        nearest = axes if self.mode == "nearest" else ()
+        repeats = {axis.index: count for axis in nearest if (count := self._repeats(axis))}
+        for axis in sorted(axes, key=_cheapest_first):
             filled = shapes.ge(axis.old, 1) | shapes.eq(axis.new, 0)
             ops.require(filled, f"axis {axis.index} is empty, and cannot be made longer")
-            y = self._nearest(y, axis) if self.mode == "nearest" else self._filtered(y, axis)
+            if axis.index not in repeats:
+                y = self._nearest(y, axis) if nearest else self._filtered(y, axis)
+        y = _repeated(y, repeats)
         for axis in (axis for axis in axes if axis.region):
             source = self._sources(axis)
             outside = axis.along((source < 0) | (source > axis.old - 1), y)
@@ -108,10 +105,6 @@ class Resampling:
         return source - 0.5 if self.coordinates in _CENTRED else source
 
     def _nearest(self, x: Tensor, axis: ResizedAxis) -> Tensor:
-        if repeats := self._repeats(axis):
-            before, after = x.shape[: axis.index], x.shape[axis.index + 1 :]
-            spread = x.unsqueeze(axis.index + 1).broadcast_to([*before, axis.old, repeats, *after])
-            return spread.reshape([*before, axis.new, *after])
         index = whole(ROUNDINGS[self.rounding](self._sources(axis)))
         return ops.gather(x, ops.clamp(index, 0, axis.old - 1), axis=axis.index)
 
@@ -155,6 +148,19 @@ class Resampling:
 
 def as_real(value: Operand) -> Tensor:
     return as_tensor(value, FLOAT64).cast(FLOAT64)
+
+
+def _cheapest_first(axis: ResizedAxis) -> tuple[bool, int]:
+    """A gather along an outer axis copies whole runs, so that goes where the data is largest."""
+    grows = typical(axis.new) > typical(axis.old)
+    return grows, -axis.index if grows else axis.index
+
+
+def _repeated(x: Tensor, repeats: dict[int, int]) -> Tensor:
+    groups = [(n, repeats[axis]) if axis in repeats else (n,) for axis, n in enumerate(x.shape)]
+    single = x.reshape([n for group in groups for n in (group[0], 1)[: len(group)]])
+    spread = single.broadcast_to([n for group in groups for n in group])
+    return spread.reshape([shapes.product(group) for group in groups])
 
 
 def _weight_inside(tap: Tap) -> Tensor:

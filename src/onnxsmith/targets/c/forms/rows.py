@@ -25,7 +25,7 @@ def softmax(node: Node, target: Target) -> Tensor | None:
     if not is_single(node) or product(x.shape[axis + 1 :]) != 1:
         return None
     rows = _as_rows(x, axis)
-    return emit(along_rows, rows, type=rows.node.type, function="softmax").reshape(x.shape)
+    return emit(along_rows, rows, type=rows.node.type, function=node.op).reshape(x.shape)
 
 
 def norm(node: Node, target: Target) -> Tensor | None:

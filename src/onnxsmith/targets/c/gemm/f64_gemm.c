@@ -2,7 +2,7 @@
 
 #include "microkernel.h"
 
-enum { HALF = LANES / 2, WIDTH = PANEL / 2 };
+enum { WIDTH = PANEL / 2 };
 
 typedef double doubles __attribute__((vector_size(4 * SMITH_LANES), aligned(8), may_alias));
 
@@ -14,10 +14,12 @@ SMITH_INLINE void multiply_tile(int rows, const smith_block *block, int64_t row,
         left[r] = (const double *)block->table[row + r];
         SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[r][v] = (doubles){0};
     }
-    for (int64_t k = 0; k < block->depth / 2; k++, panel += WIDTH)
+    for (int64_t k = 0, depth = block->depth / 2; k < depth; k++, panel += WIDTH) {
+        doubles right[TILE_VECTORS];
+        SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) right[v] = ((const doubles *)panel)[v];
         SMITH_UNROLL for (int r = 0; r < rows; r++)
-            SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                sums[r][v] += left[r][k] * *(const doubles *)(panel + v * HALF);
+            SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[r][v] += left[r][k] * right[v];
+    }
     const int64_t words = block->columns - column;
     SMITH_UNROLL for (int r = 0; r < rows; r++) {
         doubles edge[TILE_VECTORS];

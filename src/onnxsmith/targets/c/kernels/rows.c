@@ -1,5 +1,6 @@
 #include "rows.h"
 
+#include "elementary.h"
 #include "vector.h"
 
 /* Sums are kept in several vectors, since an addition takes several cycles. */
@@ -7,36 +8,78 @@ enum { WAYS = 4 };
 /* The most elements that are summed in float32. Longer sums go on in a double. */
 enum { RUN = 1024 * LANES };
 
-float smith_exponentials(const float *x, float *out, int64_t count) {
-    const int64_t whole = count - count % LANES;
+/* The elements after the last whole vector, filled up with what adds nothing. */
+SMITH_INLINE vec load_tail(const float *x, int64_t count) {
     vec tail = vec_splat(-__builtin_inff());
-    for (int64_t i = whole; i < count; i++) tail[i - whole] = x[i];
-    vec most = tail;
-    for (int64_t i = 0; i < whole; i += LANES) most = vec_max(vec_load(x + i), most);
+    for (int64_t i = 0; i < count % LANES; i++) tail[i] = x[count - count % LANES + i];
+    return tail;
+}
+
+SMITH_INLINE float find_peak(const float *x, int64_t count, vec tail) {
+    vec most[WAYS] = {tail, tail, tail, tail};
+    int64_t i = 0;
+    for (; i + WAYS * LANES <= count; i += WAYS * LANES)
+        SMITH_UNROLL for (int way = 0; way < WAYS; way++)
+            most[way] = vec_max(vec_load(x + i + way * LANES), most[way]);
+    for (; i + LANES <= count; i += LANES) most[0] = vec_max(vec_load(x + i), most[0]);
+    const vec all = vec_max(vec_max(most[0], most[1]), vec_max(most[2], most[3]));
     float peak = -__FLT_MAX__;
-    for (int lane = 0; lane < LANES; lane++) peak = most[lane] > peak ? most[lane] : peak;
-    tail = vec_decay(tail - peak);
-    double total = 0;
-    vec sums = tail;
-    for (int64_t i = 0; i < whole; i += LANES) {
-        const vec weights = vec_decay(vec_load(x + i) - peak);
-        vec_store(out + i, weights);
-        sums += weights;
-        if (__builtin_expect(i % RUN == RUN - LANES, 0)) total += vec_sum(sums), sums = (vec){0};
+    for (int lane = 0; lane < LANES; lane++) peak = all[lane] > peak ? all[lane] : peak;
+    return peak;
+}
+
+/* Adds exp(x - peak) to `sums`, and writes it; for a logarithm, counts it in `ties` where it is 1. */
+SMITH_INLINE void add_weights(bool logarithm, int count, const float *x, float peak, float *out,
+                              vec *sums, vec *ties) {
+    vec weights[VEC_WAYS];
+    SMITH_UNROLL for (int i = 0; i < count; i++) weights[i] = vec_load(x + i * LANES) - peak;
+    vec_decay_all(count, weights);
+    SMITH_UNROLL for (int i = 0; i < count; i++) {
+        if (!logarithm) vec_store(out + i * LANES, weights[i]);
+        const vec tied = !logarithm ? (vec){0} : vec_select(weights[i] == 1, weights[i], (vec){0});
+        *sums += weights[i] - tied;
+        if (logarithm) *ties += tied;
     }
-    for (int64_t i = whole; i < count; i++) out[i] = tail[i - whole];
-    return count < RUN ? vec_sum(sums) : (float)(total + vec_sum(sums));
+}
+
+/* Leaving the greatest weight out of a logarithm's sum keeps the digits of a result near 0. */
+SMITH_INLINE void soften_row(bool logarithm, const float *x, float *out, int64_t count) {
+    const int64_t whole = count - count % LANES;
+    float tail[LANES];
+    vec_store(tail, load_tail(x, count));
+    const float peak = find_peak(x, count, vec_load(tail));
+    vec sums = {0}, ties = {0};
+    double earlier = 0;
+    int64_t i = 0;
+    if (whole < count) add_weights(logarithm, 1, tail, peak, tail, &sums, &ties);
+    for (; i + VEC_WAYS * LANES <= count; i += VEC_WAYS * LANES) {
+        if (__builtin_expect(i && i % RUN == 0, 0)) earlier += vec_sum(sums), sums = (vec){0};
+        add_weights(logarithm, VEC_WAYS, x + i, peak, out + i, &sums, &ties);
+    }
+    for (; i < whole; i += LANES) add_weights(logarithm, 1, x + i, peak, out + i, &sums, &ties);
+    const float total = count <= RUN ? vec_sum(sums) : (float)(earlier + vec_sum(sums));
+    if (logarithm) {
+        const float shift = smith_log1p(total + (vec_sum(ties) - 1));
+        SMITH_INDEPENDENT for (i = 0; i < count; i++) out[i] = (x[i] - peak) - shift;
+        return;
+    }
+    const float scale = 1 / total;
+    for (i = 0; i < whole; i += LANES) vec_store(out + i, vec_load(out + i) * scale);
+    for (; i < count; i++) out[i] = tail[i - whole] * scale;
 }
 
 static void softmax_rows(const void *job, int64_t first, int64_t last, int thread) {
     const smith_rows_call *call = job;
-    const int64_t count = call->columns;
     (void)thread;
-    for (int64_t row = first; row < last; row++) {
-        float *out = call->out + row * count;
-        const float scale = 1 / smith_exponentials(call->input + row * call->input_stride, out, count);
-        for (int64_t i = 0; i < count; i++) out[i] *= scale;
-    }
+    for (int64_t row = first; row < last; row++)
+        soften_row(false, call->input + row * call->input_stride, call->out + row * call->columns, call->columns);
+}
+
+static void log_softmax_rows(const void *job, int64_t first, int64_t last, int thread) {
+    const smith_rows_call *call = job;
+    (void)thread;
+    for (int64_t row = first; row < last; row++)
+        soften_row(true, call->input + row * call->input_stride, call->out + row * call->columns, call->columns);
 }
 
 /* The sum of (x - centre), or of its square. */
@@ -86,6 +129,10 @@ static void normalise_rows(const void *job, int64_t first, int64_t last, int thr
 
 void smith_softmax(smith_context *context, const smith_rows_call *call) {
     smith_split(context, softmax_rows, call, call->rows, 60 + 12.0 * call->columns / LANES);
+}
+
+void smith_log_softmax(smith_context *context, const smith_rows_call *call) {
+    smith_split(context, log_softmax_rows, call, call->rows, 120 + 12.0 * call->columns / LANES);
 }
 
 void smith_normalise(smith_context *context, const smith_rows_call *call) {

@@ -15,9 +15,7 @@ typedef struct {
 } smith_rows_call;
 
 void smith_softmax(smith_context *context, const smith_rows_call *call);
+void smith_log_softmax(smith_context *context, const smith_rows_call *call);
 void smith_normalise(smith_context *context, const smith_rows_call *call);
-
-/* Writes exp(x - max(x)), possibly in place, and returns its sum: 0 if all of x is -inf. */
-float smith_exponentials(const float *x, float *out, int64_t count);
 
 #endif
