@@ -26,8 +26,8 @@ the experimental ones of opsets 1 to 9, and those of onnxruntime's own domains t
 A node of an older version is upgraded before it is traced, so one definition serves all the
 versions in its row. Complex numbers are not supported.
 
-An operator becomes native code unless its row has a note. Work on strings, on maps and on image
-files runs as Python between native segments, and `compiled.interpreted` lists it.
+An operator becomes native code unless its row has a note. Python runs between native segments, and
+`compiled.interpreted` lists it. Lookups, labels and ZipMap are [mostly native](tabular.md).
 
 | To check the operators | Run |
 |---|---|
@@ -100,10 +100,9 @@ REMAINING = {
 
 NOTES = {
     "Python": "CastMap DictVectorizer RegexFullMatch StringConcat StringNormalizer StringSplit"
-    " Tokenizer ZipMap",
+    " Tokenizer",
     "Python; needs the `images` extra": "ImageDecoder",
-    "Python for strings": "CategoryMapper LabelEncoder MurmurHash3 OneHotEncoder TfIdfVectorizer",
-    "Python for string labels": "LinearClassifier SVMClassifier TreeEnsembleClassifier",
+    "Python for strings": "MurmurHash3",
 }
 
 

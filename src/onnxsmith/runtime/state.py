@@ -106,4 +106,4 @@ class ContextState:
         start = self._find_memory(self._handle, slot, c_double(offset + size), c_int64(keep))
         if not start:
             raise ResourceError(f"not enough memory for a state of {size} bytes")
-        return np.frombuffer(_BYTES.from_address(start + offset), dtype, count)
+        return np.frombuffer(memoryview(_BYTES.from_address(start + offset)), dtype, count)
