@@ -128,7 +128,7 @@ def test_widened_halves_are_exact_and_not_scaled_ahead(dtype):
     assert generated(proto).weights.size < 1.1 * w.nbytes
 
 
-@pytest.mark.parametrize("level", ["x86-64-v4", "aarch64", "generic", "cortex-m4"])
+@pytest.mark.parametrize("level", ["x86-64-v4", "aarch64", "generic"])
 def test_every_coding_with_other_tiles(level):
     node, weights = nbits("a", 301, 141, zeros="packed")
     proto = model(

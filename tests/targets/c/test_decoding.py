@@ -62,7 +62,6 @@ def softmax_attention(q, k, v, mask):
     ("level", "threads", "zig"),
     [
         ("x86-64-v3", 3, False),
-        ("cortex-m4", 1, False),
         ("generic", 3, True),
     ],
 )

@@ -13,7 +13,6 @@ MACHINES = {
     "native": {},
     "widened bytes": {"level": LEVELS["generic"]},
     "widened weights": {"level": LEVELS["wasm32"]},
-    "scalar": {"level": LEVELS["cortex-m4"]},
     "unsigned bytes": {"level": LEVELS["x86-64-v3"], "byte_dot": "unsigned"},
     "wide bytes without VNNI": {"level": LEVELS["x86-64-v4"]},
     "signed bytes": {"level": LEVELS["aarch64"]},
@@ -149,7 +148,7 @@ def test_batches_of_products_of_two_activations(options):
         assert_same(run({"x": x, "w": w, "one": one, "zero": np.array(255, np.uint8)}), want)
 
 
-@pytest.mark.parametrize("level", LEVELS.values(), ids=LEVELS)
+@pytest.mark.parametrize("level", [x for x in LEVELS.values() if x.is_hosted], ids=lambda x: x.name)
 @pytest.mark.parametrize("zero", [np.int8(0), np.uint8(100)], ids=["signed", "unsigned"])
 def test_weights_take_a_byte_each(level, zero):
     w = bell(256, 192, spread=10).astype(np.int32) + zero

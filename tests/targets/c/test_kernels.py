@@ -10,7 +10,7 @@ from onnxsmith.targets.c import LEVELS
 from tests.support import native
 from tests.support.models import assert_same, model, normal, run_onnxruntime
 
-TILES = [LEVELS[name] for name in ("x86-64-v3", "x86-64-v4", "aarch64", "generic", "cortex-m4")]
+TILES = [LEVELS[name] for name in ("x86-64-v3", "x86-64-v4", "aarch64", "generic")]
 every_tile = pytest.mark.parametrize("level", TILES, ids=lambda level: level.name)
 
 

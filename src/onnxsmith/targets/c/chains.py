@@ -21,7 +21,7 @@ class Separable(Arguments):
 
 
 def join_chains(steps: list[Step], target: Target) -> None:
-    if not target.heap or not target.level.has_cache:  # A chain needs more memory.
+    if not target.heap:  # A chain needs more memory.
         return
     touches = count_touches(steps)
     for block in all_blocks(steps):

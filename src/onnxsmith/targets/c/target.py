@@ -47,10 +47,6 @@ class Level:
         return self.cross is None
 
     @property
-    def has_cache(self) -> bool:
-        return self.cache_bytes > 0
-
-    @property
     def panel(self) -> int:
         """Columns in a panel of packed weights."""
         return self.lanes * self.tile_vectors
@@ -166,7 +162,7 @@ class Target(Capabilities):
 
     @property
     def transposes_quickly(self) -> bool:
-        return self.heap and self.level.has_cache
+        return self.heap
 
     @property
     def cache_bytes(self) -> int:

@@ -8,8 +8,6 @@ from onnxsmith.targets.c.target import Target
 
 
 def pack(operands: Operands, target: Target) -> Packed | None:
-    if target.level.lanes == 1:
-        return None
     width = target.level.panel // 2
     padded = ops.pad_to_multiple(operands.weights, -1, width)
     panels = padded.reshape([*padded.shape[:-1], padded.shape[-1] // width, width])

@@ -8,8 +8,8 @@
 /* Integer sums wait for their finisher on the stack. A spare row lies before the first, and the
  * margin after each makes it an odd number of cache lines, to spread over the cache's sets. */
 enum {
-    STAGE_MARGIN = LANES == 1 ? 0 : 16,
-    STAGE_SIZE = LANES == 1 ? 256 : LANES == 4 ? 8192 : (1 + 64) * (256 + STAGE_MARGIN),
+    STAGE_MARGIN = 16,
+    STAGE_SIZE = LANES == 4 ? 8192 : (1 + 64) * (256 + STAGE_MARGIN),
 };
 
 /* How a call is cut up. The driver starts from what suits the tile of `tile.h`. */

@@ -16,9 +16,7 @@ SMITH_INLINE void interleave(vec_int even, vec_int odd, vec_int *low, vec_int *h
 #define LOW 0, 4, 1, 5
 #define HIGH 2, 6, 3, 7
 #endif
-#if SMITH_LANES == 1
-    *low = even, *high = odd;
-#elif defined(__clang__)
+#if defined(__clang__)
     *low = __builtin_shufflevector(even, odd, LOW), *high = __builtin_shufflevector(even, odd, HIGH);
 #else
     *low = __builtin_shuffle(even, odd, (vec_int){LOW});

@@ -10,7 +10,7 @@ enum {
     STRIP = ROW_VECTORS * LANES,
     BYTES_AHEAD = 512,
     /* The rows of a panel that are unpacked at once, to the stack. */
-    UNPACKED_DEPTH = LANES == 1 ? 64 : PANEL > 16 ? 128 : 768,
+    UNPACKED_DEPTH = PANEL > 16 ? 128 : 768,
 };
 
 typedef smith_f32_qw_gemm_parameters smith_codes;

@@ -30,7 +30,7 @@ typedef struct {
 } tile;
 
 SMITH_INLINE vec pick(vec a, vec b, vec_int lanes) {
-#if defined(__clang__) || SMITH_LANES == 1
+#if defined(__clang__)
     vec picked;
     SMITH_UNROLL for (int i = 0; i < LANES; i++)
         picked[i] = lanes[i] < LANES ? a[lanes[i]] : b[lanes[i] - LANES];

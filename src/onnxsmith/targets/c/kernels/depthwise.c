@@ -61,7 +61,7 @@ SMITH_INLINE int64_t convolve_runs(int size, int stride, const smith_depthwise_c
         convolve_run(size, stride, LONG_RUN, call, lines, x + done * stride, row + done);
     /* A lone pixel waits on each of its additions, so the usual kernel takes the rest at once. */
     SMITH_UNROLL for (int pixels = LONG_RUN - 1; pixels; pixels--) {
-        if (pixels != 1 && pixels != RUN && (size != 3 || stride != 1 || LANES == 1)) continue;
+        if (pixels != 1 && pixels != RUN && (size != 3 || stride != 1)) continue;
         for (; done + pixels <= count; done += pixels)
             convolve_run(size, stride, pixels, call, lines, x + done * stride, row + done);
     }
@@ -76,7 +76,6 @@ static int64_t convolve_common_shapes(const smith_depthwise_call *call, const fl
     if (x < -(size / 2) || x + (count - 1) * stride + size / 2 >= window->input[2]) return 0;
     if (size == 3 && stride == 1) return convolve_runs(3, 1, call, lines, x, count, row);
     if (size == 3 && stride == 2) return convolve_runs(3, 2, call, lines, x, count, row);
-    if (LANES == 1) return 0; /* Flash is scarcer than time. */
     if (size == 5 && stride == 1) return convolve_runs(5, 1, call, lines, x, count, row);
     if (size == 5 && stride == 2) return convolve_runs(5, 2, call, lines, x, count, row);
     if (size == 7 && stride == 1) return convolve_runs(7, 1, call, lines, x, count, row);
@@ -126,7 +125,7 @@ SMITH_INLINE void combine_run(int combine, int pixels, const smith_depthwise_cal
 /* The last run overlaps the one before. */
 SMITH_INLINE void combine_runs(int combine, const smith_depthwise_call *call,
                                const float *const *lines, int64_t x, int64_t count, int64_t row) {
-    const int64_t stride = call->window.strides[2], run = count >= LONG_RUN && LANES > 1 ? LONG_RUN : 1;
+    const int64_t stride = call->window.strides[2], run = count >= LONG_RUN ? LONG_RUN : 1;
     for (int64_t next = 0; next < count; next += run) {
         const int64_t done = size_min(next, count - run);
         if (run == 1) combine_run(combine, 1, call, lines, x + done * stride, row + done);

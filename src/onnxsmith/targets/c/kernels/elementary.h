@@ -8,11 +8,8 @@
 #define SMITH_NAN __builtin_nanf("")
 #define SMITH_INFINITY __builtin_inff()
 
-#if SMITH_LANES == 1 /* With no vectors to fill, a library's functions are quicker. */
-#define SMITH_ELEMENTARY(name) __builtin_##name##f
-#else
+/* Firmware has a file of this name that picks libm's instead. */
 #define SMITH_ELEMENTARY(name) smith_##name
-#endif
 
 /* A positive x is 2^exponent times the result, which lies within a factor of root 2 of 1. */
 SMITH_INLINE float smith_mantissa(float x, int32_t *exponent) {

@@ -38,7 +38,7 @@ void smith_destroy(smith_context *context) {
 int smith_grow(smith_context *context, smith_slot *slot, double bytes, int64_t keep) {
     /* What grows once tends to grow again: a cache of keys, a loop's results. */
     const double wanted = CACHE_LINE + (keep ? 2 * bytes : slot->capacity ? 1.25 * bytes : bytes);
-    const size_t alignment = wanted >= HUGE_PAGE / 2 && SMITH_LANES > 1 ? HUGE_PAGE : CACHE_LINE;
+    const size_t alignment = wanted >= HUGE_PAGE / 2 ? HUGE_PAGE : CACHE_LINE;
     size_t capacity = 0;
     char *allocation = NULL;
     if (wanted < (double)(SIZE_MAX / 4)) {

@@ -15,7 +15,7 @@
 enum { TILE_ROWS = 4, TILE_STEPS = 1 };
 #define SMITH_TILE_HEIGHTS(make, v) make(1, v) make(2, v) make(3, v) make(4, v)
 #else
-enum { TILE_ROWS = 6, TILE_STEPS = LANES == 1 ? 1 : 4 };
+enum { TILE_ROWS = 6, TILE_STEPS = 4 };
 #define SMITH_TILE_HEIGHTS(make, v) make(1, v) make(2, v) make(3, v) make(4, v) make(5, v) make(6, v)
 #endif
 
@@ -27,7 +27,7 @@ enum {
     CACHE_LINE = 64,
     LONG_TILE = 192,
     /* Row pointers that a caller keeps on its stack. */
-    TABLE_SIZE = LANES == 1 ? 192 : 2304,
+    TABLE_SIZE = 2304,
 };
 
 /* Two half-height tiles keep the multipliers busier than a full one and a sliver. */

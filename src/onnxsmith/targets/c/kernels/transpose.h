@@ -36,7 +36,7 @@ SMITH_INLINE void smith_transpose_block(float *to, int64_t to_stride, const floa
 SMITH_INLINE void smith_transpose(float *to, int64_t to_stride, const float *from,
                                   int64_t from_stride, int64_t rows, int64_t columns, float scale,
                                   smith_update update) {
-    const int64_t down = SMITH_LANES == 1 ? 0 : rows - rows % 4, across = columns - columns % 4;
+    const int64_t down = rows - rows % 4, across = columns - columns % 4;
     for (int64_t row = 0; row < down; row += 4)
         for (int64_t column = 0; column < across; column += 4)
             smith_transpose_block(to + column * to_stride + row, to_stride,
