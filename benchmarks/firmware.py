@@ -107,11 +107,13 @@ def main() -> None:
     parser.add_argument("cpus", nargs="*", default=["cortex-m4"], metavar="CPU")
     parser.add_argument("--only", nargs="+", default=NETWORKS, choices=NETWORKS)
     arguments = parser.parse_args()
+    as_written = onnxruntime.SessionOptions()
+    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     print(f"{'':28}{'instructions':>14}{'flash':>10}{'arena':>10}{'stack':>8}{'error':>10}")
     for name in arguments.only:
         model = NETWORKS[name]()
         feeds = sample(model)
-        (want,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+        (want,) = onnxruntime.InferenceSession(model.SerializeToString(), as_written).run(None, feeds)
         for cpu in arguments.cpus:
             with tempfile.TemporaryDirectory() as scratch:
                 onnxsmith.export(model, scratch, to="c", cpu=cpu)

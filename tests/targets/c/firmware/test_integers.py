@@ -19,6 +19,7 @@ from tests.support.models import assert_same, model, normal, run_onnxruntime
 def test_layers_of_every_shape_stay_in_their_memory(tmp_path, cpu, exact):
     q = every_layer()
     q.check(run_here(tmp_path, q.model(), q.feeds, cpu, exact=exact))
+    assert ("smith_saturate" in (tmp_path / "model_src/graph.c").read_text()) != exact
 
 
 @pytest.mark.parametrize("cpu", boards.BOARDS)
@@ -53,11 +54,12 @@ def test_operators_between_layers_need_no_float(tmp_path):
     assert not re.search(r"\b(float|double)\b", (tmp_path / "model_src/graph.c").read_text())
 
 
-def test_exact_keeps_the_rounding_of_ties_to_even(tmp_path):
+def test_ties_round_to_even(tmp_path):
     q = Quantised()
-    a, b = (q.input(200, scale=0.25, zero=np.int8(0)) for _ in range(2))
+    a, b = (q.input(1, 2, 10, 10, scale=0.25) for _ in range(2))
     q.output(q.node("Add", a, b), 0.5)
-    q.check(run_here(tmp_path, q.model(), q.feeds, exact=True), share=0)
+    q.output(q.node("AveragePool<kernel_shape = [2,2]>", a), 0.25, np.uint8(100))
+    q.check(run_here(tmp_path, q.model(), q.feeds), share=0)
 
 
 def test_integer_operators_and_a_zero_point_from_the_data(tmp_path):

@@ -78,11 +78,9 @@ def requantise(node: Node, uses: Uses) -> Replacement:
     with np.errstate(all="ignore"):
         if real.dtype != FLOAT32 or (affine := _affine(real, _DEEPEST)) is None:
             return None
-        # The half makes rounding down round to the nearest; and uint8 is computed as int8.
+        # uint8 is computed as int8.
         middle = _constant(zero.node).offset - (limits(node.dtype)[0] + 128)
-        codes = _round_down(
-            affine * (1 / scale.value().astype(FLOAT64)) + _Affine((), middle + 0.5)
-        )
+        codes = _codes(affine * (1 / scale.value().astype(FLOAT64)), middle)
         bounds = [np.rint(np.float32(end) / scale.value()) + middle for end in ends]
     if codes is None or (scale.value() <= 0).any():
         return None
@@ -106,8 +104,9 @@ def _unclamped(node: Node) -> tuple[Node, tuple[float, ...]]:
     return node, (low, high)
 
 
-def _round_down(affine: _Affine) -> Tensor | None:
-    """To the nearest int8 at most, as int32."""
+def _codes(steps: _Affine, zero: Array) -> Tensor | None:
+    """Rounded, moved by the zero point, and saturated to int8; as int32."""
+    affine = steps + _Affine((), zero + 0.5)
     if not affine.addends or not np.isfinite(affine.offset).all():
         return None
     most = sum(np.abs(addend.factor).max(initial=0) * addend.reach for addend in affine.addends)
@@ -121,7 +120,15 @@ def _round_down(affine: _Affine) -> Tensor | None:
         total = _add_scaled(
             total, integers, shift, _rounded(factor * 2.0 ** (32 + fraction - shift))
         )
+    if _has_ties(affine):  # Where rounding up has made an odd number of steps, take a unit back.
+        total -= ((total >> fraction) ^ _rounded(zero)) & 1
     return emit(_SATURATE, total, ops.full(total.shape, fraction, INT32))
+
+
+def _has_ties(affine: _Affine) -> bool:
+    """Whether it is computed exactly, and often halfway: as the mean of four codes is."""
+    numbers = [affine.offset, *(addend.factor for addend in affine.addends)]
+    return all(np.allclose(x * 64, np.rint(x * 64), rtol=0, atol=1e-9) for x in numbers)
 
 
 def _rounded(values: Array) -> Tensor:
