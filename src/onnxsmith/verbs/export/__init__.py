@@ -36,7 +36,8 @@ def export(
     The other options are for native code. `name` starts every C name, in place of "model".
     `cpu` is the instruction set; by default, this machine's. `system` cross-compiles a
     library for "linux", "macos" or "windows". `static` makes C that needs no heap, threads or
-    files. The rest are as for `compile`.
+    files. `io`, "int8" or "uint8", makes a quantised model take and give its codes. The rest
+    are as for `compile`.
     """
     checked = Options.check(options, ExportKeywords)
     if not isinstance(folder, str | os.PathLike):

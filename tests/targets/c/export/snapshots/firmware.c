@@ -25,16 +25,13 @@ SMITH_STEP void kws_smith_dense_0(float *out, const float *restrict image,
         for (int32_t lane = 0; lane < 4 && first + lane < 125; lane++) {
             const int32_t pixel = first + lane;
             float *const line = patches + lane * 40;
-            int32_t tap = 0;
-            (void)pixel;
             for (int32_t k0 = 0; k0 < 10; k0++) {
                 for (int32_t k1 = 0; k1 < 4; k1++) {
                     const int32_t at = pixel / 5 * 20 + pixel % 5 * 2 + k0 * 10 + k1 - 51;
                     const bool inside = (uint32_t)(pixel / 5 * 2 + k0 - 5) < 49 && (uint32_t)(pixel % 5 * 2 + k1 - 1) < 10;
                     for (int32_t c = 0; c < 1; c++) {
-                        line[tap * 1 + c] = inside ? image[at] : *padding;
+                        line[k0 * 4 + k1 + c] = inside ? image[at] : *padding;
                     }
-                    tap++;
                 }
             }
         }
@@ -156,14 +153,11 @@ SMITH_STEP void kws_smith_depthwise_1(float *out, const float *image,
     const float *restrict weights, const float *restrict p3, const float *restrict padding) {
     for (int32_t pixel = 0; pixel < 125; pixel++) {
         const float *taps[9];
-        int32_t tap = 0;
-        (void)pixel;
         for (int32_t k0 = 0; k0 < 3; k0++) {
             for (int32_t k1 = 0; k1 < 3; k1++) {
                 const int32_t at = pixel / 5 * 20 + pixel % 5 * 4 + k0 * 20 + k1 * 4 - 24;
                 const bool inside = (uint32_t)(pixel / 5 + k0 - 1) < 25 && (uint32_t)(pixel % 5 + k1 - 1) < 5;
-                taps[tap] = inside ? image + at : padding;
-                tap++;
+                taps[k0 * 3 + k1] = inside ? image + at : padding;
             }
         }
         const float *w = weights;
@@ -234,13 +228,10 @@ SMITH_STEP void kws_smith_dense_2(float *out, const float *image, const float *r
         for (int32_t lane = 0; lane < 4 && first + lane < 125; lane++) {
             const int32_t pixel = first + lane;
             float *const line = patches + lane * 4;
-            int32_t tap = 0;
-            (void)pixel;
             const int32_t at = pixel / 5 * 20 + pixel % 5 * 4;
             for (int32_t c = 0; c < 4; c++) {
-                line[tap * 4 + c] = image[at + c];
+                line[c] = image[at + c];
             }
-            tap++;
         }
         for (int32_t column = 0; column < 4; column += 4) {
             float s0_0 = 0, s0_1 = 0, s0_2 = 0, s0_3 = 0;
@@ -341,15 +332,11 @@ SMITH_STEP void kws_smith_dense_4(float *out, const float *image, const float *r
     for (int32_t first = 0; first < 1; first++) {
         const float *w = weights;
         for (int32_t lane = 0; lane < 1; lane++) {
-            const int32_t pixel = first + lane;
             float *const line = patches + lane * 4;
-            int32_t tap = 0;
-            (void)pixel;
             const int32_t at = 0;
             for (int32_t c = 0; c < 4; c++) {
-                line[tap * 4 + c] = image[at + c];
+                line[c] = image[at + c];
             }
-            tap++;
         }
         for (int32_t column = 0; column < 12; column += 4) {
             float s0_0 = 0, s0_1 = 0, s0_2 = 0, s0_3 = 0;
