@@ -113,7 +113,9 @@ def main() -> None:
     for name in arguments.only:
         model = NETWORKS[name]()
         feeds = sample(model)
-        (want,) = onnxruntime.InferenceSession(model.SerializeToString(), as_written).run(None, feeds)
+        (want,) = onnxruntime.InferenceSession(model.SerializeToString(), as_written).run(
+            None, feeds
+        )
         for cpu in arguments.cpus:
             with tempfile.TemporaryDirectory() as scratch:
                 onnxsmith.export(model, scratch, to="c", cpu=cpu)
