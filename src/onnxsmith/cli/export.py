@@ -12,7 +12,7 @@ from onnxsmith.cli import options
 from onnxsmith.cli.drift import drift_figures, print_drift
 from onnxsmith.cli.printing import console, format_bytes, print_json, print_table, progress
 from onnxsmith.engine.targets import EXPORTERS, open_exporter
-from onnxsmith.options import BuildKeywords, ExportKeywords, Options
+from onnxsmith.options import LOSSY, BuildKeywords, ExportKeywords, Options
 
 To = Annotated[
     Literal[*EXPORTERS],  # type: ignore[valid-type]
@@ -41,7 +41,7 @@ def export(
     with progress("exporting") as report:
         written = onnxsmith.export(model, folder, to=to, force=force, **keywords)
         facts = open_exporter(to, checked).facts(folder, written)
-        if checked.weights:
+        if any(map(keywords.get, LOSSY)):
             report("measuring how far the outputs moved")
             drift = drift_on_samples(
                 model, inputs=checked.inputs, **checked.keywords(BuildKeywords)

@@ -14,7 +14,7 @@ import typer
 
 from onnxsmith.engine.targets import ENGINES
 from onnxsmith.errors import InputError
-from onnxsmith.options import Group, IoType, WeightType, keywords_of
+from onnxsmith.options import Group, IoType, Precision, WeightType, keywords_of
 
 _BOOLEANS = {"true": "True", "false": "False"}
 #: Ways to leave a size free without naming it.
@@ -105,6 +105,9 @@ FLAGS = {
     ),
     "weights": Flag(
         _flag(WeightType | None, "--weights", "Compress large float weights. It moves the outputs.")
+    ),
+    "precision": Flag(
+        _flag(Precision | None, "--precision", "Multiply in 16 bits. It moves the outputs.")
     ),
     "exact": Flag(_flag(bool, "--exact", "Use no method that rounds more, such as Winograd's.")),
     "threads": Flag(

@@ -13,10 +13,11 @@ from onnxsmith.cli.printing import messages, print_problem, progress
 from onnxsmith.engine.dispatch import Variants
 from onnxsmith.engine.feeds import listed
 from onnxsmith.engine.preparing import prepare
+from onnxsmith.options import LOSSY
 from onnxsmith.verbs.arrays import read_inputs
 
 if TYPE_CHECKING:
-    from onnxsmith.verbs.comparing.compare import Comparison
+    from onnxsmith.verbs.comparing.drift import Drift
 
 
 class FirstCall(NamedTuple):
@@ -28,7 +29,7 @@ class FirstCall(NamedTuple):
     outputs: dict[str, Any]
     interpreted: list[str]
     #: How far the outputs are from those of uncompressed weights.
-    drift: Comparison | None
+    drift: Drift | None
 
 
 def first_call(
@@ -48,10 +49,10 @@ def first_call(
         else:
             results = variants.run(feeds)
         drift = None
-        if options.get("weights"):
+        if any(map(options.get, LOSSY)):
             from onnxsmith.verbs.comparing.drift import drift_of_call
 
-            report("Running with the weights as they are")
+            report("Running without the options that move the outputs")
             drift = drift_of_call(model, feeds, results, **options)
     variant = variants.select(feeds)[0]
     if variant.interpreted and options["target"] != "reference":

@@ -18,6 +18,7 @@ from onnxsmith.options import checks
 DeclaredShape: TypeAlias = Sequence[int | str | None]
 WeightType: TypeAlias = Literal["float16", "int8", "int4"]
 IoType: TypeAlias = Literal["int8", "uint8"]
+Precision: TypeAlias = Literal["fast"]
 
 
 class TraceKeywords(TypedDict, total=False):
@@ -39,6 +40,7 @@ class BuildKeywords(TraceKeywords, total=False):
     """How it is computed."""
 
     weights: WeightType | None
+    precision: Precision | None
     exact: bool
 
 
@@ -67,6 +69,9 @@ class ExportKeywords(BuildKeywords, CutKeywords, total=False):
     io: IoType | None
 
 
+#: The options that trade accuracy for speed. Commands report how far these move the outputs.
+LOSSY = "weights", "precision"
+
 #: One of the classes above.
 Group: TypeAlias = type[Any]
 
@@ -92,6 +97,7 @@ class Options:
     outputs: Sequence[str] | None = _option(checks.as_some_names)
     state: Mapping[str, str] = _option(checks.as_pairs, {})
     weights: str | None = _option(checks.one_of(*get_args(WeightType)))
+    precision: str | None = _option(checks.one_of(*get_args(Precision)))
     exact: bool = _option(checks.as_flag, False)
     threads: int | None = _option(checks.as_threads, in_key=False)
     name: str | None = _option(checks.as_text)
@@ -99,6 +105,10 @@ class Options:
     system: str | None = _option(checks.as_text)
     static: bool = _option(checks.as_flag, False)
     io: str | None = _option(checks.one_of(*get_args(IoType)))
+
+    def __post_init__(self) -> None:
+        if self.exact and self.precision:
+            raise InputError(f'exact forbids what precision="{self.precision}" asks for: give one')
 
     @staticmethod
     def check(keywords: Mapping[str, Any], group: Group) -> Options:

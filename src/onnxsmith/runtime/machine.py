@@ -26,7 +26,7 @@ LEVELS: dict[str, frozenset[str]] = {
 }
 
 #: NumPy's name for each flag that generated code may need.
-_NUMPY_NAMES = {flag: flag.upper() for flag in (*_V4, "asimd", "asimddp")} | {
+_NUMPY_NAMES = {flag: flag.upper() for flag in (*_V4, "asimd", "asimddp", "asimdhp")} | {
     "avx512_vnni": "AVX512VNNI",
     "bmi1": "BMI",
     "fma": "FMA3",

@@ -67,7 +67,8 @@ def native_target(options: Options) -> Target:
     """This very machine."""
     level = LEVELS[machine.native_level()]
     dot = building.find_dot_product(level, building.find_compiler())
-    return Target.of(level, options, weight_table=True, byte_dot=dot.takes if dot else None)
+    byte_dot, has_float16 = dot.takes if dot else None, "asimdhp" in machine.features()
+    return Target.of(level, options, weight_table=True, byte_dot=byte_dot, has_float16=has_float16)
 
 
 @collector_paused()

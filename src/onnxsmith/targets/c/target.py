@@ -123,11 +123,13 @@ class Target(Capabilities):
     profiled: bool = True
     #: The kind of byte that the machine's dot product takes with signed weights, if it has one.
     byte_dot: Literal["unsigned", "signed"] | None = None
+    #: Whether an Arm processor multiplies float16, as those since 2018 do.
+    has_float16: bool = True
 
     @staticmethod
     def of(level: Level, options: Options, **abilities: Any) -> Target:
         """For a build here and for an export alike."""
-        return Target(level, exact=options.exact, **abilities)
+        return Target(level, exact=options.exact, fast=options.precision == "fast", **abilities)
 
     @property
     def is_firmware(self) -> bool:
@@ -154,6 +156,8 @@ class Target(Capabilities):
         found = {"widened pairs" if self.level.family == "wasm" else f"{self.byte_product} bytes"}
         if self.level.family in ("x86", "wasm"):
             found.add("int16 pairs")
+        if self.level.name == "aarch64" and self.has_float16 and self.fast:
+            found.add("float16 pairs")
         return found
 
     @property

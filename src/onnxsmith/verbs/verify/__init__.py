@@ -12,6 +12,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from onnxsmith.core.dtypes import FLOAT16
 from onnxsmith.engine.source import Model, Source
 from onnxsmith.errors import InputError, OnnxsmithWarning
 from onnxsmith.options import Options, RunKeywords
@@ -116,14 +117,15 @@ def verify(
         against: "reference", "onnxruntime", or another model, which runs on the reference target.
         target: What runs `model`.
         inputs: Inputs by name. Any others are random, at several sizes.
-        tolerance: For floats, as a share of each element's scale; 1e-3 for float32.
+        tolerance: For floats, as a share of each element's scale; 1e-3 for float32, and
+            float16's 1e-2 with `precision="fast"`.
         layers: Measure the error at each layer, even if the outputs agree.
         seed: Of the random inputs.
         output: A folder for the first node that diverges, as `model.onnx` and `inputs.npz`.
         force: Let those two replace files of the user's.
 
     The other keywords are those of `compile`. The judge "reference" takes them too, and so has
-    the same compressed `weights`.
+    the same compressed `weights`; but it computes in float32 whatever the `precision`.
     """
     check_tables(inputs=inputs)
     check_paths(output=output)
@@ -135,6 +137,8 @@ def verify(
     judge = against if against in ("reference", "onnxruntime") else Source(against)
     if judge == "reference" and target == "reference":
         raise InputError("the reference target cannot be its own judge: name another")
+    if tolerance is None and checked.precision:
+        tolerance = default_tolerance(FLOAT16)
     sides = _sides(Source(model), judge, target, checked, tolerance)
     trials, random = [], dict[str, None]()
     first_nan = None

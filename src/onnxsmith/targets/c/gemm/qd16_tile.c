@@ -3,7 +3,9 @@
 /* Only this file needs the extension, so no build has to ask for it. */
 #if SMITH_FLOAT16_PRODUCTS && !defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
 #define ASKS_FOR_FLOAT16
-#ifdef __clang__
+#if defined(__clang__) && __clang_major__ >= 16
+#pragma clang attribute push(__attribute__((target("fp16"))), apply_to = function)
+#elif defined(__clang__)
 #pragma clang attribute push(__attribute__((target("fullfp16"))), apply_to = function)
 #else
 #pragma GCC target("+fp16")

@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#include "config.h"
+
 #if defined(__x86_64__) && defined(__AVX2__)
 #include <cpuid.h>
 
@@ -36,6 +38,11 @@ ANY_PROCESSOR static bool processor_suits(void) {
     __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
     return (a & saved) == saved;
 }
+#elif SMITH_FLOAT16_PRODUCTS && defined(__linux__)
+#include <sys/auxv.h>
+
+#define ANY_PROCESSOR
+static bool processor_suits(void) { return getauxval(AT_HWCAP) & 1 << 10; /* HWCAP_ASIMDHP */ }
 #else
 #define ANY_PROCESSOR
 static bool processor_suits(void) { return true; }
