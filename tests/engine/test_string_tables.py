@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnxsmith
@@ -60,6 +61,12 @@ def test_a_library_takes_strings(pipeline, tmp_path):
     loaded = onnxsmith.load(tmp_path)
     for seed in range(3):
         assert_same(loaded.run(rows(5, seed)), run_onnxruntime(pipeline, rows(5, seed)))
+
+
+def test_a_session_without_initializers_takes_onnxruntimes_own_options():
+    proto = model(f"(string[n] x) => (int64[n] y) {{{LOOK_UP}(x)}}", domains=ML)
+    session = onnxsmith.InferenceSession(proto.SerializeToString(), onnxruntime.SessionOptions())
+    assert_same(session.run(None, {"x": WORDS}), run_onnxruntime(proto, {"x": WORDS}))
 
 
 @pytest.mark.parametrize("target", ["cpu", "reference"])

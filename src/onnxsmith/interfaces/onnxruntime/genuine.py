@@ -56,6 +56,7 @@ def _probe(
 ) -> Any:
     from onnx import helper
 
+    types = types or {"no initializer": 1}  # It cannot open a graph that has no values.
     tensors = [helper.make_tensor(name, type, _UNTOUCHED, []) for name, type in types.items()]
     outputs = [helper.make_tensor_value_info(name, type, None) for name, type in types.items()]
     sized = [helper.make_tensor_value_info(f"size of {name}", 1, [name]) for name in dimensions]
