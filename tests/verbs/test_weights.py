@@ -78,15 +78,17 @@ def test_scales_have_the_range_of_float32(kind, size):
 
 @pytest.mark.parametrize("is_tied", [True, False])
 def test_a_tied_table_is_stored_once_and_so_affords_eight_bits(is_tied, tmp_path):
-    """As exporters write it: the last layer's matrix is a transposed copy."""
+    """As exporters write it: the last layer's matrix is a transposed copy, and a norm follows."""
     table = normal(1001, 162)
     last = table.T.copy() if is_tied else normal(162, 1001)
     proto = model(
         """(int64[n] i) => (float[n,162] e, float[n,1001] y) {
-            e = Gather(table, i)  y = MatMul(e, last)
+            e = Gather(table, i)  squares = Mul(e, e)  size = ReduceMax(squares, axes)
+            one = Sign(size)  normed = Mul(e, one)  y = MatMul(normed, last)
         }""",
         table=table,
         last=last,
+        axes=[1],
     )
     onnxsmith.export(proto, tmp_path, to="library", weights="int4")
     assert (tmp_path / "model.weights").stat().st_size < 1.1 * 5 / 8 * 2 * table.size

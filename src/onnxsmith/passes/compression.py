@@ -19,6 +19,7 @@ from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.errors import OnnxsmithWarning
 from onnxsmith.passes.compressed import as_compressed
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
+from onnxsmith.passes.patterns import unbroadcast
 from onnxsmith.passes.quantisers import find_dequantize
 from onnxsmith.passes.scales import COARSE_INT8, FINE_INT8, INT4, BlockFormat, quantise_blocks
 
@@ -141,13 +142,20 @@ def _gives_factors(gather: Node, graph: Graph) -> bool:
     """Whether its rows multiply activations, as rotary sines do. They are no embedding then."""
     pending, seen = [gather], set[Node]()
     while pending:
-        for reader in graph.readers[pending.pop()]:
-            if reader.op == "mul" and not any(source.static for source in reader.inputs):
+        for reader in graph.readers[rows := pending.pop()]:
+            if reader.op == "mul" and any(
+                _varies_along_rows(x) for x in reader.inputs if x is not rows
+            ):
                 return True
             if (reader.op in VIEWS or reader.op in ("concat", "cast")) and reader not in seen:
                 seen.add(reader)
                 pending.append(reader)
     return False
+
+
+def _varies_along_rows(node: Node) -> bool:
+    """Whether it is an activation, and not one number for each row, as a norm multiplies by."""
+    return not node.static and unbroadcast(node).shape[-1:] not in ((), (1,))
 
 
 def _compress(rows: Node, format: BlockFormat | None) -> Tensor:

@@ -34,9 +34,10 @@ def drift_of_call(
 ) -> Drift:
     """Compares the results of a call with those that the same options give without `LOSSY`."""
     causes = _causes(options)
+    options |= dict.fromkeys(causes)
     with warnings.catch_warnings(action="ignore", category=OnnxsmithWarning):
         try:
-            plain = prepare(model, **options | dict.fromkeys(causes))
+            plain = prepare(model, **options)
             expected = plain.run(feeds)
         except (InputError, ResourceError) as error:
             return Drift(unchecked=str(error), causes=causes)

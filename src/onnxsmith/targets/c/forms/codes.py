@@ -17,8 +17,9 @@ def pool_before_dequantising(node: Node, uses: Uses) -> Tensor | None:
         return None
     if (grid := grid_of(source)) is None:
         return None
-    pooled = composites.pool(Tensor(source.inputs[0]), **node.params)
-    return composites.dequantize(pooled, *grid.parameters())
+    pooled: Tensor = composites.pool(Tensor(source.inputs[0]), **node.params)
+    scale, zero = grid.parameters()
+    return composites.dequantize(pooled, scale, zero)
 
 
 @on("cast")

@@ -46,8 +46,9 @@ def pack(operands: Operands, target: Target) -> Packed | None:
     halves = "float16 pairs" in target.instructions
     words = emit(_NARROW, taps, factors, segment=segment, lanes=target.level.lanes, halves=halves)
     scratch = fixed(words.shape[0]) // operands.taps
-    parameters = {"factors": factors, "segment": segment}
-    return Packed(packing.pack(words, target), parameters, scratch=scratch)
+    return Packed(
+        packing.pack(words, target), {"factors": factors, "segment": segment}, scratch=scratch
+    )
 
 
 def segment_length(depth: int, longest: int, target: Target) -> int:
