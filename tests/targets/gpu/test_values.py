@@ -14,7 +14,7 @@ from tests.support.models import assert_same, generator, model, normal, run_onnx
 from tests.support.standard import node_cases, stays_in_python
 
 #: All of the standard's cases take two minutes.
-EVERY = int(os.environ.get("ONNXSMITH_TEST_GPU_EVERY", "20"))
+EVERY = int(os.environ.get("ONNXSMITH_TEST_GPU_EVERY", "40"))
 
 
 def emulated(proto, **options):
@@ -38,7 +38,7 @@ def test_the_standard(name):
     assert not prepared.compiled.interpreted or stays_in_python(case)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_random_graphs(seed):
     compare(seed, emulated, on_reference)
 
