@@ -62,10 +62,11 @@ def test_products_unpack_their_weights_in_registers(rows):
             assert kernel.loads_vectors and kernel.uses_tensor_cores == (rows > 1)
 
 
-def test_float32_is_not_rounded_for_the_tensor_cores():
+@pytest.mark.parametrize("precision", [None, "fast"])
+def test_float32_is_rounded_for_the_tensor_cores_only_when_asked(precision):
     proto = model("(float[8, 64] x) => (float[8, 64] y) {y = MatMul(x, w)}", w=normal(64, 64))
-    (launch,) = launches(proto, {"x": normal(8, 64)})
-    assert not compile_for(launch, "sm_80").uses_tensor_cores
+    (launch,) = launches(proto, {"x": normal(8, 64)}, precision=precision)
+    assert compile_for(launch, "sm_80").uses_tensor_cores == bool(precision)
 
 
 def test_gathers_scatters_and_scans_compile():

@@ -20,7 +20,7 @@ class Target(Capabilities):
 
     @classmethod
     def of(cls, options: Options) -> Target:
-        return cls(fast=getattr(options, "precision", None) == "fast")
+        return cls(fast=options.precision == "fast")
 
     @property
     def cache_bytes(self) -> int:
