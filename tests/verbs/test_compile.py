@@ -162,7 +162,7 @@ def test_options_fix_sizes_and_values_and_cut_the_graph():
 
 @pytest.mark.parametrize(
     "options",
-    [{"target": "gpu"}, {"threads": 0}, {"threads": "2"}, {"dims": [1]}, {"outputs": []}],
+    [{"target": "abacus"}, {"threads": 0}, {"threads": "2"}, {"dims": [1]}, {"outputs": []}],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(InputError, match=next(iter(options))):

@@ -49,7 +49,8 @@ def also(error: OnnxsmithError, *kinds: type[Exception]) -> OnnxsmithError:
     if isinstance(error, tuple(ALL.values())):
         return error
     ours = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-    return _combined(ours, *kinds)(str(error))
+    bases: tuple[Any, ...] = ours, *kinds
+    return _combined(*bases)(str(error))
 
 
 def misuse(message: str, *kinds: type[Exception]) -> OnnxsmithError:

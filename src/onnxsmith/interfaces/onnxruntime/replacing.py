@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -43,9 +43,9 @@ def replace_onnxruntime() -> None:
     names: dict[str, Any] = {name: getattr(interface, name) for name in interface.__all__}
     names |= {name: refused(f"onnxruntime.{name}", "is not supported") for name in _REFUSED.split()}
     release = {"__version__": environment.VERSION, "package_name": _NAME, "cuda_version": ""}
-    low_level = names | exceptions.ALL | {"SessionIOBinding": interface.IOBinding}
+    low_level: dict[str, Any] = names | exceptions.ALL | {"SessionIOBinding": interface.IOBinding}
     if folder:
-        low_level["__getattr__"] = lambda name: _from_extension(folder, name)
+        low_level["__getattr__"] = partial(_from_extension, folder)
     home = folder or Path(__file__).with_name("absent")
     _add(_NAME, names | release | {"__onnxsmith__": True}, [str(home)])
     _add("onnxruntime.capi", {}, [str(home / "capi")])
