@@ -38,13 +38,14 @@ SMITH_INLINE void smith_integer_tile(word_kind kind, int rows, int vectors, cons
     SMITH_UNROLL for (int r = 0; r < rows; r++)
         SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (vec_int){0};
     const int pitch = kind == WIDENED_PAIRS ? PANEL / 2 : PANEL;
-    const int64_t end = block->offset + block->depth, stride = block->out_stride;
+    const ptrdiff_t end = block->offset + block->depth, stride = block->out_stride;
     const float *const *table = block->table + row;
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
         SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
-        int64_t k = block->offset;
+        ptrdiff_t k = block->offset;
         for (; k < end - (TILE_STEPS - 1); k += TILE_STEPS, panel += TILE_STEPS * pitch) {
+            SMITH_KEEP_COUNTERS(k, panel);
             smith_fetch_ahead(&ahead);
             SMITH_UNROLL for (int i = 0; i < TILE_STEPS; i++)
                 smith_dot_step(kind, rows, vectors, sums, left, k + i, panel + i * pitch);

@@ -8,13 +8,14 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
                                 int64_t column, const float *panel, smith_lookahead ahead) {
     vec sums[TILE_ROWS][TILE_VECTORS];
     smith_start_tile(rows, vectors, sums, block, row, column);
-    const int64_t end = block->offset + block->depth;
+    const ptrdiff_t end = block->offset + block->depth;
     const float *const *table = block->table + row;
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
         SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
-        int64_t k = block->offset;
+        ptrdiff_t k = block->offset;
         for (; k < end - (TILE_STEPS - 1); k += TILE_STEPS, panel += TILE_STEPS * PANEL) {
+            SMITH_KEEP_COUNTERS(k, panel);
             smith_fetch_ahead(&ahead);
             SMITH_UNROLL for (int i = 0; i < TILE_STEPS; i++)
                 smith_tile_step(rows, vectors, sums, left, k + i, panel + i * PANEL);

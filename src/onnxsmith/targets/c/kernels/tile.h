@@ -30,6 +30,14 @@ enum {
     TABLE_SIZE = 2304,
 };
 
+/* Keeps a tile's loop to one index and one pointer. Left to itself, clang gives WebAssembly a
+ * pointer for each row, and then an addition for each load too. */
+#ifdef __wasm__
+#define SMITH_KEEP_COUNTERS(k, panel) __asm__("" : "+r"(k), "+r"(panel))
+#else
+#define SMITH_KEEP_COUNTERS(k, panel) (void)0
+#endif
+
 /* Two half-height tiles keep the multipliers busier than a full one and a sliver. */
 SMITH_INLINE int smith_tile_rows(int64_t left) {
     return left >= 2 * TILE_ROWS ? TILE_ROWS : (int)(left > TILE_ROWS ? (left + 1) / 2 : left);
