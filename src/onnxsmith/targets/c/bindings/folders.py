@@ -10,7 +10,7 @@ from onnxsmith.targets.c.export import templates
 
 def render_folder(folder: Traversable, values: Mapping[str, object]) -> dict[str, str]:
     """The path and text of each file in and below it. Only `.jinja` files are changed."""
-    files = {}
+    files: dict[str, str] = {}
     for entry in folder.iterdir():
         if entry.is_dir():
             below = render_folder(entry, values)
