@@ -115,9 +115,9 @@ def _attribute(attribute: ir.Attr) -> Any:
         return f"<{value.dtype.name.lower()}{format_shape(value.shape.numpy())}>"
     if attribute.type.name.removesuffix("S") not in ("FLOAT", "INT", "STRING") or value is None:
         return f"<{attribute.type.name.lower()}>"
-    value = attribute_value(attribute)
-    if isinstance(value, tuple | list | np.ndarray) and len(value) > _SHOWN:
+    if attribute.type.name.endswith("S") and len(value) > _SHOWN:
         return f"<{len(value)} {attribute.type.name.lower()}>"
+    value = attribute_value(attribute)
     return _plain(np.array(value, np.float32 if "FLOAT" in attribute.type.name else object))
 
 

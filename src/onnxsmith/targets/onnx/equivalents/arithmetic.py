@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnxsmith.core.dtypes import FLOAT32
+from onnxsmith.core.dtypes import FLOAT32, is_float, is_signed
 from onnxsmith.targets.onnx.equivalents.registry import equivalent, number, numbers, real
 from onnxsmith.targets.onnx.pending import Value
 from onnxsmith.targets.onnx.reshaping import known_shape
@@ -23,6 +23,11 @@ _SMALL_OFFSET = 8
 def _single(x: Value) -> Value:
     """For forms that cancel: their error is small next to 1, not next to the result."""
     only_if(x.dtype == FLOAT32)
+    return x
+
+
+def _signed(x: Value) -> Value:
+    only_if(x.dtype is not None and (is_float(x.dtype) or is_signed(x.dtype)))
     return x
 
 
@@ -160,13 +165,13 @@ def _selu(write: Writer, x: Value, *, alpha: float, gamma: float) -> Value:
 
 @equivalent("Neg")
 def _negative(write: Writer, x: Value) -> Value:
-    return write("Mul", real(x), -1)
+    return write("Mul", _signed(x), -1)
 
 
 @equivalent("Sub")
 def _difference(write: Writer, a: Value, b: Value) -> Value:
-    negative = write.constant(np.asarray(-numbers(b))) if b.is_constant else write("Neg", b)
-    return write("Add", real(a), negative)
+    is_known = _signed(b).is_constant
+    return write("Add", a, np.asarray(-numbers(b)) if is_known else write("Neg", b))
 
 
 @equivalent("Div")
