@@ -26,6 +26,8 @@ def compile(model: Model, target: str = "cpu", **options: Unpack[CompileKeywords
             `{"present.*": "past.*"}`. Both are then left out of calls.
         weights: "float16", "int8" or "int4", to compress large matrices and embedding tables.
             It changes the results.
+        precision: "fast" multiplies in 16 bits where that is quicker, with about float16's
+            accuracy. The reference target ignores it.
         threads: How many work on one call; by default, the physical cores available.
         exact: Use no method that rounds more than a plain sum, such as Winograd's.
     """

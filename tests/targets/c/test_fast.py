@@ -177,3 +177,9 @@ def test_arm_multiplies_float16_and_an_older_processor_gets_a_message(tmp_path):
     assert 1e-4 < error(*got, x.astype(np.float64) @ w) < 2 * BOUND  # Its sums round too.
     refusal = call(*emulator, "cortex-a53", "./model_run", "in0.npy", cwd=tmp_path, status=1)
     assert "cannot run code" in refusal
+
+
+@pytest.mark.parametrize(("size", "kernel"), [(4, "fast_conv"), (32, "winograd")])
+def test_winograd_stays_where_it_is_quicker(size, kernel):
+    text = f"(float[1,64,{size},{size}] x) => (y) {{y = Conv<pads=[1,1,1,1]>(x, w)}}"
+    assert kernel in native.kernels(model(text, w=normal(64, 64, 3, 3)), level=V3, fast=True)

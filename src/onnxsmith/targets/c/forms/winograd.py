@@ -14,6 +14,7 @@ from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.shapes import le, typical
 from onnxsmith.targets.c.forms.sliding import reads_everything
+from onnxsmith.targets.c.gemm.qd16_gemm import relative_cost
 from onnxsmith.targets.c.packing import pack
 from onnxsmith.targets.c.target import Target
 
@@ -77,7 +78,8 @@ def choose(node: Node, target: Target) -> Plan | None:
         return cost(tiles, (size + taps - 1) ** 2, _TRANSFORM_COST)
 
     size = min(_SIZES[taps], key=tiled)
-    if tiled(size) >= 0.9 * cost(height * width, taps**2, 0) or not _is_allowed(node, target):
+    direct = relative_cost(channels, outputs, target) * cost(height * width, taps**2, 0)
+    if tiled(size) >= 0.9 * direct or not _is_allowed(node, target):
         return None
     tiles = _CACHED_FLOATS // ((size + taps - 1) ** 2 * depth) // 6 * 6
     return Plan(size, min(max(tiles, 30), 60))
@@ -130,8 +132,8 @@ def choose_line(node: Node, target: Target) -> LinePlan | None:
     if taps < 3 or dilation > tiles or short:
         return None
     cost = 8 * (pieces * channels * outputs + _TRANSFORM_COST / 4 * (channels + outputs))
-    worthwhile = cost < 0.8 * _LINE_SIZE * taps * channels * outputs
-    return LinePlan(pieces, tiles // dilation) if worthwhile else None
+    direct = relative_cost(channels, outputs, target) * _LINE_SIZE * taps * channels * outputs
+    return LinePlan(pieces, tiles // dilation) if cost < 0.8 * direct else None
 
 
 def transform_line(weights: Tensor, plan: LinePlan, target: Target) -> Tensor:

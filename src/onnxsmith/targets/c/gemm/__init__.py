@@ -44,7 +44,7 @@ class Microkernel(NamedTuple):
 
 
 _ANY: tuple[Operation, ...] = "product", "conv"
-_NARROW = "int16 pairs", "float16 pairs"
+_NARROW = qd16_gemm.INSTRUCTIONS
 
 #: In order of preference.
 MICROKERNELS = (

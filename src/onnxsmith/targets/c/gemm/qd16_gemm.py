@@ -20,6 +20,7 @@ from onnxsmith.targets.c.gemm.f32_qw_gemm import holds_codes
 from onnxsmith.targets.c.gemm.operands import Operands, Packed
 from onnxsmith.targets.c.target import Target
 
+INSTRUCTIONS = "int16 pairs", "float16 pairs"
 #: As in `qd16_tile.h`.
 _LONGEST_SEGMENT = 1024
 #: With the rows' norm there, a sum stays within int32, or within float16.
@@ -49,6 +50,12 @@ def pack(operands: Operands, target: Target) -> Packed | None:
     return Packed(
         packing.pack(words, target), {"factors": factors, "segment": segment}, scratch=scratch
     )
+
+
+def relative_cost(channels: int, columns: int, target: Target) -> float:
+    """The time of a direct convolution over that in float32, for other methods to beat."""
+    is_narrow = target.fast and not target.instructions.isdisjoint(INSTRUCTIONS)
+    return 0.7 if is_narrow and min(channels, columns) >= _LEAST_SIDE else 1
 
 
 def segment_length(depth: int, longest: int, target: Target) -> int:
