@@ -1,8 +1,10 @@
 """Each fusion, read as the schedule before and after it. No C compiler takes part."""
 
+from pathlib import Path
 from textwrap import dedent
 
 import numpy as np
+import pytest
 
 from onnxsmith import files, operators
 from onnxsmith.targets import c
@@ -93,3 +95,10 @@ def test_upsampling_writes_its_part_of_a_concatenation():
         map [1, 16, 16, 16]:
           out0[0, 512, 32, 1]@16 = in1[0, 256, 16, 1]"""
     assert_reads(proto, "rows", after)
+
+
+@pytest.mark.parametrize("stage", ["traced", "forms", "lowered", "epilogues"])
+def test_the_manual_shows_what_is_printed(stage):
+    assert (
+        schedule(DENSE, stage) in (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    )

@@ -15,7 +15,7 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.composites import inline
 from onnxsmith.core.dtypes import INT32
 from onnxsmith.core.graph import Graph, Kind, Node
-from onnxsmith.passes import caches, norms, reductions, rotary
+from onnxsmith.passes import borders, caches, norms, reductions, rotary
 from onnxsmith.passes.convolutions import repeat_channels, separate_pool, split_phases
 from onnxsmith.passes.driver import Replacement, Rule, Uses, rewrite
 from onnxsmith.passes.quantised import has_quantised_values
@@ -47,6 +47,7 @@ FORMS: dict[Kind, Form] = {
     composites.pool: convolutions.pool,
     composites.attention: attention.attention,
     composites.softmax: rows.softmax,
+    composites.log_softmax: rows.softmax,
     composites.layer_norm: rows.norm,
     composites.rms_norm: rows.norm,
     composites.lstm: recurrent.recurrent,
@@ -77,6 +78,7 @@ def choose_forms(graph: Graph, target: Target) -> Graph:
         caches.write_cache,
         split_phases,
         separate_pool,
+        borders.copy_interior,
         repeat_channels,
     ]
     rules += [reductions.in_two_stages] * target.threaded
