@@ -222,6 +222,8 @@ def test_rows_of_very_different_sizes_are_scaled_at_run_time():
     chosen, static = (quantize(proto, samples, activations=x) for x in ("auto", "static"))
     assert (operators(chosen)["MatMulInteger"], operators(static)["MatMulInteger"]) == (1, 0)
     assert error(chosen, proto, unseen) < error(static, proto, unseen) / 3
+    (ours,) = onnxsmith.compile(chosen).run(unseen[0])
+    np.testing.assert_allclose(ours.ravel(), outputs(chosen, unseen[:1]), atol=0.2)
     assert np.isfinite(outputs(chosen, [{"x": np.zeros((1, 2, 32), np.float32)}])).all()
 
 

@@ -69,7 +69,6 @@ def quantize(
     from onnxsmith.verbs.rewrite.destination import destination
 
     with destination(model, output, to, force) as output, progress_bar() as progress:
-        before = files.stored_bytes(files.load(model))
         quantised, report = quantised_model(
             model,
             to,
@@ -82,7 +81,7 @@ def quantize(
             progress=progress,
             measure=not no_check,
         )
-        after = files.stored_bytes(quantised)
+        before, after = report.bytes_before, files.stored_bytes(quantised)
         progress("writing", 0, 0)
         files.save(quantised, output)
     if json:

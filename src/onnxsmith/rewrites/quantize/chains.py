@@ -95,13 +95,13 @@ def _is_move(node: ir.Node) -> bool:
 
 
 def _after_clamp(value: ir.Value) -> ir.Value:
-    return _after_clamp(value.uses()[0].node.outputs[0]) if _is_clamped(value) else value
+    return _after_clamp(value.consumers()[0].outputs[0]) if _is_clamped(value) else value
 
 
 def _is_clamped(value: ir.Value) -> bool:
     """Whether a node computes it only for a clamp, and so needs no pair between the two."""
     if not is_private(value) or (source := value.producer()) is None or _is_move(source):
         return False
-    node, position = value.uses()[0]
+    ((node, position),) = value.uses()
     is_clamp = position == 0 and node.graph is value.graph and writer(node.outputs[0], *_CLAMPS)
     return bool(is_clamp)

@@ -65,7 +65,7 @@ class Float16(Scheme):
         weighted = {layer.node for layer in layers if min(layer.weight.shape[:2]) > 1}
         weighted.update(find_tables(self.model.graph))
         data = self._floats.intersection(x for graph in graphs for x in graph.inputs)
-        biases = {input_of(*site) for layer in layers if (site := layer.bias_site())}
+        biases = {input_of(*place) for layer in layers if (place := layer.bias_site())}
         unfit = {x for x in self._floats if not self._fits(x, may_vanish=x in biases)}
         for node in (node for graph in graphs for node in graph):
             results = self._floats.intersection(node.outputs)

@@ -83,7 +83,7 @@ class Int4(Scheme):
         }
         while pending:
             sizes = np.cumsum([4 * depth**2 for depth in pending.values()])
-            names = list(pending)[: max(sizes.searchsorted(_PASS_BYTES), 1)]
+            names = list(pending)[: max(int(sizes.searchsorted(_PASS_BYTES)), 1)]
             found = {name: Correlations(pending.pop(name)) for name in names}
             for arrays in observe(self.model, names):
                 for name, inputs in found.items():

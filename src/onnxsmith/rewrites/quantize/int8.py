@@ -20,7 +20,7 @@ from onnxsmith.rewrites.quantize.statistics import Channels, Histogram
 STATIC, DYNAMIC, WEIGHTS = "static", "dynamic", "weights only"
 #: Rows are scaled at run time where a fixed grid has so many times the noise, and more than
 #: this share of the activation's power.
-_DYNAMIC_GAIN, _NEGLIGIBLE_NOISE = 2, 1e-4
+_DYNAMIC_GAIN, _NEGLIGIBLE_NOISE = 2, 2e-4
 #: A value between two layers stays float if rounding would add more than this share of its power.
 _MOST_NOISE = 1e-2
 

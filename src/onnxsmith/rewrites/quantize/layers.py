@@ -86,10 +86,10 @@ class Layer:
         """The input that has a constant for each output channel, or that has room for one."""
         node, position = self.node, 2
         if node.op_type == "MatMul":
-            result = node.outputs[0]
-            if not is_private(result) or not writer(
-                (use := result.uses()[0]).node.outputs[0], "Add"
-            ):
+            if not is_private(result := node.outputs[0]):
+                return None
+            (use,) = result.uses()
+            if use.node.domain or use.node.op_type != "Add":
                 return None
             node, position = use.node, 1 - use.idx
         elif attribute(node, "beta", 1) != 1:

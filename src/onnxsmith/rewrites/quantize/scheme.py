@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -32,6 +32,7 @@ class Observe(Protocol):
 class Scheme(ABC):
     """A calibrated way to quantise one model."""
 
+    LEAST_OPSET: ClassVar[int]
     #: The float model. Calibration may have changed its weights, but not what it computes.
     model: ir.Model
     #: For each node that can be quantised, by its name, how it would be.
@@ -54,7 +55,7 @@ class Scheme(ABC):
 def prepare_model(model: ir.Model, least_opset: int) -> None:
     """Fold batch normalisations and constants, and give every node a name of its own."""
     if model.functions:
-        InlinePass()(model)  # type: ignore[no-untyped-call]
+        InlinePass()(model)
     opset = model.opset_imports.get("", 0)
     if opset < least_opset:
         convert_model(model, least_opset, Limits())

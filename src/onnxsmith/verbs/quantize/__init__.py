@@ -28,6 +28,8 @@ from onnxsmith.verbs.quantize.trials import Progress, Trials
 Kind: TypeAlias = Literal["int8", "int4", "float16"]
 Activations: TypeAlias = Literal["auto", "static"]
 
+_SCHEMES: dict[str, type[Scheme]] = {"int8": Int8, "int4": Int4, "float16": Float16}
+
 
 class Keywords(TypedDict, total=False):
     samples: Samples | None
@@ -46,6 +48,8 @@ class Report:
     #: How many samples there were for the calibration, and how many were kept out of it.
     calibrated_on: int
     held_out: int
+    #: Of the weights of the model as it was given.
+    bytes_before: int
     #: Relative to the float model's outputs, if it was measured.
     error: float | None = None
     #: The same with each layer quantised alone, greatest first.
@@ -127,7 +131,8 @@ def quantised_model(
     progress = progress or (lambda *_: None)
     progress("reading", 0, 0)
     model = files.load(source)
-    prepare_model(model, {"int8": Int8, "int4": Int4, "float16": Float16}[to].LEAST_OPSET)
+    size = files.stored_bytes(model)
+    prepare_model(model, _SCHEMES[to].LEAST_OPSET)
     with tempfile.TemporaryFile() as spool:
         found = []
         if samples is not None:
@@ -142,9 +147,8 @@ def quantised_model(
             scheme = Int4(model, observe) if to == "int4" else Float16(model, observe)
         if not scheme.methods:
             raise UnsupportedError(f"the model has no float layers that {to} would suit")
-        report = Report(
-            dict(scheme.methods), len(trials.calibration), len(found) - len(trials.calibration)
-        )
+        used = len(trials.calibration)
+        report = Report(dict(scheme.methods), used, len(found) - used, size)
         if samples is None or not (measure or max_error is not None):
             return scheme.quantised(scheme.methods), report
         report.ranking = {} if to == "float16" else trials.rank(scheme)
