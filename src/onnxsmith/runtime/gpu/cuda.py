@@ -107,7 +107,7 @@ class Cuda:
 
         def seconds(end: torch.cuda.Event) -> float:
             end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3  # type: ignore[no-untyped-call]
+            return float(start.elapsed_time(end)) / 1e3
 
         torch.cuda._sleep(_HEAD_START)  # type: ignore[no-untyped-call]
         start = event()

@@ -63,7 +63,7 @@ class Emulator:
         return result
 
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
-        self._captured = steps = []
+        self._captured = steps = list[Callable[[], object]]()
         try:
             work()
         finally:

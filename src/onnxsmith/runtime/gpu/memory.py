@@ -51,7 +51,7 @@ class Memory:
         if number in self._writers:
             self._check_owner(self._writers[number][index], number, "reads")
         if index.size == mask.size:
-            return array[index].reshape(mask.shape)
+            return np.reshape(array[index], mask.shape)
         result = np.array(other)
         result[mask] = array[index]
         return result

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.dlpack import from_dlpack
 
 from onnxsmith.runtime.ports import Resident, numpy_dtype
 
@@ -42,7 +43,7 @@ def as_resident(value: Any, place: torch.device) -> Any:
 class DeviceArray(Resident):
     def __init__(self, value: Any) -> None:
         is_torch = isinstance(value, torch.Tensor)
-        self.tensor = (value.detach() if is_torch else torch.from_dlpack(value)).resolve_neg()
+        self.tensor = (value.detach() if is_torch else from_dlpack(value)).resolve_neg()
         name = str(self.tensor.dtype).removeprefix("torch.")
         if name not in SHARED_TYPES or self.tensor.layout != torch.strided:
             raise TypeError(f"it is a {self.tensor.layout} tensor of {name}")
