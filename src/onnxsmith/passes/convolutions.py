@@ -80,7 +80,8 @@ def separate_pool(node: Node, uses: Uses) -> Tensor | None:
 def repeat_channels(node: Node, uses: Uses) -> Tensor | None:
     """A depthwise convolution with several filters for each channel, as one with one."""
     x, w, *bias = map(Tensor, node.inputs)
-    groups, (outputs, share, *_) = node.params["groups"], w.shape
+    groups: int = node.params["groups"]
+    outputs, share, *_ = w.shape
     if share != 1 or not isinstance(outputs, int) or not 1 < groups < outputs < 8 * groups:
         return None
     pixels = x.move_axis(1, -1)

@@ -12,7 +12,7 @@ from functools import reduce
 from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import BOOL, INT64, is_float
 from onnxsmith.core.graph import Graph, Node, TensorType, ancestors
-from onnxsmith.core.tensor import Tensor
+from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.passes.attention import NEGLIGIBLE
 from onnxsmith.passes.rowwise import on_rows, retrace, row_sources
 from onnxsmith.shapes import Shape
@@ -163,7 +163,7 @@ def _mask_input(factor: Node) -> Node:
 def _tokens_read(reader: Node, copies: Mapping[Node, Node], lead: Shape) -> Tensor:
     """Flags that broadcast to [batch, tokens]."""
     if reader.op == "slice":
-        return ops.iota(lead[1]) == reader.params["starts"][1]
+        return ops.iota(lead[1]) == as_tensor(reader.params["starts"][1])
     mask = Tensor(copies[_selectors(reader)[0]])
     if reader.op == "mul":
         return mask != ops.zeros([], mask.dtype)
