@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnxsmith
@@ -96,6 +97,15 @@ def test_a_whole_network_runs_in_integers(opset, target):
             assert written[node.input[0]].op_type in ("Conv", "Add")
     (ours,) = onnxsmith.compile(result, "reference").run(unseen[0])
     np.testing.assert_allclose(ours.ravel(), outputs(result, unseen[:1]), atol=0.1)
+
+
+def test_onnxruntime_runs_it_on_its_integer_kernels():
+    proto, options = residual_network(), onnxruntime.SessionOptions()
+    result = quantize(proto, samples := draw(4, 3, 12, 12))
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    (got,) = onnxruntime.InferenceSession(result.SerializeToString(), options).run(None, samples[0])
+    expected = outputs(proto, samples[:1])
+    assert np.linalg.norm(got.ravel() - expected) < 0.02 * np.linalg.norm(expected)
 
 
 def test_a_value_that_is_only_moved_keeps_its_grid():

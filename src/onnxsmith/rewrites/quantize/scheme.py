@@ -9,10 +9,12 @@ from typing import ClassVar, Protocol
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from onnxsmith.core.dtypes import Array
+from onnxsmith.core.dtypes import INT8, Array
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.fitting import convert_model
+from onnxsmith.rewrites.matching import array_of, input_of, stored
+from onnxsmith.rewrites.quantize.layers import standard_nodes
 from onnxsmith.rewrites.scopes import editable_graphs
 from onnxsmith.rewrites.simplify import simplify_model
 from onnxsmith.rewrites.simplify.constants import merge_initializers
@@ -48,8 +50,18 @@ class Scheme(ABC):
             self.write(editor, chosen)
             editor.prune()
             merge_initializers(editor, copy.graph)
+            _part_zero_points(editor)
             editor.prune()
         return copy
+
+
+def _part_zero_points(editor: Editor) -> None:
+    """onnxruntime fails on weights that share one, where it is told to make them unsigned."""
+    for node in standard_nodes(editor.graph):
+        if node.op_type != "DequantizeLinear" or stored(node.inputs[0]) is None:
+            continue
+        if (zero := array_of(input_of(node, 2))) is not None and zero.dtype == INT8:
+            editor.set_weight(node, 2, "zero_point", zero)
 
 
 def prepare_model(model: ir.Model, least_opset: int) -> None:
