@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import statistics
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
@@ -22,7 +22,7 @@ from onnxsmith.runtime.strings import Translator
 from onnxsmith.runtime.weights import PackedWeights
 
 #: By their places in a pack, so that the variants of a model share them on the device too.
-_uploaded = WeakValueDictionary[Hashable, torch.Tensor]()
+_uploaded = WeakValueDictionary[tuple[object, ...], torch.Tensor]()
 
 
 class Program:

@@ -23,6 +23,7 @@ def conv(node: Node) -> Tensor | None:
     x, w, *bias = map(Tensor, node.inputs)
     groups = node.params["groups"]
     x = ops.with_shape(x, [x.shape[0], w.shape[1] * groups, *x.shape[2:]])
+    result: Tensor | None
     if groups > 1 and w.shape[:2] == (groups, 1):
         result = _depthwise(node, x, w)
     elif is_float(node.dtype):
@@ -38,8 +39,8 @@ def conv(node: Node) -> Tensor | None:
 
 def _windows(node: Node, x: Tensor, fill: Operand = 0) -> Tensor:
     """As [batch, *positions, *kernel, channels]."""
-    geometry = (node.params[key] for key in ("strides", "dilations", "before", "after"))
-    return composites.windows(x, node.inputs[1].shape[2:], *geometry, fill).move_axis(1, -1)
+    geometry = {key: node.params[key] for key in ("strides", "dilations", "before", "after")}
+    return composites.windows(x, node.inputs[1].shape[2:], **geometry, fill=fill).move_axis(1, -1)
 
 
 def _depthwise(node: Node, x: Tensor, w: Tensor) -> Tensor:
@@ -70,8 +71,8 @@ def _by_library(node: Node, x: Tensor, w: Tensor) -> Tensor:
     )
     # cuDNN pads both sides alike, and knows channels-last only from two axes on.
     pads = tuple(shapes.maximum(shapes.minimum(*pair), 0) for pair in zip(before, after))
-    rest = ([0, *(n - pad for n, pad in zip(side, pads)), 0] for side in (before, after))
-    x, w = ops.pad(x.move_axis(1, -1), *rest), w.move_axis(1, -1)
+    left, right = ([0, *(n - pad for n, pad in zip(side, pads)), 0] for side in (before, after))
+    x, w = ops.pad(x.move_axis(1, -1), left, right), w.move_axis(1, -1)
     shape = result = node.shape[0], *node.shape[2:], node.shape[1]
     if len(pads) == 1:
         x, w, shape = x.unsqueeze(1), w.unsqueeze(1), (shape[0], 1, *shape[1:])

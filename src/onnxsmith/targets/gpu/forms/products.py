@@ -102,11 +102,10 @@ def _signed(codes: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:
 @kernel
 def tiled_product(block: Block[Target], node: Node) -> View:
     """`products` later gives those of many rows to the library."""
-    views = dict(
-        zip(["left", "right", "scales", "zeros"], (strided(block, x) for x in node.inputs))
-    )
-    coding = {name: value for name, value in node.params.items() if name != "type"}
-    arguments = Product(dtype=multiplied_type(node.inputs[0].dtype), **views, **coding)
+    views = (strided(block, source) for source in node.inputs)
+    fields = {name: value for name, value in node.params.items() if name != "type"}
+    fields |= zip(["left", "right", "scales", "zeros"], views)
+    arguments = Product(dtype=multiplied_type(node.inputs[0].dtype), **fields)
     out = block.new(storage_type(node.dtype), node.shape)
     flops = 2 * node.inputs[0].shape[1] * product(node.shape)
     block.add(Call("product", arguments, flops, plain_epilogue(out)))
