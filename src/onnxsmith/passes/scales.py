@@ -27,7 +27,7 @@ class BlockFormat(NamedTuple):
 
     @property
     def code_bits(self) -> int:
-        return ml_dtypes.iinfo(self.dtype).bits  # type: ignore[no-untyped-call,no-any-return]
+        return ml_dtypes.iinfo(self.dtype).bits  # type: ignore[no-untyped-call]
 
     @property
     def parameter_bits(self) -> float:
@@ -65,7 +65,7 @@ def _quantise_columns(values: Array, format: BlockFormat) -> tuple[Array, Array,
     else:  # The scale's sign gives the block's extreme the one code without a mirror.
         spanning = np.where(most > -least, most, least) / low
     spanning[np.abs(spanning) < np.finfo(FLOAT32).tiny] = 1  # Such a block becomes zeros.
-    scales = (np.float32(format.trials)[:, None] * spanning).astype(BFLOAT16).astype(FLOAT32)
+    scales = (np.array(format.trials, FLOAT32)[:, None] * spanning).astype(BFLOAT16).astype(FLOAT32)
     zeros, errors = np.zeros_like(scales), np.empty_like(scales)
     if format.has_zero:
         zeros = np.rint((low + high - (most + least) / scales) / 2).clip(low, high)

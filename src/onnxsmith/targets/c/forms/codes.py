@@ -17,9 +17,9 @@ def pool_before_dequantising(node: Node, uses: Uses) -> Tensor | None:
         return None
     if (grid := grid_of(source)) is None:
         return None
-    pooled: Tensor = composites.pool(Tensor(source.inputs[0]), **node.params)
-    scale, zero = grid.parameters()
-    return composites.dequantize(pooled, scale, zero)
+    pooled = composites.pool(Tensor(source.inputs[0]), **node.params)
+    real: Tensor = composites.dequantize(pooled, *grid.parameters())
+    return real
 
 
 @on("cast")
