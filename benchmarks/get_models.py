@@ -121,6 +121,26 @@ def mobilenetv2(path):
     return export_by_tracing(with_statistics(network, 3, 224, 224), image(), path)
 
 
+def image_classifier(path, config):
+    network = FirstOutput(transformers.AutoModelForImageClassification.from_config(config))
+    return export_by_tracing(with_statistics(network, 3, 224, 224), image(), path)
+
+
+class Masked(FirstOutput):
+    def forward(self, input_ids, attention_mask):
+        return self.network(input_ids, attention_mask=attention_mask)[0]
+
+
+def padded_batch(path):
+    """A sentiment classifier on texts of unequal lengths."""
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    network = Masked(transformers.AutoModelForSequenceClassification.from_pretrained(name)).eval()
+    mask = (torch.arange(80) < torch.tensor([80, 17, 44, 62, 9, 35, 51, 26])[:, None]).long()
+    inputs, free = (token_ids(80) * mask, mask), {0: "batch", 1: "tokens"}
+    torch.onnx.export(network, inputs, path, dynamic_shapes=(free, free), verbose=False)
+    return inputs
+
+
 class WithFlatCache(nn.Module):
     """A language model whose cache is a list of tensors: each layer's keys, then its values."""
 
@@ -186,6 +206,21 @@ def tiny_mlp(path):
 
 #: Each writes its model to a path, and returns the inputs.
 MODELS = {
+    "convnext": partial(image_classifier, config=transformers.ConvNextConfig()),
+    "distilbert_batch": padded_batch,
+    "efficientnet": partial(
+        image_classifier,
+        config=transformers.EfficientNetConfig(
+            width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, image_size=224
+        ),
+    ),
+    "regnet": partial(
+        image_classifier,
+        config=transformers.RegNetConfig(
+            depths=[1, 3, 6, 6], hidden_sizes=[48, 104, 208, 440], groups_width=8
+        ),
+    ),
+    "swin": partial(image_classifier, config=transformers.SwinConfig()),
     "gpt2_decode": gpt2_decode,
     "minilm": minilm,
     "minilm_int8": partial(minilm, file="model_quantized.onnx"),

@@ -65,7 +65,10 @@ def print_latency(reports):
     for name, report in reports.items():
         times = " | ".join(f"{seconds * 1e3:.3g}" for seconds in medians(report))
         print(f"| {name} | {times} | {lead(report):.2f} |")
-    print(f"\nGeometric mean: {statistics.geometric_mean(map(lead, reports.values())):.2f}\n")
+    leads = [lead(report) for name, report in reports.items() if not name.startswith("tiny")]
+    print(
+        f"\nGeometric mean, less any tiny models: {statistics.geometric_mean(leads or [1]):.2f}\n"
+    )
 
 
 def print_starts(reports):
