@@ -5,6 +5,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import typer
@@ -19,11 +20,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CLASSIFIER = runpy.run_path(str(ROOT / "examples" / "make_model.py"))["make_model"]()
 DECODER = model(
     """(int64[1, n] input_ids, int64[1, total] attention_mask, int64[1, n] position_ids,
-        float[1, past, 8] "past_key_values.0") => (logits, "present.0") {
+        float[1, past, 32] "past_key_values.0") => (logits, "present.0") {
         logits = Gather(embeddings, input_ids)
         "present.0" = Concat<axis = 1>("past_key_values.0", logits)
     }""",
-    embeddings=normal(4096, 8),
+    embeddings=normal(4096, 32),
 )
 #: Examples with these words are only parsed. They are excerpts, need a GPU, start other engines,
 #: cross-compile, empty the cache of the other tests, replace onnxruntime, or show a refusal.
@@ -61,6 +62,10 @@ def run_page(page):
     scripts = re.findall(r"^python (examples/make_detector\.py)$", page.read_text(), re.M)
     for script in scripts:  # Such a page makes its own models.
         runpy.run_path(str(ROOT / script), run_name="__main__")
+    if not scripts:
+        Path("samples").mkdir()
+        for index in range(3):
+            np.savez(f"samples/{index}.npz", image=normal(2, 1, 28, 28))
     for language, text in examples(page):
         for name in () if scripts else re.findall(r"\w+\.onnx\b", text):
             onnx.save(DECODER if name == "smol.onnx" else CLASSIFIER, name)

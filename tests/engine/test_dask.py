@@ -18,7 +18,7 @@ def test_a_parquet_data_set_is_scored_with_one_model_on_each_worker(tmp_path):
         from onnxsmith.runtime.library import Library
 
         def counted(self, code, weights, threads, original=Library.__init__, **options):
-            Library.loads.append(threads)
+            Library.loads.append(threads.size)
             original(self, code, weights, threads, **options)
 
         Library.loads, Library.__init__ = [], counted

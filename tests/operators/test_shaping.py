@@ -1,15 +1,11 @@
 """Reshaping, slicing, padding and ranges, with symbolic sizes and sizes read from data."""
 
 import itertools
-from functools import partial
 
 import numpy as np
 import pytest
 
 import onnxsmith
-from onnxsmith import files
-from onnxsmith.engine.state_pairs import trace_with_state
-from onnxsmith.operators import trace_model
 from tests.support.models import assert_same, check, model, normal
 
 FAR = 2**63 - 1
@@ -156,7 +152,11 @@ def test_a_rank_past_the_limit_is_refused_before_its_sizes_are_read(node):
 
 
 def test_a_cache_whose_batch_has_no_name_starts_with_that_of_the_call():
-    graph = "(float[?,?,4] past, float[b,s,4] x) => (present) {present = Concat<axis = 1>(past, x)}"
-    trace = partial(trace_model, files.load(model(graph)))
-    _, (pair,) = trace_with_state(trace, {"present": "past"})
-    assert pair.start == ["b", 0, 4]
+    graph = """(float[?,?,4] past, float[b,s,4] x) => (present, y) {
+        present = Concat<axis = 1>(past, x)
+        y = Neg(present)
+    }"""
+    stream = onnxsmith.compile(model(graph), state={"present": "past"}).stream()
+    first, second = normal(3, 2, 4), normal(3, 1, 4)
+    stream.run({"x": first})
+    assert_same(stream.run({"x": second}), [-np.concatenate([first, second], 1)])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from onnxsmith.core import composites, ops
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
@@ -64,7 +66,7 @@ def split_phases(node: Node, uses: Uses) -> Tensor | None:
 def separate_pool(node: Node, uses: Uses) -> Tensor | None:
     """Windows that overlap much are pooled along one axis at a time."""
     kernel, strides = node.params["kernel"], node.params["strides"]
-    if sum(size > 1 for size in kernel) < 2 or product(kernel) < _WIDE_POOL * product(strides):
+    if sum(size > 1 for size in kernel) < 2 or prod(kernel) < _WIDE_POOL * prod(strides):
         return None
     x = Tensor(node.inputs[0])
     for axis in range(len(kernel)):

@@ -201,7 +201,7 @@ def test_model_run_says_what_is_wrong_with_a_file(lookup, tmp_path):
     damaged["vast"] = whole.replace(b"(2, 3), }" + b" " * 18, b"(2, 9223372036854775807), }")
     for name, content in damaged.items():
         (tmp_path / f"{name}.npy").write_bytes(content)
-    problems = {"wide": "input 'x' is float32[n, 3]", "text": "numbers", "cut": "cut short"}
+    problems = {"wide": "input 'x' is float32[n, 3]", "text": "type U4", "cut": "cut short"}
     problems |= {"stub": "header", "junk": "not a .npy", "vast": "memory", "none": "No such file"}
     for name, problem in problems.items():
         message = call(lookup / "model_run", f"{name}.npy", "ids.npy", cwd=tmp_path, status=1)
