@@ -35,7 +35,7 @@ def outputs(proto, samples):
 
 
 def error(result, proto, samples):
-    got, expected = outputs(result, samples), outputs(proto, samples)
+    got, expected = (outputs(x, samples).astype(np.float32) for x in (result, proto))
     return np.linalg.norm(got - expected) / np.linalg.norm(expected)
 
 
@@ -99,13 +99,82 @@ def test_a_whole_network_runs_in_integers(opset, target):
     np.testing.assert_allclose(ours.ravel(), outputs(result, unseen[:1]), atol=0.1)
 
 
-def test_onnxruntime_runs_it_on_its_integer_kernels():
-    proto, options = residual_network(), onnxruntime.SessionOptions()
-    result = quantize(proto, samples := draw(4, 3, 12, 12))
+def assert_optimised_is_close(result, proto, feeds, most):
+    """With all of onnxruntime's fusions, and the option that the manual gives."""
+    options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")
-    (got,) = onnxruntime.InferenceSession(result.SerializeToString(), options).run(None, samples[0])
-    expected = outputs(proto, samples[:1])
-    assert np.linalg.norm(got.ravel() - expected) < 0.02 * np.linalg.norm(expected)
+    (got,) = onnxruntime.InferenceSession(result.SerializeToString(), options).run(None, feeds)
+    expected = outputs(proto, [feeds])
+    assert np.linalg.norm(got.ravel() - expected) < most * np.linalg.norm(expected)
+
+
+def test_onnxruntime_runs_it_on_its_integer_kernels():
+    result = quantize(proto := residual_network(), samples := draw(4, 3, 12, 12))
+    assert_optimised_is_close(result, proto, samples[0], 0.02)
+
+
+def test_onnxruntime_loads_a_weight_that_two_layers_share():
+    text = "(float[n,64] x) => (float[n,64] y) {a = Gemm(x, w)  r = Relu(a)  y = Gemm(r, w)}"
+    result = quantize(proto := model(text, w=normal(64, 64)), samples := draw(4, 64, count=3))
+    assert_optimised_is_close(result, proto, samples[0], 0.03)
+    assert result.ByteSize() < 0.45 * proto.ByteSize()
+
+
+def test_a_value_may_have_its_channels_on_two_axes():
+    proto = model(
+        """(float[1,4,6,8] x) => (float[1,4,6,8] y) {
+            a = Conv(x, w)  b = MatMul(x, v)  c = Add(b, bias)  y = Add(a, c)}""",
+        w=normal(4, 4, 1, 1),
+        v=normal(8, 8),
+        bias=normal(8),
+    )
+    samples = draw(1, 4, 6, 8, count=3)
+    assert error(quantize(proto, samples), proto, samples[:2]) < 0.02
+
+
+@pytest.mark.parametrize("activations", ["auto", "static"])
+@pytest.mark.parametrize("rows", [0, 4])
+def test_an_input_that_the_samples_leave_blank_gets_no_fixed_scale(activations, rows):
+    proto = model("(float[n,32] x) => (float[n,8] y) {y = MatMul(x, w)}", w=normal(32, 8))
+    result = quantize(proto, draw(rows, 32, count=2, spread=0), activations=activations)
+    assert error(result, proto, draw(4, 32, count=2)) < 0.02
+
+
+@pytest.mark.parametrize(("least", "per_tensor"), [(-np.inf, False), (-1e9, True)])
+def test_a_bias_may_be_a_mask(least, per_tensor):
+    text = "(float[n,32] x) => (float[n,4] y) {a = Gemm(x, w, b)  y = Softmax(a)}"
+    proto = model(text, w=normal(32, 4) / 6, b=np.float32([0, least, 1, 0]))
+    samples = draw(4, 32, count=3)
+    assert error(quantize(proto, samples, per_tensor=per_tensor), proto, samples[:2]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("float16", "a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, v)"),
+        ("float", "p = Cast<to=1>(w)  q = Cast<to=1>(v)  a = MatMul(x, p)  y = MatMul(a, q)"),
+    ],
+)
+def test_weights_of_half_precision(kind, body):
+    w, v = (normal(96, 96, dtype=np.float16) / 8 for _ in range(2))
+    proto = model(f"({kind}[n,96] x) => ({kind}[n,96] y) {{{body}}}", w=w, v=v)
+    dtype = np.float16 if kind == "float16" else np.float32
+    samples = [{"x": normal(4, 96, dtype=dtype)} for _ in range(3)]
+    result = quantize(proto, samples)
+    assert error(result, proto, samples[:2]) < 0.03
+    assert result.ByteSize() < 0.6 * proto.ByteSize() and operators(result)["Cast"] <= 2
+
+
+def test_the_weights_of_recurrent_layers_shrink():
+    proto = model(
+        """(float[t,1,64] x) => (float[2,1,32] y) {
+            "", y = GRU<hidden_size=32, direction="bidirectional">(x, w, r)}""",
+        w=normal(2, 96, 64) / 8,
+        r=normal(2, 96, 32) / 6,
+    )
+    result = quantize(proto, samples := draw(3, 1, 64, count=2), max_error=0.02)
+    assert error(result, proto, samples) < 0.02
+    assert result.ByteSize() < 0.3 * proto.ByteSize()
 
 
 def test_a_value_that_is_only_moved_keeps_its_grid():
@@ -273,6 +342,7 @@ def test_layers_in_branches(to, most):
     result = quantize(proto, samples, to)
     assert 0 < error(result, proto, samples) < most
     assert result.ByteSize() < 0.55 * proto.ByteSize()
+    assert_optimised_is_close(result, proto, samples[0], most)
 
 
 def test_the_report_ranks_layers_and_the_worst_are_left_in_float():
@@ -341,6 +411,16 @@ def test_float16_leaves_what_would_overflow_or_vanish(has_samples):
     ]
     assert narrowed == ["MatMul", "Div", "MatMul"]
     assert error(result, proto, samples) < 0.005
+
+
+def test_float16_keeps_angles_exact():
+    proto = model(
+        "(float[n,1] x) => (float[n,16] y) {a = Mul(x, rates)  s = Sin(a)  y = MatMul(s, w)}",
+        rates=np.geomspace(1, 0.01, 16, dtype=np.float32),
+        w=normal(16, 16),
+    )
+    samples = draw(4, 1, count=2, spread=900)
+    assert error(quantize(proto, samples, "float16"), proto, samples) < 0.002
 
 
 def test_every_way_to_give_samples_gives_the_same_model(tmp_path):

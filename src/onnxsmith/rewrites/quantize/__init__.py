@@ -8,6 +8,7 @@ equalisation  moves range between activations and weights, in float
 grids         chooses scales and zero points
 chains        decides which values get a QDQ pair
 gptq          rounds weights so that their errors cancel
+retyping      lets nodes compute in another float type
 switches      a model in which each layer can be quantised alone
 """
 

@@ -19,7 +19,7 @@ from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import input_of, is_private, stored
 from onnxsmith.rewrites.quantize.chains import Chains
 from onnxsmith.rewrites.quantize.inserter import Inserter
-from onnxsmith.rewrites.quantize.layers import Layer, values_of
+from onnxsmith.rewrites.quantize.layers import Layer, Reading, values_of
 from onnxsmith.rewrites.quantize.statistics import Channels
 
 #: A positive factor for each channel passes through these. The pools need channels on axis 1.
@@ -44,8 +44,8 @@ class _Origin(NamedTuple):
 class Equaliser:
     editor: Editor
     layers: Sequence[Layer]
-    #: By the name of each layer's input. They are kept up to date.
-    channels: Mapping[str, Channels]
+    #: They are kept up to date.
+    channels: Mapping[Reading, Channels]
     per_tensor: bool
     symmetric: bool
 
@@ -64,7 +64,7 @@ class Equaliser:
                 self._equalise(x, layers)
 
     def _equalise(self, x: ir.Value, readers: list[Layer]) -> None:
-        channels, axis = self.channels[x.name or ""], readers[0].channel_axis
+        channels, axis = self.channels[readers[0].reading], readers[0].channel_axis
         others = sum(use.node.op_type != "Shape" for use in x.uses()) - len(readers)
         origin = None if others or x.is_graph_output() else self._origin(x, axis, len(channels.low))
         if origin is None and (x in self._chained or not readers[0].is_matrix):
@@ -136,7 +136,7 @@ class Equaliser:
         energy = sum(np.einsum("goit,goit->gi", each, each).ravel() for each in filters)
         # With one scale for all its channels, the layer before feels the factors too.
         written, gathered = np.zeros_like(channels.low), 0.0
-        if writer and self.per_tensor and (known := self.channels.get(writer.x.name or "")):
+        if writer and self.per_tensor and (known := self.channels.get(writer.reading)):
             own = writer.filters(writer.weight)
             written, gathered = np.abs(own).max((2, 3)).ravel(), known.power.mean() * own[0, 0].size
 
@@ -152,7 +152,9 @@ class Equaliser:
                 total += each.shape[3] * (steps**2).sum(1) @ powers
             return float(total)
 
-        active = _floored(np.maximum(-channels.low, channels.high))
+        # The fewer rows were seen, the likelier it is that a channel was quiet by chance.
+        doubt = np.clip(4 / max(channels.rows, 1) ** 0.5, 1 / 4, 1)
+        active = _floored(np.maximum(-channels.low, channels.high), doubt)
         weighty = _floored(np.max([peak.max(1).ravel() for peak in peaks], 0), 1 / 64)
         spreads = [active, _floored(written, 1 / 64)] if gathered else [active]
         trials = [np.ones_like(active)]
@@ -165,6 +167,6 @@ class Equaliser:
         return noises[0] / least if least else 1.0, trials[noises.index(least)]
 
 
-def _floored(peaks: Array, share: float = 1 / 4) -> Array:
+def _floored(peaks: Array, share: float) -> Array:
     """A channel that the samples left quiet may not stay so, and must not be blown up."""
     return np.maximum(peaks, share * np.median(peaks[peaks > 0]) if peaks.any() else 1)

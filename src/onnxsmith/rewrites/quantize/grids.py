@@ -72,3 +72,8 @@ def round_weight(
         scale = np.maximum(scale, least.reshape(-1, *scale.shape).max(0))
     steps = weight / (scale := scale.astype(FLOAT32))
     return np.rint(steps, out=steps).astype(INT8), scale
+
+
+def unsigned(codes: Array) -> Array:
+    """int8 as uint8, for a zero point that is 128 greater."""
+    return np.asarray(codes.view(UINT8) ^ 128, UINT8)

@@ -7,13 +7,21 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnxsmith.core.dtypes import HALVES
 from onnxsmith.errors import InputError
 from onnxsmith.rewrites.editor import Editor
+from onnxsmith.rewrites.matching import array_of, input_of
 from onnxsmith.rewrites.quantize.chains import Chains
 from onnxsmith.rewrites.quantize.equalisation import Equaliser
 from onnxsmith.rewrites.quantize.grids import Grid, fit_grid
-from onnxsmith.rewrites.quantize.int8_nodes import Int8Writer
-from onnxsmith.rewrites.quantize.layers import Layer, find_layers, find_tables
+from onnxsmith.rewrites.quantize.int8_nodes import GREATEST_BIAS, Int8Writer
+from onnxsmith.rewrites.quantize.layers import (
+    Layer,
+    Reading,
+    find_layers,
+    find_recurrent,
+    find_tables,
+)
 from onnxsmith.rewrites.quantize.scheme import Observe, Scheme
 from onnxsmith.rewrites.quantize.statistics import Channels, Histogram
 
@@ -29,15 +37,16 @@ class Int8(Scheme):
     """Static layers are QDQ. Dynamic ones are MatMulInteger, with a scale for each row."""
 
     LEAST_OPSET = 13
+    WIDENED = HALVES
 
     def __init__(
         self, model: ir.Model, observe: Observe, *, static: bool, per_tensor: bool, symmetric: bool
     ) -> None:
-        self.model, self.per_tensor, self._symmetric = model, per_tensor, symmetric
+        self.model, self.per_tensor, self.symmetric = model, per_tensor, symmetric
         layers = find_layers(model.graph)
         # What happens in a branch or a loop cannot be observed.
         seen = [layer for layer in layers if layer.node.graph is model.graph]
-        self.channels: dict[str, Channels] = {}
+        self.channels: dict[Reading, Channels] = {}
         self._histograms: dict[str, Histogram] = {}
         self._grids: dict[tuple[str | None, ...], Grid] = {}
         if seen:
@@ -48,7 +57,8 @@ class Int8(Scheme):
                 editor.prune()
             self._observe(observe, seen, Chains(model.graph, seen).values)
         self.methods = {layer.name: self._method(layer, static) for layer in layers}
-        self.methods |= {node.name or "": WEIGHTS for node in find_tables(model.graph)}
+        others = *find_tables(model.graph), *find_recurrent(model.graph)
+        self.methods |= {node.name or "": WEIGHTS for node in others}
 
     def _observe(
         self,
@@ -57,12 +67,13 @@ class Int8(Scheme):
         values: Iterable[ir.Value],
         share: float = 1,
     ) -> None:
-        axes = {layer.x.name or "": layer.channel_axis for layer in layers}
+        readings = dict.fromkeys(layer.reading for layer in layers)
         self.channels, self._histograms = {}, {x.name or "": Histogram() for x in values}
-        for arrays in observe(self.model, list({**axes, **self._histograms}), share):
-            for name, axis in axes.items():
+        names = dict.fromkeys([*(name for name, _ in readings), *self._histograms])
+        for arrays in observe(self.model, list(names), share):
+            for name, axis in readings:
                 x = arrays[name]
-                channels = self.channels.setdefault(name, Channels.empty(x.shape[axis]))
+                channels = self.channels.setdefault((name, axis), Channels.empty(x.shape[axis]))
                 channels.add(x, axis)
                 if not np.isfinite(channels.squares).all():
                     raise InputError(
@@ -74,23 +85,34 @@ class Int8(Scheme):
     def _grid(self, *values: ir.Value) -> Grid:
         if (key := tuple(value.name for value in values)) not in self._grids:
             histograms = [self._histograms[name or ""] for name in key]
-            self._grids[key] = fit_grid(histograms, self._symmetric)
+            self._grids[key] = fit_grid(histograms, self.symmetric)
         return self._grids[key]
 
     def _method(self, layer: Layer, static: bool) -> str:
         may_be_dynamic = layer.is_matrix and not static
-        if layer.node.graph is not self.model.graph:
+        if not self._can_be_static(layer):
             return DYNAMIC if may_be_dynamic else WEIGHTS
-        grid, by_rows = self._grid(layer.x), self.channels[layer.x.name or ""].noise_by_rows
+        grid, by_rows = self._grid(layer.x), self.channels[layer.reading].noise_by_rows
         noise = max(grid.noise, float(grid.scale) ** 2 / 12)
         is_noisy = noise > max(_DYNAMIC_GAIN * by_rows, _NEGLIGIBLE_NOISE * grid.power)
         return DYNAMIC if may_be_dynamic and is_noisy else STATIC
+
+    def _can_be_static(self, layer: Layer) -> bool:
+        """Not if the samples show nothing of its input, or if its bias is a mask."""
+        if layer.node.graph is not self.model.graph or not (grid := self._grid(layer.x)).power:
+            return False
+        if (bias := array_of(input_of(layer.node, 2))) is None:
+            return True
+        peak = float(np.abs(bias).max(initial=0))
+        # A channel with a scale of its own can make room for its bias, at no cost to the others.
+        room = GREATEST_BIAS * float(grid.scale) * float(np.abs(layer.weight).max()) / 127
+        return peak < (room if self.per_tensor else np.inf)
 
     def _may_round(self, value: ir.Value) -> bool:
         histogram = self._histograms.get(value.name or "")
         if histogram is None:  # It lies within a layer, or leads to none.
             return True
-        return histogram.is_finite and (grid := self._grid(value)).noise <= _MOST_NOISE * grid.power
+        return histogram.is_finite and (grid := self._grid(value)).noise < _MOST_NOISE * grid.power
 
     def write(self, editor: Editor, chosen: Collection[str]) -> None:
         every = find_layers(editor.graph)
@@ -123,3 +145,6 @@ class Int8(Scheme):
         for node in find_tables(editor.graph):
             if node.name in chosen:
                 writer.table(node)
+        for node in find_recurrent(editor.graph):
+            if node.name in chosen:
+                writer.recurrent(node)

@@ -10,14 +10,19 @@ import onnx_ir as ir
 from onnxsmith.core.dtypes import FLOAT32, INT32, INT64, UINT8, Array
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import attribute, input_of
-from onnxsmith.rewrites.quantize.grids import LEAST_SCALE, Grid, round_weight
+from onnxsmith.rewrites.quantize.grids import LEAST_SCALE, Grid, round_weight, unsigned
 from onnxsmith.rewrites.quantize.inserter import Inserter
-from onnxsmith.rewrites.quantize.layers import Layer, values_of
+from onnxsmith.rewrites.quantize.layers import Layer, Reading, values_of
 from onnxsmith.rewrites.quantize.statistics import Channels
+
+#: In the units of a layer's sums. The other half of int32 is for them.
+GREATEST_BIAS = 2**30
 
 
 class Int8Writer:
-    def __init__(self, editor: Editor, per_tensor: bool, channels: Mapping[str, Channels]) -> None:
+    def __init__(
+        self, editor: Editor, per_tensor: bool, channels: Mapping[Reading, Channels]
+    ) -> None:
         self.editor, self.per_tensor, self.channels = editor, per_tensor, channels
         self._rows: dict[tuple[ir.Value, ir.Graph | None], tuple[ir.Value, ...]] = {}
 
@@ -41,7 +46,7 @@ class Int8Writer:
             grid = None
         least = None
         if grid and (bias := input_of(node, 2)):  # It must not overflow beside tiny weights.
-            least = np.abs(values_of(bias)) / grid.scale / 2**30
+            least = np.abs(values_of(bias)) / grid.scale / GREATEST_BIAS
         codes, scale = self._round(layer, least)
         if grid and (bias := input_of(node, 2)):
             values = values_of(bias).ravel()
@@ -62,7 +67,7 @@ class Int8Writer:
         """The weight's codes and scale. The bias makes up for what they add to the mean output."""
         axis = None if self.per_tensor else layer.output_axis
         codes, scale = round_weight(layer.weight, axis, least)
-        channels, site = self.channels.get(layer.x.name or ""), layer.bias_site()
+        channels, site = self.channels.get(layer.reading), layer.bias_site()
         if channels and site and layer.node.op_type != "ConvTranspose":
             errors = layer.filters(codes * scale - layer.weight)
             means = channels.mean.reshape(len(errors), -1).astype(FLOAT32)
@@ -80,7 +85,7 @@ class Int8Writer:
         rows, steps, zero = self._rows[key]
         codes, scale = self._round(layer)
         matrix = codes if layer.output_axis else codes.T
-        weight = write.constant("quantized", matrix.view(UINT8) ^ 128)
+        weight = write.constant("quantized", unsigned(matrix))
         middle = write.constant("zero_point", np.array(128, UINT8))
         factors = write.constant("scale", scale.ravel() * np.float32(attribute(node, "alpha", 1)))
         sums = write("MatMulInteger", rows, weight, zero, middle)
@@ -95,8 +100,8 @@ class Int8Writer:
     def _scale_rows(self, layer: Layer) -> tuple[ir.Value, ...]:
         """The input's codes, the scale of each row, and their one zero point."""
         x, write = layer.x, Inserter(self.editor, layer.node, layer.x)
-        channels = self.channels.get(x.name or "")
-        offset = channels.zero_by_rows if channels else 128
+        channels = self.channels.get(layer.reading)
+        offset = channels.zero_by_rows if channels and channels.squares.any() else 128
 
         def number(role: str, value: float) -> ir.Value:
             return write.constant(role, np.array(value, FLOAT32))
@@ -111,6 +116,18 @@ class Int8Writer:
         steps = write("Max", below, above, number("least_scale", LEAST_SCALE))
         zero = write.constant("zero_point", np.array(offset, UINT8))
         return write("QuantizeLinear", write("Div", x, steps), number("unit", 1), zero), steps, zero
+
+    def recurrent(self, node: ir.Node) -> None:
+        """Engines fold a Cast and a Mul as they load, but dequantise anew in each call."""
+        for position in 1, 2:
+            source = node.inputs[position]
+            assert source is not None
+            write = Inserter(self.editor, node, source)
+            codes, scale = round_weight(values_of(source), None if self.per_tensor else 1)
+            whole = write.cast(write.constant("quantized", codes))
+            self.editor.set_input(
+                node, position, write("Mul", whole, write.constant("scale", scale))
+            )
 
     def table(self, node: ir.Node) -> None:
         """Only the rows that are looked up are expanded."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,9 @@ from onnxsmith.files import to_array
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import attribute, input_of, is_private, stored, writer
 from onnxsmith.rewrites.scopes import editable_graphs
+
+#: A value's name, and its channel axis from the end.
+Reading: TypeAlias = tuple[str, int]
 
 FLOAT = (ir.DataType.FLOAT,)
 #: A table with shorter rows would spend much of its saving on their scales.
@@ -64,6 +68,11 @@ class Layer:
     def channel_axis(self) -> int:
         """Of the input and of the output, from the end."""
         return -1 if self.is_matrix else 1 - self.weight.ndim
+
+    @property
+    def reading(self) -> Reading:
+        """Two layers may read one value along different axes."""
+        return self.x.name or "", self.channel_axis
 
     @property
     def output_axis(self) -> int:
@@ -135,6 +144,11 @@ def _holds_weights(value: ir.Value | None, types: Collection[ir.DataType]) -> bo
     if (tensor := stored(value)) is None or tensor.dtype not in types or not tensor.size:
         return False
     return bool(np.isfinite(to_array(tensor).astype(FLOAT32, copy=False)).all())
+
+
+def find_recurrent(graph: ir.Graph) -> list[ir.Node]:
+    nodes = (node for node in standard_nodes(graph) if node.op_type in ("LSTM", "GRU", "RNN"))
+    return [node for node in nodes if all(_holds_weights(x, FLOAT) for x in node.inputs[1:3])]
 
 
 def find_tables(graph: ir.Graph, types: Collection[ir.DataType] = FLOAT) -> list[ir.Node]:

@@ -9,15 +9,18 @@ from typing import ClassVar, Protocol
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from onnxsmith.core.dtypes import INT8, Array
+from onnxsmith.core.dtypes import FLOAT32, HALVES, Array, DType
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.fitting import convert_model
-from onnxsmith.rewrites.matching import array_of, input_of, stored
+from onnxsmith.rewrites.matching import array_of, attribute, is_used
 from onnxsmith.rewrites.quantize.layers import standard_nodes
+from onnxsmith.rewrites.quantize.onnxruntime_faults import avoid_faults
+from onnxsmith.rewrites.quantize.retyping import find_site, retype
 from onnxsmith.rewrites.scopes import editable_graphs
 from onnxsmith.rewrites.simplify import simplify_model
 from onnxsmith.rewrites.simplify.constants import merge_initializers
+from onnxsmith.targets.onnx import to_tensor
 from onnxsmith.targets.onnx.limits import Limits
 
 #: onnxruntime 1.32 has no later QuantizeLinear or DequantizeLinear.
@@ -35,10 +38,14 @@ class Scheme(ABC):
     """A calibrated way to quantise one model."""
 
     LEAST_OPSET: ClassVar[int]
+    #: Float types that it computes in float32 instead, behind the model's interface.
+    WIDENED: ClassVar[Sequence[DType]] = ()
     #: The float model. Calibration may have changed its weights, but not what it computes.
     model: ir.Model
     #: For each node that can be quantised, by its name, how it would be.
     methods: dict[str, str]
+    #: Whether all codes must be signed.
+    symmetric = False
 
     @abstractmethod
     def write(self, editor: Editor, chosen: Collection[str]) -> None:
@@ -50,34 +57,45 @@ class Scheme(ABC):
             self.write(editor, chosen)
             editor.prune()
             merge_initializers(editor, copy.graph)
-            _part_zero_points(editor)
+            avoid_faults(editor, not self.symmetric)
             editor.prune()
         return copy
 
 
-def _part_zero_points(editor: Editor) -> None:
-    """onnxruntime fails on weights that share one, where it is told to make them unsigned."""
-    for node in standard_nodes(editor.graph):
-        if node.op_type != "DequantizeLinear" or stored(node.inputs[0]) is None:
-            continue
-        if (zero := array_of(input_of(node, 2))) is not None and zero.dtype == INT8:
-            editor.set_weight(node, 2, "zero_point", zero)
-
-
-def prepare_model(model: ir.Model, least_opset: int) -> None:
+def prepare_model(model: ir.Model, scheme: type[Scheme]) -> None:
     """Fold batch normalisations and constants, and give every node a name of its own."""
     if model.functions:
         InlinePass()(model)
     opset = model.opset_imports.get("", 0)
-    if opset < least_opset:
-        convert_model(model, least_opset, Limits())
+    if opset < scheme.LEAST_OPSET:
+        convert_model(model, scheme.LEAST_OPSET, Limits())
     elif opset > _NEWEST_OPSET and not find_obstacles(model, _NEWEST_OPSET):
         convert_model(model, _NEWEST_OPSET, Limits())
     simplify_model(model)
     with Editor(model) as editor:
+        _widen(editor, scheme.WIDENED)
         for graph in editable_graphs(model.graph):
             for node in graph:
                 if not node.name or editor.has_namesake(node):
                     node.name = editor.names.fresh(
                         node.name or f"{node.op_type}_{node.outputs[0].name}"
                     )
+
+
+def _widen(editor: Editor, types: Sequence[DType]) -> None:
+    """Also folds each Cast that widens a weight, so that the layer has the weight itself."""
+    for node in standard_nodes(editor.graph):
+        widens = node.op_type == "Cast" and attribute(node, "to") == ir.DataType.FLOAT
+        if widens and (array := array_of(node.inputs[0])) is not None and array.dtype in HALVES:
+            editor.make_initializer(node.outputs[0], to_tensor(array.astype(FLOAT32)))
+    for dtype in types:
+        weights = (
+            x for graph in editable_graphs(editor.graph) for x in graph.initializers.values()
+        )
+        if any(editor.dtype(x) == dtype and is_used(x) for x in weights):
+            editor.trace()
+            found = (
+                (x, find_site(editor, x, dtype, FLOAT32)) for x in standard_nodes(editor.graph)
+            )
+            retype(editor, {node: site for node, site in found if site}, dtype, FLOAT32)
+    editor.prune()

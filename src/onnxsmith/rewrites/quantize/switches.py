@@ -26,13 +26,15 @@ def with_switches(scheme: Scheme, names: Sequence[str]) -> tuple[ir.Model, str]:
                 flag = editor.insert(node, "Gather", [flags, place]).outputs
                 then, otherwise = _branch(editor, node, node.name), _branch(editor, node, None)
                 node.name = None
+                for y in node.outputs:  # An If cannot leave one out.
+                    y.name = y.name or editor.names.fresh("unused")
                 editor.become(node, "If", flag, then_branch=then, else_branch=otherwise)
     return scheme.quantised(places, model), name
 
 
 def _branch(editor: Editor, node: ir.Node, name: str | None) -> ir.Graph:
-    result = ir.Value(name=editor.names.fresh(f"{node.outputs[0].name}_branch"))
+    results = [ir.Value(name=editor.names.fresh(f"{y.name}_branch")) for y in node.outputs]
     copy = ir.Node(
-        "", node.op_type, node.inputs, node.attributes.values(), outputs=[result], name=name
+        "", node.op_type, node.inputs, node.attributes.values(), outputs=results, name=name
     )
-    return ir.Graph([], [result], nodes=[copy], name=result.name)
+    return ir.Graph([], results, nodes=[copy], name=results[0].name)

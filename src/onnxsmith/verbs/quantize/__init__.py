@@ -132,7 +132,7 @@ def quantised_model(
     progress("reading", 0, 0)
     model = files.load(source)
     size = files.stored_bytes(model)
-    prepare_model(model, _SCHEMES[to].LEAST_OPSET)
+    prepare_model(model, _SCHEMES[to])
     with tempfile.TemporaryFile() as spool:
         found = []
         if samples is not None:
