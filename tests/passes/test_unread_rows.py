@@ -21,6 +21,8 @@ HEADS = {
     "last token": "y = Gather<axis=1>(x2, last)",
     "masked mean": "n = Cast<to=1>(mask)  z = Unsqueeze(n, two)  g = Mul(x2, z)"
     "  y = ReduceSum<keepdims=0>(g, one)",
+    "two masks": "n = Cast<to=1>(mask)  z = Unsqueeze(n, two)  h = Cast<to=1>(segment)"
+    "  j = Unsqueeze(h, two)  l = Mul(z, j)  g = Mul(x2, l)  y = ReduceSum<keepdims=0>(g, one)",
     "plain mean": "y = ReduceMean<keepdims=0>(x2, one)",
 }
 
@@ -28,7 +30,7 @@ HEADS = {
 def encoder(head, masking="Add(s{i}, bias)"):
     layers = "".join(LAYER.replace("{masking}", masking).format(i=i, j=i + 1) for i in range(2))
     return model(
-        f"""(float[b,s,16] x0, int64[b,s] mask) => (float[b,16] y) {{
+        f"""(float[b,s,16] x0, int64[b,s] mask, int64[b,s] segment) => (float[b,16] y) {{
             flags = Cast<to=9>(mask)  shown = Unsqueeze(flags, middle)
             bias = Where(shown, nothing, least) {layers} {HEADS[head]}}}""",
         **{name: normal(16, 16) / 4 for name in ("wq", "wk", "wv", "wo")},
@@ -62,5 +64,9 @@ def test_tokens_are_packed_only_if_no_output_reads_the_padding():
 def test_the_outputs_stay_the_same(head, masking):
     ragged = np.arange(9) < np.array([[9], [1], [0], [4]])
     masks = ragged, ragged[:, ::-1], normal(3, 20) > 0, np.ones((1, 1))
-    feeds = [{"x0": normal(*mask.shape, 16), "mask": np.int64(mask)} for mask in masks]
+    feeds = [
+        {"x0": normal(*x.shape, 16), "mask": np.int64(x), "segment": np.int64(normal(*x.shape) < 1)}
+        for x in masks
+    ]
+    feeds[1]["x0"][0] = np.nan  # It must stay in its own item.
     check(encoder(head, masking), *feeds, target="cpu", atol=1e-4)

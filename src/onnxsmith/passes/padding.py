@@ -46,8 +46,8 @@ def skip_padded_tokens(graph: Graph) -> Graph:
 
 class _Packing:
     def __init__(self, flags: list[Tensor], lead: Shape) -> None:
-        # The first token is always there, for the hidden places to take a copy of.
-        first = (ops.positions(lead, 0) + ops.positions(lead, 1)) == 0
+        # Each item's first token is there for its hidden places to copy, so no NaN crosses items.
+        first = ops.positions(lead, 1) == 0
         needed = reduce(Tensor.__or__, flags, first).reshape([-1])
         places = ops.nonzero(needed)
         self._count, self._indices = places.size, (places / lead[1], places % lead[1])
@@ -137,6 +137,8 @@ def _weighs_tokens(reader: Node, node: Node) -> bool:
     """As a mean over a mask does, with a factor for each token that is 0 for the padding."""
     factors = [source for source in reader.inputs if source is not node]
     if reader.op != "mul" or len(factors) != 1:
+        return False
+    if _mask_input(node).op == "input":  # It may be a mask itself, and takes no work.
         return False
     mask = _mask_input(factors[0])
     if mask.op != "input" or mask.shape != node.shape[:2]:
