@@ -21,12 +21,18 @@ IoType: TypeAlias = Literal["int8", "uint8"]
 Precision: TypeAlias = Literal["fast"]
 
 
-class TraceKeywords(TypedDict, total=False):
-    """Which graph is meant."""
-
+class SizeKeywords(TypedDict, total=False):
     dims: Mapping[str, int] | None
     shapes: Mapping[str, DeclaredShape] | None
+
+
+class InputKeywords(SizeKeywords, total=False):
     values: Mapping[str, Any] | None
+
+
+class TraceKeywords(InputKeywords, total=False):
+    """Which graph is meant."""
+
     outputs: Sequence[str] | None
 
 
@@ -80,6 +86,14 @@ def keywords_of(group: Group) -> list[str]:
     return list(group.__annotations__)
 
 
+def check_keywords(keywords: Mapping[str, Any], group: Group) -> None:
+    known = keywords_of(group)
+    for keyword in keywords:
+        if keyword not in known:
+            likely = difflib.get_close_matches(keyword, known, 1) or known
+            raise InputError(f"there is no option {keyword!r} here: try {', '.join(likely)}")
+
+
 def _option(check: Callable[[str, Any], Any], default: Any = None, *, in_key: bool = True) -> Any:
     """`check` takes the keyword and what was given, and returns the value to keep."""
     metadata = {"check": check, "in_key": in_key}
@@ -113,11 +127,7 @@ class Options:
     @staticmethod
     def check(keywords: Mapping[str, Any], group: Group) -> Options:
         """From what a user gave to a verb that takes this group. None asks for the default."""
-        known = keywords_of(group)
-        for keyword in keywords:
-            if keyword not in known:
-                likely = difflib.get_close_matches(keyword, known, 1) or known
-                raise InputError(f"there is no option {keyword!r} here: try {', '.join(likely)}")
+        check_keywords(keywords, group)
         check = {option.name: option.metadata["check"] for option in fields(Options)}
         given = {key: check[key](key, x) for key, x in keywords.items() if x is not None}
         return Options(**given)

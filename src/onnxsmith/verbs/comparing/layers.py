@@ -19,7 +19,7 @@ from onnxsmith.errors import InputError
 from onnxsmith.files import to_array
 from onnxsmith.operators.survey import origin_of
 from onnxsmith.verbs.comparing.differences import Difference, alike_in_type, differences
-from onnxsmith.verbs.comparing.pairing import Step, pair_steps, relative_error, steps_of
+from onnxsmith.verbs.comparing.pairing import Result, pair_results, relative_error, results_of
 from onnxsmith.verbs.comparing.stepping import Stepper
 from onnxsmith.verbs.comparing.tolerance import float_info
 
@@ -55,8 +55,8 @@ class Blame(NamedTuple):
 
 
 class _Pair(NamedTuple):
-    ours: Step
-    theirs: Step
+    ours: Result
+    theirs: Result
     layer: Layer
     #: What the layer gave on each side, from the same operands.
     got: Array
@@ -74,10 +74,10 @@ class LayerComparison:
         """`feeds` are those of each model, and `ports` the inputs and outputs that correspond."""
         #: The judge's tensors, by name.
         self.expected = theirs.run(feeds[1])
-        steps = steps_of(ours, ours.run(feeds[0])), steps_of(theirs, self.expected)
-        paired = pair_steps(*steps, ports)
+        results = results_of(ours, ours.run(feeds[0])), results_of(theirs, self.expected)
+        paired = pair_results(*results, ports)
         self._paired = {*paired, *paired.values()}
-        rounded = [sum(step.is_rounded for step in side) for side in steps]
+        rounded = [sum(result.is_rounded for result in side) for side in results]
         #: Which of the two is the more exact; if neither, the judge.
         self._exact = exact = int(rounded[1] <= rounded[0])
         others = {pair[exact].name: (pair[exact], pair[1 - exact]) for pair in paired.items()}
@@ -88,7 +88,7 @@ class LayerComparison:
         forced = None
         with suppress(InputError):  # An index of the one may be out of range in the other.
             forced = (ours, theirs)[exact].run(feeds[exact], replace)
-        self._pairs = [self._measure(x, paired[x], forced) for x in steps[0] if x in paired]
+        self._pairs = [self._measure(x, paired[x], forced) for x in results[0] if x in paired]
         self._pairs = [pair for pair in self._pairs if pair.ours.node or pair.layer.error]
 
     @property
@@ -112,15 +112,15 @@ class LayerComparison:
                 return Blame(pair.ours.node, found, self._place(pair))
         return None
 
-    def _measure(self, ours: Step, theirs: Step, forced: Mapping[str, Array] | None) -> _Pair:
-        steps, exact = (ours, theirs), self._exact
-        arrays = [step.real() for step in steps]
+    def _measure(self, ours: Result, theirs: Result, forced: Mapping[str, Array] | None) -> _Pair:
+        results, exact = (ours, theirs), self._exact
+        arrays = [result.real() for result in results]
         error, added = relative_error(arrays[1 - exact], arrays[exact]), None
         if forced is not None:
-            arrays[exact] = steps[exact].real(forced[steps[exact].name])
+            arrays[exact] = results[exact].real(forced[results[exact].name])
             added = relative_error(arrays[1 - exact], arrays[exact])
         is_notable = added is not None and added > _NOTABLE and ours.array.size == theirs.array.size
-        note = _explain(steps[exact], steps[1 - exact], arrays[exact]) if is_notable else ""
+        note = _explain(results[exact], results[1 - exact], arrays[exact]) if is_notable else ""
         node, name = ours.node, _best_name(ours, theirs)
         label, operator = (
             (node.name or origin_of(node).output, node.op_type) if node else (name, "input")
@@ -141,20 +141,20 @@ class LayerComparison:
             " since the judge has no tensors like theirs"
         )
 
-    def _since_last_pair(self, step: Step) -> list[ir.Node]:
+    def _since_last_pair(self, result: Result) -> list[ir.Node]:
         """Its node, and those before it whose results have no counterpart; the earliest last."""
-        steps = [step]
-        for found in steps:
-            steps += (x for x in found.sources if x not in self._paired and x not in steps)
-        return list(dict.fromkeys(x.node for x in steps if x.node))
+        results = [result]
+        for found in results:
+            results += (x for x in found.sources if x not in self._paired and x not in results)
+        return list(dict.fromkeys(x.node for x in results if x.node))
 
 
-def _best_name(step: Step, other: Step) -> str:
-    names, shared = [value.name or "" for value in step.chain], {x.name for x in other.chain}
+def _best_name(result: Result, other: Result) -> str:
+    names, shared = [value.name or "" for value in result.chain], {x.name for x in other.chain}
     return next((name for name in names if name in shared), names[0])
 
 
-def _explain(exact: Step, rounded: Step, numbers: Array) -> str:
+def _explain(exact: Result, rounded: Result, numbers: Array) -> str:
     """Why a layer's rounded result is far from the `numbers` that it should be."""
     wide, got = numbers.astype(FLOAT64).ravel(), rounded.real().ravel()
     if rounded.codes and is_float(numbers.dtype):
@@ -164,7 +164,9 @@ def _explain(exact: Step, rounded: Step, numbers: Array) -> str:
         if rounded.codes[0].scale > np.sqrt(np.mean(wide**2)) / 4:
             return f"its step of {rounded.codes[0].scale:.4g} is too coarse"
     elif rounded.narrow is not None:
-        for pair in zip(*(step.node.inputs if step.node else () for step in (exact, rounded))):
+        for pair in zip(
+            *(result.node.inputs if result.node else () for result in (exact, rounded))
+        ):
             weight, copy = (x and ir.convenience.get_const_tensor(x) for x in pair)
             if weight and copy and (fault := _range_fault(to_array(weight), to_array(copy).dtype)):
                 return f"its weight {pair[1].name!r} {fault}"

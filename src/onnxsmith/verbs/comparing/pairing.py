@@ -22,15 +22,15 @@ _TRUSTED = 0.9
 
 
 @dataclass(eq=False)
-class Step:
+class Result:
     """A node's result, together with the QDQ pair or the Cast that follows it."""
 
     #: The node's own output first.
     chain: list[ir.Value]
     #: The numbers of the last of those.
     array: Array
-    #: The steps that the node reads.
-    sources: list[Step] = field(default_factory=list)
+    #: The results that the node reads.
+    sources: list[Result] = field(default_factory=list)
     #: The scale and the integers, if it is quantised on the way.
     codes: tuple[Coding, Array] | None = None
     #: The narrow float that it is rounded to on the way, if any.
@@ -57,7 +57,7 @@ class Step:
         return self.codes[0].decode(array) if self.codes and is_integer(array.dtype) else array
 
     def like(self, real: Array) -> Array:
-        """Those numbers in this step's type."""
+        """Those numbers in this result's type."""
         is_coded = is_integer(self.array.dtype) and is_float(real.dtype)
         return self.codes[0].encode(real, self.array.dtype) if self.codes and is_coded else real
 
@@ -72,22 +72,22 @@ class Step:
         return picked if np.isfinite(picked).all() and np.ptp(picked) else None
 
 
-def steps_of(stepper: Stepper, arrays: Mapping[str, Array]) -> list[Step]:
+def results_of(stepper: Stepper, arrays: Mapping[str, Array]) -> list[Result]:
     """In running order."""
-    steps: dict[ir.Value, Step] = {}
+    results: dict[ir.Value, Result] = {}
     for value in stepper.values:
-        if value.name in arrays and value not in steps:
+        if value.name in arrays and value not in results:
             chain = list(_chain(value, stepper, arrays))
             found = [arrays[item.name or ""] for item in chain]
             node = None if value in stepper.inputs else value.producer()
-            sources = [steps[x] for x in (reads(node) if node else ()) if x in steps]
-            step = Step(chain, found[-1], sources)
-            step.narrow = next(filter(is_narrow_float, (array.dtype for array in found)), None)
+            sources = [results[x] for x in (reads(node) if node else ()) if x in results]
+            result = Result(chain, found[-1], sources)
+            result.narrow = next(filter(is_narrow_float, (array.dtype for array in found)), None)
             for item, array in zip(chain, found):
                 if is_integer(array.dtype) and (coding := coding_of(item)):
-                    step.codes = coding, array
-            steps |= dict.fromkeys(chain, step)
-    return list(dict.fromkeys(steps.values()))
+                    result.codes = coding, array
+            results |= dict.fromkeys(chain, result)
+    return list(dict.fromkeys(results.values()))
 
 
 def _chain(value: ir.Value, stepper: Stepper, arrays: Mapping[str, Array]) -> Iterator[ir.Value]:
@@ -122,54 +122,54 @@ def relative_error(got: Array, want: Array) -> float:
         return float(gap and gap / (np.linalg.norm(b) or np.linalg.norm(a)))
 
 
-def pair_steps(
-    ours: list[Step], theirs: list[Step], ports: Iterable[tuple[ir.Value, ir.Value]]
-) -> dict[Step, Step]:
+def pair_results(
+    ours: list[Result], theirs: list[Result], ports: Iterable[tuple[ir.Value, ir.Value]]
+) -> dict[Result, Result]:
     """By `ports`, by name, by value, and last by having the same operator and operands."""
-    pairs: dict[Step, Step] = {}
+    pairs: dict[Result, Result] = {}
     free = dict.fromkeys(theirs)
 
-    def pair(step: Step, other: Step | None) -> None:
-        if step not in pairs and other in free:
-            pairs[step] = other
+    def pair(result: Result, other: Result | None) -> None:
+        if result not in pairs and other in free:
+            pairs[result] = other
             del free[other]
 
-    owners = {value: step for step in (*ours, *theirs) for value in step.chain}
+    owners = {value: result for result in (*ours, *theirs) for value in result.chain}
     for own, other in ports:
         if own in owners:
             pair(owners[own], owners.get(other))
-    by_name = {value.name: step for step in theirs for value in step.chain}
+    by_name = {value.name: result for result in theirs for value in result.chain}
     namesakes = [(s, by_name[x.name]) for s in ours for x in s.chain[::-1] if x.name in by_name]
     fitting = [(a, b) for a, b in namesakes if a.array.size == b.array.size]
-    for step, namesake in fitting if len(fitting) >= _TRUSTED * len(namesakes) else ():
-        pair(step, namesake)
-    by_size: dict[int, list[Step]] = defaultdict(list)
-    by_place: dict[object, list[Step]] = defaultdict(list)
-    for step in theirs:
-        by_size[step.array.size].append(step)
-        by_place[step.op_type, tuple(step.sources)].append(step)
+    for result, namesake in fitting if len(fitting) >= _TRUSTED * len(namesakes) else ():
+        pair(result, namesake)
+    by_size: dict[int, list[Result]] = defaultdict(list)
+    by_place: dict[object, list[Result]] = defaultdict(list)
+    for result in theirs:
+        by_size[result.array.size].append(result)
+        by_place[result.op_type, tuple(result.sources)].append(result)
 
     def pair_by_value(limit: float) -> None:
         """The closest first, since a Relu's result is also much like its operand."""
         found = [
-            (gap, other.op_type != step.op_type, step, other)
-            for step in ours
-            if step not in pairs
-            for other in by_size[step.array.size]
-            if other in free and (gap := _distance(step, other)) <= limit
+            (gap, other.op_type != result.op_type, result, other)
+            for result in ours
+            if result not in pairs
+            for other in by_size[result.array.size]
+            if other in free and (gap := _distance(result, other)) <= limit
         ]
-        for *_, step, other in sorted(found, key=lambda item: item[:2]):
-            pair(step, other)
+        for *_, result, other in sorted(found, key=lambda item: item[:2]):
+            pair(result, other)
 
-    pair_by_value(_SIMILAR if any(step.is_rounded for step in (*ours, *theirs)) else _EQUAL)
-    for step in (step for step in ours if step not in pairs):
-        placed = by_place[step.op_type, tuple(map(pairs.get, step.sources))]
-        alike = [x for x in placed if x in free and x.array.size == step.array.size]
-        pair(step, min(alike, key=partial(_distance, step), default=None))
+    pair_by_value(_SIMILAR if any(result.is_rounded for result in (*ours, *theirs)) else _EQUAL)
+    for result in (result for result in ours if result not in pairs):
+        placed = by_place[result.op_type, tuple(map(pairs.get, result.sources))]
+        alike = [x for x in placed if x in free and x.array.size == result.array.size]
+        pair(result, min(alike, key=partial(_distance, result), default=None))
     return pairs
 
 
-def _distance(step: Step, other: Step) -> float:
-    if step.sample is None or other.sample is None:
+def _distance(result: Result, other: Result) -> float:
+    if result.sample is None or other.sample is None:
         return np.inf
-    return float(np.linalg.norm(step.sample - other.sample) / np.linalg.norm(other.sample))
+    return float(np.linalg.norm(result.sample - other.sample) / np.linalg.norm(other.sample))

@@ -19,11 +19,13 @@ from onnxsmith.engine.targets import ENGINES
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.files.write import output_format
 from onnxsmith.operators import trace_model
+from onnxsmith.options import check_keywords
 from onnxsmith.options.checks import as_flag, check_paths, one_of
 from onnxsmith.rewrites.defaults import overridable
 from onnxsmith.rewrites.quantize import Float16, Int4, Int8, Scheme, prepare_model
 from onnxsmith.verbs.quantize.samples import Samples, gather_samples, hold_out
 from onnxsmith.verbs.quantize.trials import Progress, Trials
+from onnxsmith.verbs.rewrite.destination import returned_or_saved
 
 Kind: TypeAlias = Literal["int8", "int4", "float16"]
 Activations: TypeAlias = Literal["auto", "static"]
@@ -97,14 +99,9 @@ def quantize(
     check_paths(output=output)
     if output is not None:
         output_format(Path(output))
-    if unknown := options.keys() - Keywords.__annotations__.keys():
-        known = ", ".join(Keywords.__annotations__)
-        raise InputError(f"there is no option {min(unknown)!r} here: try {known}")
+    check_keywords(options, Keywords)
     quantised, _ = quantised_model(model, to, **options)
-    if output is None:
-        return files.to_proto(quantised)
-    files.save(quantised, output)
-    return None
+    return returned_or_saved(quantised, output)
 
 
 def quantised_model(

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import onnx
 import onnx_ir as ir
 
 from onnxsmith import files
 from onnxsmith.errors import InputError
-from onnxsmith.operators.interface import DeclaredShape
-from onnxsmith.options.checks import check_paths, check_tables
+from onnxsmith.options import InputKeywords
+from onnxsmith.options.checks import check_paths
 from onnxsmith.rewrites.conversion import Report, check_opset
 from onnxsmith.rewrites.fitting import convert_model
 from onnxsmith.rewrites.specialise import specialise
-from onnxsmith.verbs.rewrite.limits import Operators, read_limits
+from onnxsmith.verbs.rewrite.destination import returned_or_saved
+from onnxsmith.verbs.rewrite.limits import LimitKeywords, part_keywords, read_limits
+
+
+class Keywords(InputKeywords, LimitKeywords):
+    pass
 
 
 @overload
@@ -24,13 +29,8 @@ def convert(
     model: files.Source,
     opset: int | None = None,
     *,
-    only: Operators | None = None,
-    without: Operators | None = None,
-    max_rank: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
     output: None = None,
+    **options: Unpack[Keywords],
 ) -> onnx.ModelProto: ...
 
 
@@ -39,13 +39,8 @@ def convert(
     model: files.Source,
     opset: int | None = None,
     *,
-    only: Operators | None = None,
-    without: Operators | None = None,
-    max_rank: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
     output: str | os.PathLike[str],
+    **options: Unpack[Keywords],
 ) -> None: ...
 
 
@@ -53,13 +48,8 @@ def convert(
     model: files.Source,
     opset: int | None = None,
     *,
-    only: Operators | None = None,
-    without: Operators | None = None,
-    max_rank: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
     output: str | os.PathLike[str] | None = None,
+    **options: Unpack[Keywords],
 ) -> onnx.ModelProto | None:
     """A copy of the model at another opset, which gives the same outputs for every valid input.
 
@@ -77,14 +67,10 @@ def convert(
     Raises:
         OnnxsmithError: With every node that is in the way, and the nearest opset within reach.
     """
-    check_tables(dims=dims, shapes=shapes, values=values)
+    limits, interface = part_keywords(options, Keywords)
     check_paths(output=output)
-    limits = {"only": only, "without": without, "max_rank": max_rank}
-    converted, _ = converted_model(model, opset, limits, dims=dims, shapes=shapes, values=values)
-    if output is None:
-        return files.to_proto(converted)
-    files.save(converted, output)
-    return None
+    converted, _ = converted_model(model, opset, limits, **interface)
+    return returned_or_saved(converted, output)
 
 
 def converted_model(

@@ -1,16 +1,30 @@
-"""Where a command writes the model that it has made."""
+"""Where a verb puts the model that it has made."""
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import onnx
+import onnx_ir as ir
+
+from onnxsmith import files
 from onnxsmith.errors import InputError, OnnxsmithError
 from onnxsmith.files.write import output_format
 from onnxsmith.runtime import cache
 from onnxsmith.runtime.digests import file_digest
+
+
+def returned_or_saved(
+    model: ir.Model, output: str | os.PathLike[str] | None
+) -> onnx.ModelProto | None:
+    if output is None:
+        return files.to_proto(model)
+    files.save(model, output)
+    return None
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from onnxsmith.rewrites.inlining import inline_functions
 from onnxsmith.rewrites.renaming import rename_dimensions, rename_values
 from onnxsmith.verbs.comparing.compare import Comparison, compare_joined
 from onnxsmith.verbs.rewrite.checked import check_rewritten, draft_file, refuse_if_different
+from onnxsmith.verbs.rewrite.destination import returned_or_saved
 from onnxsmith.verbs.rewrite.simplify import set_interface
 
 
@@ -107,10 +108,7 @@ def edit(
     """
     check_paths(output=output)
     edited, _ = edited_model(model, Edits.check(edits), check=check)
-    if output is None:
-        return files.to_proto(edited)
-    files.save(edited, output)
-    return None
+    return returned_or_saved(edited, output)
 
 
 def edited_model(

@@ -3,46 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import overload
+from typing import Unpack, overload
 
 import onnx
 
 from onnxsmith import files
 from onnxsmith.files.collector import collector_paused
-from onnxsmith.operators.interface import DeclaredShape
+from onnxsmith.options import SizeKeywords, check_keywords
 from onnxsmith.options.checks import check_paths, check_tables
 from onnxsmith.rewrites.annotate import annotate
 from onnxsmith.rewrites.defaults import lists_all_weights, overridable
 from onnxsmith.rewrites.editor import Editor
+from onnxsmith.verbs.rewrite.destination import returned_or_saved
 
 
 @overload
 def infer_shapes(
-    model: files.Source,
-    *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    output: None = None,
+    model: files.Source, *, output: None = None, **options: Unpack[SizeKeywords]
 ) -> onnx.ModelProto: ...
 
 
 @overload
 def infer_shapes(
-    model: files.Source,
-    *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    output: str | os.PathLike[str],
+    model: files.Source, *, output: str | os.PathLike[str], **options: Unpack[SizeKeywords]
 ) -> None: ...
 
 
 def infer_shapes(
     model: files.Source,
     *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
     output: str | os.PathLike[str] | None = None,
+    **options: Unpack[SizeKeywords],
 ) -> onnx.ModelProto | None:
     """A copy of the model in which each value has a shape that holds for every valid input.
 
@@ -50,14 +41,12 @@ def infer_shapes(
     `(h + 1)//2`. `dims` and `shapes` change the inputs first. With `output`, the model is written
     there instead of being returned.
     """
-    check_tables(dims=dims, shapes=shapes)
+    check_keywords(options, SizeKeywords)
+    check_tables(**options)
     check_paths(output=output)
     with collector_paused():
         loaded = files.load(model)
         defaults = [] if lists_all_weights(loaded) else overridable(loaded)
         with Editor(loaded) as editor:
-            annotate(editor, dims=dims, shapes=shapes, overridden=defaults)
-        if output is None:
-            return files.to_proto(loaded)
-    files.save(loaded, output)
-    return None
+            annotate(editor, overridden=defaults, **options)
+        return returned_or_saved(loaded, output)

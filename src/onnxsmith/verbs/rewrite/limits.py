@@ -6,10 +6,10 @@ import difflib
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import onnx
 import onnx_ir as ir
@@ -17,13 +17,30 @@ import onnx_ir as ir
 from onnxsmith.errors import InputError, OnnxsmithWarning
 from onnxsmith.files import all_graphs
 from onnxsmith.operators.registry import DEFINITIONS
-from onnxsmith.options.checks import as_names
+from onnxsmith.options import Group, InputKeywords, check_keywords, keywords_of
+from onnxsmith.options.checks import as_names, check_tables
 from onnxsmith.targets.onnx import Limits
 
 #: Names, or text with commas between them, or a file that lists them.
 Operators: TypeAlias = Iterable[str] | os.PathLike[str]
 
 _SEPARATORS = re.compile(r"[\s,]+")
+
+
+class LimitKeywords(TypedDict, total=False):
+    only: Operators | None
+    without: Operators | None
+    max_rank: int | None
+
+
+def part_keywords(
+    keywords: Mapping[str, Any], group: Group
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The limits, and the other keywords of a verb that takes this group."""
+    check_keywords(keywords, group)
+    others = dict(keywords)
+    check_tables(**{key: others.get(key) for key in keywords_of(InputKeywords)})
+    return {key: others.pop(key, None) for key in keywords_of(LimitKeywords)}, others
 
 
 def read_limits(

@@ -4,64 +4,43 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import onnx
 import onnx_ir as ir
 
 from onnxsmith import files
 from onnxsmith.operators.interface import DeclaredShape
-from onnxsmith.options.checks import as_names, check_paths, check_tables
+from onnxsmith.options import CutKeywords
+from onnxsmith.options.checks import as_names, check_paths
 from onnxsmith.rewrites.cutting import cut
 from onnxsmith.rewrites.fitting import simplify_within
 from onnxsmith.rewrites.specialise import specialise
-from onnxsmith.verbs.rewrite.limits import Operators, read_limits
+from onnxsmith.verbs.rewrite.destination import returned_or_saved
+from onnxsmith.verbs.rewrite.limits import LimitKeywords, part_keywords, read_limits
+
+
+class Keywords(CutKeywords, LimitKeywords):
+    pass
 
 
 @overload
 def simplify(
-    model: files.Source,
-    *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    only: Operators | None = None,
-    without: Operators | None = None,
-    max_rank: int | None = None,
-    output: None = None,
+    model: files.Source, *, output: None = None, **options: Unpack[Keywords]
 ) -> onnx.ModelProto: ...
 
 
 @overload
 def simplify(
-    model: files.Source,
-    *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    only: Operators | None = None,
-    without: Operators | None = None,
-    max_rank: int | None = None,
-    output: str | os.PathLike[str],
+    model: files.Source, *, output: str | os.PathLike[str], **options: Unpack[Keywords]
 ) -> None: ...
 
 
 def simplify(
     model: files.Source,
     *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    only: Operators | None = None,
-    without: Operators | None = None,
-    max_rank: int | None = None,
     output: str | os.PathLike[str] | None = None,
+    **options: Unpack[Keywords],
 ) -> onnx.ModelProto | None:
     """A copy of the model with fewer nodes, at the same opset and valid for the same inputs.
 
@@ -75,16 +54,13 @@ def simplify(
         only, without, max_rank: Limits for the result, as in `convert`.
         output: A path to write the result to, instead of returning it. Needed past 2 GB.
     """
-    check_tables(dims=dims, shapes=shapes, values=values)
+    limits, interface = part_keywords(options, Keywords)
     check_paths(output=output)
     loaded = files.load(model)
-    limits = read_limits(loaded, only, without, max_rank)
-    set_interface(loaded, dims, shapes, values, inputs, outputs)
-    simplify_within(loaded, limits)
-    if output is None:
-        return files.to_proto(loaded)
-    files.save(loaded, output)
-    return None
+    bounds = read_limits(loaded, **limits)
+    set_interface(loaded, **interface)
+    simplify_within(loaded, bounds)
+    return returned_or_saved(loaded, output)
 
 
 def set_interface(
