@@ -88,3 +88,25 @@ def test_a_model_that_cannot_run_is_unchecked_unless_it_is_the_rewritten_one():
 def test_only_rounding_counts_as_agreement(got, want, problem):
     (found,) = differences(["y"], [got], [want])
     assert problem in found.problem if problem else found.problem is None
+
+
+def test_sizes_leave_something_after_the_strides():
+    pool = "MaxPool<kernel_shape = [8], strides = [8]>"
+    proto = model(f"(float[n,1,t] x) => (y) {{a = {pool}(x) y = {pool}(a)}}")
+    assert samples(proto)["x"].shape[2] >= 128
+
+
+def test_sizes_meet_what_a_branch_requires():
+    graph = """(float[n,1,t] x, bool c) => (y) {
+        y = If(c) <then_branch = t () => (a) {a = Conv(x, w)},
+                   else_branch = e () => (b) {b = Conv(x, v)}>
+    }"""
+    samples(model(graph, w=normal(1, 1, 100), v=normal(1, 1, 200)))
+
+
+def test_a_sound_is_drawn_long_enough_to_show_something():
+    graph = "(float[n,t] x) => (y) {a = Slice(x, from, to, axis) b = ReduceSum(a, axis) y = %s(b)}"
+    first, second = (
+        model(graph % op, **{"from": [400]}, to=[900], axis=[1]) for op in ("Sin", "Neg")
+    )
+    assert compare_models(first, second).problems

@@ -69,8 +69,71 @@ def test_the_first_nan_is_found():
         assert result.first_nan.startswith(place)
 
 
-def test_random_outputs_are_left_out_and_reported():
-    proto = model("(float[n] x) => (float[n] y, float[n] r) {y = Neg(x) r = RandomNormalLike(x)}")
+@pytest.mark.parametrize("against", ["reference", "onnxruntime"])
+def test_what_follows_a_draw_is_compared_on_the_same_numbers(against):
+    graph = """(float[n,3] x) => (float[n,3] y) {
+        [noise] a = RandomNormalLike<scale = 2.0>(x)
+        b = RandomUniform<shape = [3], low = 1.0, high = 4.0>()
+        p = Sigmoid(x)
+        c = Bernoulli(p)
+        y = Sum(a, b, c)
+    }"""
+    result = onnxsmith.verify(model(graph), against)
+    assert result, result
+    assert (result.fixed_draws, result.random) == (["noise", "b", "c"], [])
+
+
+@pytest.mark.parametrize(("scale", "after", "ok"), [(2, "Neg", 1), (3, "Neg", 0), (2, "Abs", 0)])
+def test_two_random_models_get_the_same_draws(scale, after, ok):
+    graph = "(float[n] x) => (float[n] y) {r = RandomNormalLike<scale = %d.0>(x) y = %s(r)}"
+    result = onnxsmith.verify(model(graph % (2, "Neg")), model(graph % (scale, after)))
+    assert result.ok == ok
+    assert not result.unchecked
+
+
+QUANTISED = """(float[n,64] x) => (float[n,64] y) {
+    a = MatMul(x, w)  p = QuantizeLinear(a, step)  b = DequantizeLinear(p, step)
+    c = MatMul(b, w)  q = QuantizeLinear(c, step)  d = DequantizeLinear(q, step)
+    y = Mul(d, one)
+}"""
+
+
+@pytest.mark.parametrize(("error", "ok"), [(0, True), (0.2, False)])
+def test_quantised_values_may_fall_either_way_but_hide_no_fault(error, ok, monkeypatch):
+    def product(a, b):  # Off by rounding, as in another order of summing.
+        return a @ b * (1 + 2.0**-21)
+
+    monkeypatch.setitem(DEFINITIONS, ("", "MatMul"), Definition("", "MatMul", product))
+    monkeypatch.setitem(
+        DEFINITIONS, ("", "Mul"), Definition("", "Mul", lambda a, b: a * (b + error))
+    )
+    proto = model(QUANTISED, w=normal(64, 64) / 8, step=np.float32(0.02), one=np.float32(1))
+    result = onnxsmith.verify(
+        proto, "onnxruntime", target="reference", inputs={"x": normal(4000, 64)}
+    )
+    assert result.ok == ok
+    assert ("the other way" in str(result)) == ok
+
+
+@pytest.mark.parametrize(("switch", "test"), [("bool", "Identity(s)"), ("int64", "Equal(s, rate)")])
+@pytest.mark.parametrize("wrong", ["a = Neg", "b = Abs"])
+def test_each_branch_that_an_input_picks_is_tried(switch, test, wrong):
+    graph = f"""(float[8] x, {switch} s) => (float[8] y) {{
+        c = {test}
+        y = If(c) <then_branch = t () => (a) {{a = Neg(x)}},
+                   else_branch = e () => (b) {{b = Abs(x)}}>
+    }}"""
+    pair = (
+        model(x, rate=np.int64(16000)) for x in (graph, graph.replace(wrong, wrong[:4] + "Sin"))
+    )
+    assert not onnxsmith.verify(*pair, target="reference").ok
+
+
+def test_other_random_outputs_are_left_out_and_reported():
+    proto = model("""(float[n,9] x) => (float[n,9] y, int32[n,9] r) {
+        y = Neg(x)
+        r = Multinomial<sample_size = 9>(x)
+    }""")
     result = onnxsmith.verify(proto, "onnxruntime", target="reference")
     assert result.ok
     assert result.random == ["r"]
@@ -152,7 +215,7 @@ def test_inputs_are_drawn_until_the_outputs_show_something(body):
     [
         ("a = Exp(x) b = Neg(a) c = Sub(b, one) y = Sqrt(c)", "output 'y'"),
         ("keep = IsNaN(x) y = Compress(x, keep)", "output 'y'"),
-        ("y = RandomNormalLike(x)", "random"),
+        ("a = Flatten<axis = 0>(x) y = Multinomial<sample_size = 30>(a)", "random"),
         (
             "a = Sin(x) y = ai.onnx.ml.OneHotEncoder<cats_int64s=[7]>(b) b = Cast<to=7>(a)",
             "category of the OneHotEncoder",

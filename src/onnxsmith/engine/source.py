@@ -73,6 +73,12 @@ class Source:
         #: It may have been decrypted there, so its weights must not reach a disk.
         self.in_memory = self.path is None
 
+    def edited(self, proto: onnx.ModelProto) -> Source:
+        """A changed copy of the model, which goes by the same name."""
+        copy = Source(proto)
+        copy.label, copy.in_memory = self.label, self.in_memory
+        return copy
+
     def load(self) -> ir.Model:
         """The parsed model. It is kept until `release`, and must not be changed."""
         if self._loaded is None:

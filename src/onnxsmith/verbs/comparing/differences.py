@@ -23,7 +23,7 @@ Judge: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
 Scales: TypeAlias = Callable[[Array, DType], Array]
 
 #: About what rounding adds up to in a deep network, as a share of each value.
-_NUDGE = 2.0**-18
+NUDGE = 2.0**-18
 _NUDGES = 2
 
 
@@ -34,6 +34,8 @@ class Difference:
     error: float
     #: What is wrong, if it is more than rounding.
     problem: str | None = None
+    #: Why an error beyond the tolerance is no problem.
+    excuse: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name!r} {self.problem or f'agrees to {self.error:.1e}'}"
@@ -117,7 +119,7 @@ def has_floats(value: Any) -> bool:
 def _nudged(value: Any, generator: np.random.Generator) -> Any:
     if not has_floats(value):
         return value
-    step = max(_NUDGE, float(float_info(value.dtype).eps))
+    step = max(NUDGE, float(float_info(value.dtype).eps))
     wide = value.astype(np.float64)
     with np.errstate(all="ignore"):
         moved = wide * (1 + generator.uniform(-step, step, value.shape))

@@ -20,6 +20,7 @@ from onnxsmith.shapes import Condition, Dim, evaluate, gt, symbols_of
 _PASS_VALUES = VIEWS | {"cast", "concat", "pad", "where", "min", "max", "add", "sub", "gather"}
 #: Sizes that strided and windowed layers are likely to accept.
 _ROUND_SIZES = (*range(32, 1025, 32), 2048, 4096, 16_000, 16_384)
+_MOST_SETTINGS = 6
 
 
 def choose_sizes(
@@ -28,7 +29,35 @@ def choose_sizes(
     """Sizes near the preferred ones that meet the requirements, as far as a greedy search gets."""
     conditions = [item.condition for item in graph.guards.get(None, ())]
     sizes = _meet(conditions, {**preferred, **fixed}, fixed)
-    return _meet([*conditions, *_room_for_positions(graph, sizes)], sizes, fixed)
+    conditions += _room_for_positions(graph, sizes)
+    sizes = _meet(conditions, sizes, fixed)
+    held = {name: 1 for name, size in preferred.items() if size == sizes[name] == 1} | dict(fixed)
+    for wishes in _of_branches(graph, sizes), _room_for_work(graph, sizes, held):
+        wished = _meet([*conditions, *wishes], sizes, held)
+        if all(item.evaluate(wished) for item in conditions if item.evaluate(sizes)):
+            sizes = wished
+            conditions += (item for item in wishes if item.evaluate(sizes))
+    # Two sizes that were both too small should not end up as one.
+    apart = {name: sizes[name] + size for name, size in preferred.items() if sizes[name] > size}
+    further = {**sizes, **apart, **fixed}
+    return further if all(item.evaluate(further) for item in conditions) else sizes
+
+
+def _of_branches(graph: Graph, sizes: Mapping[str, int]) -> list[Condition]:
+    """What subgraphs require of the inputs' sizes. A call may not have to meet all of it."""
+    bodies = (body for node in graph.walk() for body in node.subgraphs)
+    conditions = (item.condition for body in bodies for item in body.requirements)
+    return [item for item in dict.fromkeys(conditions) if item.symbols <= sizes.keys()]
+
+
+def _room_for_work(
+    graph: Graph, sizes: Mapping[str, int], held: Mapping[str, int]
+) -> list[Condition]:
+    """An axis that strides shrink to one element or none would hide the layers after it."""
+    dims = {dim for node in graph.walk() for type in node.result_types for dim in type.shape}
+    large = {**dict.fromkeys(sizes, _ROUND_SIZES[-1]), **held}
+    known = (dim for dim in dims if frozenset() < symbols_of([dim]) <= sizes.keys())
+    return [gt(dim, 1) for dim in known if evaluate(dim, large) > 1]
 
 
 def _room_for_positions(graph: Graph, sizes: dict[str, int]) -> Iterator[Condition]:
@@ -117,6 +146,21 @@ def size_deciders(graph: Graph, through_tests: bool = True) -> set[str]:
                 x for x in node.inputs if through_tests or x.result_types[0].dtype != BOOL
             )
     return {node.params["name"] for node in sources if node.op == "input"}
+
+
+def switches(graph: Graph) -> dict[str, list[int]]:
+    """For each input of one flag or integer that picks a branch, values that may pick each."""
+    found: dict[str, dict[int, None]] = {}
+    binders = {name: node for node in graph.nodes if node.op != "input" for name in node.binds}
+    for branching in (node for node in graph.nodes if node.op == "if"):
+        sources = ancestors(branching.inputs[:1], binders)
+        scalars = [x for x in sources if x.op in ("input", "constant") and x.tensor_type.size == 1]
+        numbers = [_greatest(x) for x in scalars if x.static and is_integer(x.dtype)]
+        for x in scalars:
+            if x.op == "input" and (x.dtype == BOOL or is_integer(x.dtype)):
+                values = [0, 1] if x.dtype == BOOL else [*numbers, *(n + 1 for n in numbers), 0]
+                found.setdefault(x.params["name"], {}).update(dict.fromkeys(values))
+    return {name: list(values)[:_MOST_SETTINGS] for name, values in found.items()}
 
 
 def _limits(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, int]:

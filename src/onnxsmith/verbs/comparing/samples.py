@@ -41,6 +41,8 @@ class Recipe(NamedTuple):
     span: tuple[float, float] | None = None
     #: Whether an input that is looked up holds the model's own keys.
     categories: bool = True
+    #: The name of an input, and the number that fills it.
+    setting: tuple[str, int] | None = None
 
 
 def run_on_samples(
@@ -96,12 +98,16 @@ class Sampler:
         preferred = _preferred_sizes(self._variants.first.inputs, recipe.scale)
         self._sizes = choose_sizes(self.graph, preferred, self._fixed)
         self._ranges = index_limits(self.graph, self._sizes)
-        yield (drawn := {port.name: self._value(port, recipe) for port in self.missing})
+        drawn = {port.name: self._value(port, recipe) for port in self.missing}
+        switch, number = recipe.setting or (None, 0)
+        if switch in drawn:
+            drawn[switch] = np.full(drawn[switch].shape, number).astype(drawn[switch].dtype)
+        yield drawn
         whole = [
             name
             for name, value in drawn.items()
             if isinstance(value, np.ndarray) and value.dtype.kind == "i"
-            if name not in self._ranges and name not in self._keys
+            if name not in self._ranges and name not in self._keys and name != switch
         ]
         for fill in (1, 0) if whole else ():
             yield drawn | {name: np.full_like(drawn[name], fill) for name in whole}

@@ -24,12 +24,14 @@ from onnxsmith.options import CutKeywords
 from onnxsmith.rewrites.scopes import outer_values
 from onnxsmith.verbs.comparing.categories import Lookup, find_lookups, keys_by_column
 from onnxsmith.verbs.comparing.differences import has_floats, tensors_in
+from onnxsmith.verbs.comparing.sample_bounds import switches
 from onnxsmith.verbs.comparing.samples import Recipe, Sampler, Scale
 
 #: Probabilities, pixels, and then ever further afield.
 _SPANS = (0, 1), (0, 255), (-1, 0), (-255, 255), (-0.01, 0.01), (-1e4, 1e4), (-1e8, 1e8)
 #: A loop may count up to an input.
 _MOST_FOR_LOOPS = 255
+_LONG = Scale(1, 1024)
 _BOUND_DRAWS = 16
 _MOST_ROWS = 512
 _MOST_CATEGORY_DRAWS = 64
@@ -61,6 +63,8 @@ class TrialSearch:
         self._blank = {x.name for x in ports if values[x.name] in fed and 0 not in (x.shape or ())}
         #: Those that have held only one. They may be right to, so they only prolong the search.
         self._flat = set(self._blank)
+        #: The numbers that the inputs of one element have held.
+        self._settings: set[tuple[str, Any]] = set()
 
     def run(self, scales: Sequence[Scale]) -> Iterator[Trial]:
         """Inputs with their outputs: one set for each scale, then those that show something new."""
@@ -79,7 +83,9 @@ class TrialSearch:
         if not seen:
             raise refusals[0]
         if self._sampler.missing:
+            yield from self._through_branches(accepted)
             yield from self._through_categories(accepted)
+            yield from self._at_length()
             yield from self._through_spans(accepted)
             yield from self._through_bounds(accepted)
 
@@ -94,6 +100,16 @@ class TrialSearch:
         else:
             return None
         return f"{gap}; pass inputs that do"
+
+    def _through_branches(self, scale: Scale) -> Iterator[Trial]:
+        drawn = {port.name for port in self._sampler.missing if port.kind == "tensor"}
+        for name, numbers in switches(self._sampler.graph).items():
+            for number in numbers if name in drawn else ():
+                with suppress(InputError, ResourceError):
+                    if (name, number) not in self._settings:
+                        trial = self._sampler.run(Recipe(scale, setting=(name, number)))
+                        self._is_news(trial)
+                        yield trial
 
     def _through_categories(self, scale: Scale) -> Iterator[Trial]:
         if not self._keys:
@@ -113,6 +129,12 @@ class TrialSearch:
                     yield trial
             if idle == _PATIENCE or all(self._reached[x] >= _spelt(x.keys) for x in self._lookups):
                 return
+
+    def _at_length(self) -> Iterator[Trial]:
+        """A few samples of a sound make no frames. Images would grow too large."""
+        shapes = ((port.shape or ())[1:] for port in self._sampler.missing)
+        if self._flat and max(sum(not isinstance(n, int) for n in x) for x in shapes) == 1:
+            yield from self._attempt(Recipe(_LONG))
 
     def _through_spans(self, scale: Scale) -> Iterator[Trial]:
         has_loop = any(node.op == "loop" for node in self._sampler.graph.walk())
@@ -137,6 +159,11 @@ class TrialSearch:
         """Take note of what a trial shows, and say whether no earlier one did."""
         feeds, results = trial
         before = self._progress()
+        self._settings |= {
+            (name, x.item())
+            for name, x in feeds.items()
+            if isinstance(x, np.ndarray) and x.size == 1 and not x.dtype.hasobject
+        }
         for port, result in zip(self._variants.first.outputs, results):
             if port.name in self._flat and (numbers := _numbers_in(result)).size:
                 self._blank.discard(port.name)

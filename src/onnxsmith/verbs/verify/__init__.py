@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
+from onnxsmith import files
 from onnxsmith.core.dtypes import FLOAT16
 from onnxsmith.engine.source import Model, Source
-from onnxsmith.errors import InputError, OnnxsmithWarning
+from onnxsmith.errors import InputError, OnnxsmithWarning, UnsupportedError
 from onnxsmith.options import Options, RunKeywords
 from onnxsmith.options.checks import check_paths, check_tables
+from onnxsmith.rewrites.draws import fix_draws, fixable_draws
 from onnxsmith.verbs.comparing.differences import Difference
 from onnxsmith.verbs.comparing.layers import Layer
 from onnxsmith.verbs.comparing.samples import Scale
@@ -49,8 +51,9 @@ class Trial:
             return f"{inputs}: {'; '.join(problems[:3])}"
         if not self.differences:
             return f"{inputs}: nothing to compare"
-        error = max(item.error for item in self.differences)
-        return f"{inputs}: the outputs agree to {error:.1e}"
+        worst = max(self.differences, key=lambda item: item.error)
+        excuse = f" {worst.excuse}" if worst.excuse else ""
+        return f"{inputs}: the outputs agree to {worst.error:.1e}{excuse}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Verification:
     unchecked: str | None = None
     #: The error at each layer in the last trial, if it was asked for or two models differ.
     layers: list[Layer] = field(default_factory=list)
+    #: The random nodes in whose place both sides had the same fixed numbers.
+    fixed_draws: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -81,6 +86,7 @@ class Verification:
     def __str__(self) -> str:
         notes = {
             "Not checked": self.unchecked,
+            "Given the same draws on both sides": ", ".join(self.fixed_draws),
             "Not compared, being random": ", ".join(self.random),
             "First to diverge": self.divergence,
             "Adds the most": self._worst_layer(),
@@ -139,11 +145,39 @@ def verify(
         raise InputError("the reference target cannot be its own judge: name another")
     if tolerance is None and checked.precision:
         tolerance = default_tolerance(FLOAT16)
-    sides = _sides(Source(model), judge, target, checked, tolerance)
+    source, draws = _with_fixed_draws(Source(model), seed)
+    if isinstance(judge, Source):
+        judge, _ = _with_fixed_draws(judge, seed)
+    sides = _sides(source, judge, target, checked, tolerance)
+    folder = Path(output) if output else None
+    return replace(_try(sides, inputs or {}, seed, layers, folder, force), fixed_draws=draws)
+
+
+def _with_fixed_draws(source: Source, seed: int) -> tuple[Source, list[str]]:
+    """The model that is run in its place, and the random nodes that this one lacks."""
+    if not fixable_draws(source.load().graph):
+        return source, []
+    model = files.load(source.path or source.content())
+    fixed = fix_draws(model, seed)
+    try:
+        return source.edited(files.to_proto(model)), fixed
+    except UnsupportedError:  # It is too large for a message.
+        return source, []
+
+
+def _try(
+    sides: TargetAndJudge,
+    inputs: Mapping[str, Any],
+    seed: int,
+    layers: bool,
+    output: Path | None,
+    force: bool,
+) -> Verification:
+    """Run trials until one fails."""
     trials, random = [], dict[str, None]()
     first_nan = None
-    rival = judge.load() if isinstance(judge, Source) else None
-    search = TrialSearch(sides.subject(), inputs or {}, seed, rival)
+    rival = sides.judge.load() if isinstance(sides.judge, Source) else None
+    search = TrialSearch(sides.subject(), inputs, seed, rival)
     names = [port.name for port in sides.subject().first.outputs]
     for feeds, computed in search.run(_SCALES):
         results = dict(zip(names, computed))
@@ -162,7 +196,7 @@ def verify(
                 else:
                     culprit = divergence.locate(sides, feeds)
                     where, table = str(culprit or ""), _layers(sides, feeds) if layers else []
-                saved = Path(output) if culprit and output else None
+                saved = output if culprit else None
                 if culprit and saved:
                     divergence.save(sides, culprit, saved, force)
                 return Verification(

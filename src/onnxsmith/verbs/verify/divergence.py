@@ -145,7 +145,8 @@ def save(sides: TargetAndJudge, culprit: Culprit, folder: Path, force: bool) -> 
     wrong = next((piece for piece in pieces if _goes_wrong(sides, *piece)), None)
     model, feeds = wrong or _extract(whole, culprit, 0)
     sources = (source for source in (sides.source, sides.judge) if isinstance(source, Source))
-    with filling(folder, [source.path for source in sources if source.path], force) as staging:
+    read = [Path(source.label) for source in sources if not source.in_memory]
+    with filling(folder, read, force) as staging:
         write_outputs(staging / "inputs.npz", feeds)
         files.save(model, staging / "model.onnx")
 

@@ -23,6 +23,7 @@ from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import unpack
 from onnxsmith.verbs.bench.worker import import_onnxruntime
 from onnxsmith.verbs.comparing.differences import Difference, differences, nearby_results
+from onnxsmith.verbs.comparing.rounding import excuse_rounding
 from onnxsmith.verbs.comparing.ties import untie
 from onnxsmith.verbs.verify.rival import Rivals
 
@@ -75,6 +76,8 @@ class TargetAndJudge:
         if any(item.problem for item in found):
             got = untie(self.reference(), feeds, got, want, self.tolerance)
             found = differences(names, got, want, self.tolerance, nearby=nearby)
+        if any(item.problem for item in found) and not self.rivals:
+            found = excuse_rounding(self.reference(), feeds, got, want, found)
         random = self.random_values(feeds) if any(item.problem for item in found) else ()
         return {item.name: item for item in found if item.name not in random}
 
