@@ -21,12 +21,8 @@ def lstm(
     projected = x @ w.mT + bias
 
     def step(time: Tensor, state: list[Tensor]) -> Step:
-        hidden, cell = state
-        gates = ops.gather(projected, time) + hidden @ r.mT
-        enter, leave, keep, candidate = ops.split(gates, [r.shape[1]] * 4, axis=1)
-        cell = ops.sigmoid(keep) * cell + ops.sigmoid(enter) * ops.tanh(candidate)
-        hidden = ops.sigmoid(leave) * ops.tanh(cell)
-        return Step([hidden, cell], [hidden])
+        state = lstm_cell(ops.gather(projected, time), r, *state)
+        return Step(state, state[:1])
 
     states = [ops.with_shape(s, [x.shape[1], r.shape[1]], "a state") for s in (hidden, cell)]
     (hidden, cell), (every,) = loop(step, states, trips=x.shape[0])
@@ -39,16 +35,26 @@ def gru(
 ) -> tuple[Tensor, Tensor]:
     """The gates are in the order update, reset, candidate; the reset follows the product."""
     projected = x @ w.mT + w_bias
-    sizes = [r.shape[1]] * 3
 
     def step(time: Tensor, state: list[Tensor]) -> Step:
-        (hidden,) = state
-        fresh = ops.split(ops.gather(projected, time), sizes, axis=1)
-        past = ops.split(hidden @ r.mT + r_bias, sizes, axis=1)
-        update, reset = ops.sigmoid(fresh[0] + past[0]), ops.sigmoid(fresh[1] + past[1])
-        hidden = (1 - update) * ops.tanh(fresh[2] + reset * past[2]) + update * hidden
-        return Step([hidden], [hidden])
+        state = gru_cell(ops.gather(projected, time), r, r_bias, *state)
+        return Step(state, state)
 
     start = ops.with_shape(hidden, [x.shape[1], r.shape[1]], "the state")
     (hidden,), (every,) = loop(step, [start], trips=x.shape[0])
     return every, hidden
+
+
+def lstm_cell(projected: Tensor, r: Tensor, hidden: Tensor, cell: Tensor) -> list[Tensor]:
+    """The next states, from one step of `x @ w.mT + bias`."""
+    gates = projected + hidden @ r.mT
+    enter, leave, keep, candidate = ops.split(gates, [r.shape[1]] * 4, axis=1)
+    cell = ops.sigmoid(keep) * cell + ops.sigmoid(enter) * ops.tanh(candidate)
+    return [ops.sigmoid(leave) * ops.tanh(cell), cell]
+
+
+def gru_cell(projected: Tensor, r: Tensor, r_bias: Tensor, hidden: Tensor) -> list[Tensor]:
+    sizes = [r.shape[1]] * 3
+    fresh, past = (ops.split(x, sizes, axis=1) for x in (projected, hidden @ r.mT + r_bias))
+    update, reset = ops.sigmoid(fresh[0] + past[0]), ops.sigmoid(fresh[1] + past[1])
+    return [(1 - update) * ops.tanh(fresh[2] + reset * past[2]) + update * hidden]

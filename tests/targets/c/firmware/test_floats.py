@@ -97,3 +97,16 @@ def test_a_small_perceptron_takes_little(tmp_path):
         "api.c", "graph.c", "weights.c", "model_run.c"
     }  # fmt: skip
     assert json.loads((tmp_path / "model.json").read_text())["arena_bytes"] < 256
+
+
+@pytest.mark.parametrize(("layer", "gates"), [("LSTM<", 4), ("GRU<linear_before_reset = 1, ", 3)])
+def test_a_recurrent_layer_holds_the_gates_of_one_step(tmp_path, layer, gates):
+    graph = f"""(float[40,2,3] x) => (last) {{
+        every = {layer}hidden_size = 4>(x, w, r, b)  next = Squeeze(every, one)
+        unread, last = {layer}hidden_size = 4, direction = "reverse">(next, r, r, b)
+    }}"""
+    weights = {"w": normal(1, 4 * gates, 3), "r": normal(1, 4 * gates, 4) / 2}
+    proto, feeds = model(graph, b=normal(1, 8 * gates), one=[1], **weights), {"x": normal(40, 2, 3)}
+    assert_same(run_here(tmp_path, proto, feeds), run_onnxruntime(proto, feeds))
+    history = 40 * 2 * 4 * 4
+    assert json.loads((tmp_path / "model.json").read_text())["arena_bytes"] < 3 * history

@@ -44,6 +44,13 @@ def between_layers():
     q.output(q.node(f"AveragePool<{window}>", a), 0.0171)
     q.output(q.node("GlobalAveragePool", b), 0.0093)
     q.output(q.node("Pad", a, q.constant(np.array([0, 0, 1, 2, 0, 0, 0, 1]))))
+    q.output(q.node("ReduceMean<keepdims = 0>", b, q.constant(np.array([2, 3]))), 0.0093)
+    q.output(q.node("PRelu", a, q.constant(normal(4, 1, 1))))
+    q.output(q.node("MaxPool<kernel_shape = [2,2]>", q.node("Relu", q.conv(a, (3, 4, 1, 1)))))
+    q.output(q.node("MatMul", a, q.node("Transpose<perm = [0,1,3,2]>", b)), 0.171)
+    for size, more in (2, ""), (4, ", pads = [1,1,1,1]"), (3, ", group = 2"):
+        operands = b, q.weights(4, 3, size, size, axis=1), q.constant(normal(3 + 3 * (size == 3)))
+        q.output(q.node("Relu", q.node(f"ConvTranspose<strides = [2,2]{more}>", *operands)))
     q.output(q.node("Softmax", q.input(6, 12)), 1 / 256, np.int8(-128))
     return q
 
@@ -52,6 +59,32 @@ def test_operators_between_layers_need_no_float(tmp_path):
     q = between_layers()
     q.check(run_here(tmp_path, q.model(), q.feeds, "cortex-m0"))
     assert not re.search(r"\b(float|double)\b", (tmp_path / "model_src/graph.c").read_text())
+
+
+def steps_of(q):
+    return onnxsmith.inspect(q.model(), schedule=True, target="c", cpu="cortex-m4")["schedule"]
+
+
+def test_a_chain_of_quantised_activations_is_one_table(tmp_path):
+    q = Quantised()
+    x = q.input(1, 256, zero=np.uint8(120))
+    silu = q.requantised(q.node("Mul", x, q.requantised(q.node("Sigmoid", x), 1 / 200)))
+    q.output(q.node("Tanh", silu), 0.009, np.uint8(40))
+    assert len(re.findall(r"\bw\d+\[", steps_of(q))) == 1
+    q.check(run_here(tmp_path, q.model(), q.feeds), share=0)
+
+
+def test_unsigned_codes_and_shared_codes_take_no_more_memory(tmp_path):
+    """A squeeze-and-excitation block, after a pool and a concatenation."""
+    q, zero = Quantised(), np.uint8(120)
+    x = q.requantised(q.conv(q.input(1, 4, 8, 8), (8, 4, 1, 1)), zero=zero)
+    pooled = q.node("MaxPool<kernel_shape = [3,3], pads = [1,1,1,1]>", x)
+    x = q.requantised(q.node("Concat<axis = 1>", x, pooled), zero=zero)
+    gate = q.requantised(q.node("GlobalAveragePool", x), 0.0171, zero)
+    x = q.requantised(q.node("Mul", x, gate), 0.11, zero)
+    q.output(q.conv(x, (4, 16, 1, 1)))
+    assert not re.search(r"flip|int32\[1, 16,", steps_of(q))
+    q.check(run_here(tmp_path, q.model(), q.feeds), share=0.02)
 
 
 def test_ties_round_to_even(tmp_path):

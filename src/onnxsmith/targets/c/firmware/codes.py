@@ -1,8 +1,6 @@
 """Keeps quantised values as bytes, through rewrites that change no result.
 
-Dequantising sinks below whatever only moves, picks or sums values, and quantising rises above
-whatever only moves them. Where the two then meet with only a function of one value between them,
-they are a table of 256 bytes.
+Dequantising sinks below whatever only moves, picks, sums or multiplies values.
 """
 
 from __future__ import annotations
@@ -12,45 +10,31 @@ import math
 import numpy as np
 
 from onnxsmith.core import composites, ops
-from onnxsmith.core.composites import dequantize, quantize
-from onnxsmith.core.dtypes import FLOAT32, INT8, INT32, UINT8, Array, limits
+from onnxsmith.core.composites import dequantize
+from onnxsmith.core.dtypes import FLOAT32, INT32, limits
 from onnxsmith.core.graph import Node, Primitive, TensorType
-from onnxsmith.core.primitives import VIEWS, viewed
+from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
 from onnxsmith.passes.patterns import number, unbroadcast
 from onnxsmith.passes.quantised import BYTES
-from onnxsmith.passes.quantisers import Grid, grid_of, is_max_pool
-from onnxsmith.schedule import terms
+from onnxsmith.passes.quantisers import Grid, grid_of, is_max_pool, parameters
 from onnxsmith.schedule.block import Block, kernel
-from onnxsmith.schedule.terms import Term, View
-from onnxsmith.shapes import Layout, bounds, product
+from onnxsmith.schedule.terms import View
+from onnxsmith.shapes import bounds, le, product
 from onnxsmith.targets.c.target import Target
 
-#: uint8 as the int8 that is 128 less, and back. The kernels know only int8.
-FLIP = Primitive(
-    "flip",
-    lambda x: TensorType(INT8 if x.dtype == UINT8 else UINT8, x.shape),
-    lambda x: (x.view(UINT8) ^ 128).view(INT8 if x.dtype == UINT8 else UINT8),
-    elementwise=True,
-)
-_MOST_NODES_IN_A_TABLE = 64
+#: See `widened`.
+_WIDEN = Primitive("widen", lambda x, reader: TensorType(INT32, x.shape), elementwise=True)
 #: The sum of this many centred bytes is a float32 without rounding.
 _MOST_SUMMED = 2**24 // 255
+#: The sum of this many products of centred bytes fits int32.
+_MOST_PRODUCTS = 2**31 // 255**2
 
 
-def signed(codes: Tensor) -> Tensor:
-    return codes if codes.dtype == INT8 else emit(FLIP, codes)
-
-
-@on("flip")
-def cancel_flips(node: Node, uses: Uses) -> Replacement:
-    def unflipped(x: Node) -> Tensor:
-        if x.primitive is FLIP:
-            return Tensor(x.inputs[0])
-        return emit(x.op, unflipped(x.inputs[0]), **x.params)
-
-    return unflipped(node.inputs[0]) if viewed(node.inputs[0]).primitive is FLIP else None
+def widened(codes: Tensor, reader: Node) -> Tensor:
+    """As int32, for this reader alone: a cast that several shared would be stored."""
+    return codes.cast(INT32) if codes.is_constant else emit(_WIDEN, codes, reader=reader.serial)
 
 
 @kernel
@@ -99,7 +83,7 @@ def sink_dequantize(node: Node, uses: Uses) -> Replacement:
     count = product(codes.shape[axis] for axis in axes)
     if not isinstance(count, int) or count > _MOST_SUMMED:
         return None
-    sums = ops.sum(codes.cast(INT32), axes).reshape(node.shape) - count * int(grid.zero)
+    sums = ops.sum(widened(codes, node), axes).reshape(node.shape) - count * int(grid.zero)
     return sums.cast(FLOAT32) * grid.scale
 
 
@@ -113,73 +97,40 @@ def pool_bytes(node: Node, uses: Uses) -> Replacement:
     return composites.pool(codes, **pooled.params) if codes.dtype == node.dtype in BYTES else None
 
 
-@on(quantize)
-def raise_quantize(node: Node, uses: Uses) -> Replacement:
-    source, *parameters = node.inputs
-    moves = source.op == "concat" or source.op in ("reshape", "transpose")
-    if not moves or any(x.shape for x in parameters):
+@on("matmul")
+def multiply_codes(node: Node, uses: Uses) -> Replacement:
+    """Two activations, as in attention."""
+    left, right = map(dequantised, node.inputs)
+    depth = node.inputs[0].shape[-1]
+    if not (left and right) or right[0].is_constant or not le(depth, _MOST_PRODUCTS).holds:
         return None
-    parts = [quantize(*map(Tensor, (x, *parameters)), **node.params) for x in source.inputs]
-    return emit(source.op, *parts, **source.params)
+    shape = (*node.shape[:-1], depth, node.shape[-1])
+    a, b = (
+        widened(codes.unsqueeze(axis).broadcast_to(shape), node) - int(grid.zero)
+        for (codes, grid), axis in ((left, -1), (right, -3))
+    )
+    return ops.sum(a * b, -2).cast(FLOAT32) * (left[1].scale * right[1].scale)
 
 
-@on(quantize)
-def tabulate(node: Node, uses: Uses) -> Replacement:
-    """A function of one byte."""
-    if node.dtype not in BYTES or any(not x.static or x.shape for x in node.inputs[1:]):
+@on(composites.conv_transpose)
+def transpose_on_codes(node: Node, uses: Uses) -> Replacement:
+    """Its phases are then an integer convolution."""
+    image, weights, *biases = node.inputs
+    if not (weights.static and weights.kind is dequantize and weights.inputs[0].dtype in BYTES):
         return None
-    if (found := _function_of_codes(node.inputs[0])) is None:
+    (scale, zero), outputs = parameters(weights), node.shape[1]
+    scale = scale.unsqueeze(*range(len(weights.shape) - scale.rank))
+    depth = product(weights.shape[:1] + weights.shape[2:])
+    is_per_output = scale.size == scale.shape[1] and le(depth, _MOST_PRODUCTS).holds
+    if not (found := dequantised(image)) or not is_per_output or (zero.value() % 1).any():
         return None
-    (source,) = (x for x in found if x.kind is dequantize)
-    codes = Tensor(source.inputs[0])
-    every = np.arange(256).astype(INT32) + int(limits(codes.dtype)[0])
-    values = {source: dequantize(ops.constant(every, codes.dtype), *map(Tensor, source.inputs[1:]))}
-    for x in sorted(found - {source}, key=lambda x: x.serial):
-        if x.static:
-            values[x] = Tensor(unbroadcast(x)).reshape([]).broadcast_to([256])
-        else:
-            values[x] = emit(x.primitive, *(values[y] for y in x.inputs), **x.params)
-    table = quantize(values[node.inputs[0]], *map(Tensor, node.inputs[1:]), **node.params).value()
-    if (table - every == limits(table.dtype)[0] - every[0]).all():
-        return codes if table.dtype == codes.dtype else emit(FLIP, codes)
-    if table.dtype == INT8:
-        return look_up(table, signed(codes), 128)
-    return emit(FLIP, look_up((table ^ 128).view(INT8), signed(codes), 128))
-
-
-def _function_of_codes(root: Node) -> set[Node] | None:
-    """The nodes from one `dequantize` to the root, if nothing else that varies goes in."""
-    found, pending = set[Node](), [root]
-    while pending:
-        if (node := pending.pop()) in found:
-            continue
-        found.add(node)
-        if node.static:
-            is_plain = unbroadcast(node).tensor_type.size == 1
-        elif node.kind is dequantize:
-            is_plain = dequantised(node) is not None and not any(x.shape for x in node.inputs[1:])
-        else:
-            is_plain = node.primitive.elementwise and node.primitive.compute is not None
-            pending += node.inputs
-        if not is_plain or len(found) > _MOST_NODES_IN_A_TABLE:
-            return None
-    sources = [node for node in found if node.kind is dequantize]
-    return found if len(sources) == 1 and not sources[0].static else None
-
-
-def look_up(table: Array, index: Tensor, offset: int = 0) -> Tensor:
-    """`table[index + offset]`, which must be in range."""
-    type = TensorType(table.dtype, index.shape)
-    return emit(lookup, index, ops.constant(table), type=type, offset=offset)
-
-
-@kernel
-def lookup(block: Block[Target], node: Node) -> View:
-    index, table = block.term(node.inputs[0]), block.dense(node.inputs[1])
-    layout = Layout(node.shape, (0,) * len(node.shape), node.params["offset"])
-    out = block.new(node.dtype, node.shape, terms.preferred_order([index], len(node.shape)))
-    block.write(out, Term("load", node.dtype, (index,), layout, table.buffer, (1,)))
-    return out
+    codes, grid = found
+    filters = Tensor(weights.inputs[0]).cast(INT32) - zero.cast(INT32)
+    sums = composites.conv_transpose(codes.cast(INT32) - int(grid.zero), filters, **node.params)
+    scales = scale.reshape([1, -1]).broadcast_to([node.params["groups"], weights.shape[1]])
+    channels = [outputs, *[1] * (len(node.shape) - 2)]
+    result = sums.cast(FLOAT32) * (scales * grid.scale).reshape(channels)
+    return sum((Tensor(bias).reshape(channels) for bias in biases), result)
 
 
 def reach(node: Node) -> int:
@@ -192,7 +143,7 @@ def reach(node: Node) -> int:
         return most
     if node.params.get("reach") is not None:
         return min(most, node.params["reach"])
-    if node.op in VIEWS or (node.op == "cast" and node.inputs[0].dtype in BYTES):
+    if node.op in VIEWS or (node.op in ("cast", "widen") and node.inputs[0].dtype in BYTES):
         return reach(node.inputs[0])
     if node.op in ("add", "sub", "mul"):
         return min(most, (math.prod if node.op == "mul" else sum)(map(reach, node.inputs)))

@@ -25,7 +25,7 @@ from onnxsmith.targets.c.firmware.loops import merged_axes
 from onnxsmith.targets.c.firmware.tiles import HeliumTile
 
 #: These take an instruction or two. An epilogue with any other is a loop, which spares flash.
-_SHORT = {"sums", "literal", "load", "same", "cast", "flip", "add_scaled", "saturate"}
+_SHORT = {"sums", "literal", "load", "same", "cast", "widen", "flip", "add_scaled", "saturate"}
 _SHORT |= {"add", "sub", "mul", "min", "max"}
 _MOST_UNROLLED_TERMS = 200
 _VECTOR_FORMS = {

@@ -17,14 +17,14 @@ import numpy as np
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.composites import dequantize, quantize
-from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, Array, is_integer, limits
+from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, Array, is_integer
 from onnxsmith.core.graph import Node, Primitive, TensorType
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, on
-from onnxsmith.passes.patterns import number, operand_orders, unbroadcast
-from onnxsmith.passes.quantised import BYTES
+from onnxsmith.passes.patterns import Op, Pattern, number, operand_orders, unbroadcast
 from onnxsmith.passes.quantisers import parameters
-from onnxsmith.targets.c.firmware.codes import FLIP, dequantised, in_memory, look_up, reach
+from onnxsmith.targets.c.firmware.codes import dequantised, in_memory, reach, widened
+from onnxsmith.targets.c.firmware.tables import look_up
 
 #: `total + floor(x * 2**shift * multiplier / 2**32)`, as in `fixed_point.h`.
 _ADD_SCALED = Primitive(
@@ -38,6 +38,8 @@ _DEEPEST = 10
 #: The exponentials of a softmax are rounded to this many bits, and their sum fits int32.
 _EXPONENTIAL_BITS = 20
 _LONGEST_SOFTMAX = 1 << (30 - _EXPONENTIAL_BITS)
+_X, _SLOPE, _THRESHOLD = Pattern(), Pattern(), Pattern()
+_RECTIFIER = Op("where", Op("lt", _X, _THRESHOLD), _SLOPE * _X, _X)
 
 
 class _Addend(NamedTuple):
@@ -70,7 +72,7 @@ class _Affine:
 @on(quantize)
 def requantise(node: Node, uses: Uses) -> Replacement:
     scale, zero = parameters(node)
-    if node.dtype not in BYTES or not (scale.is_constant and zero.is_constant):
+    if node.dtype != INT8 or not (scale.is_constant and zero.is_constant):
         return None
     real, ends = (
         _unclamped(node.inputs[0]) if scale.size == zero.size == 1 else (node.inputs[0], ())
@@ -78,17 +80,15 @@ def requantise(node: Node, uses: Uses) -> Replacement:
     with np.errstate(all="ignore"):
         if real.dtype != FLOAT32 or (affine := _affine(real, _DEEPEST)) is None:
             return None
-        # uint8 is computed as int8.
-        middle = _constant(zero.node).offset - (limits(node.dtype)[0] + 128)
+        middle = _constant(zero.node).offset
         codes = _codes(affine * (1 / scale.value().astype(FLOAT64)), middle)
         bounds = [np.rint(np.float32(end) / scale.value()) + middle for end in ends]
     if codes is None or (scale.value() <= 0).any():
         return None
     low, high = (int(np.clip(end, -128, 127).item()) for end in bounds or (-128, 127))
-    result = in_memory(
+    return in_memory(
         ops.clamp(codes, low if low > -128 else None, high if high < 127 else None).cast(INT8)
     )
-    return result if node.dtype == INT8 else emit(FLIP, result)
 
 
 def _unclamped(node: Node) -> tuple[Node, tuple[float, ...]]:
@@ -163,8 +163,10 @@ def _affine(node: Node, depth: int) -> _Affine | None:
         return _affine(node.inputs[0], 0)
     if node.op == "mul" and all(sides := list(map(dequantised, node.inputs))):
         (a, first), (b, second) = filter(None, sides)
-        product = (a.cast(INT32) - int(first.zero)) * (b.cast(INT32) - int(second.zero))
+        product = (widened(a, node) - int(first.zero)) * (widened(b, node) - int(second.zero))
         return _Affine.of(product) * (first.scale * second.scale)
+    if node.op == "where":
+        return _rectifier(node)
     if node.op not in ("add", "sub", "mul", "div"):
         return None
     left, right = (_affine(source, depth - 1) for source in node.inputs)
@@ -184,10 +186,22 @@ def _integers(node: Node) -> _Affine | None:
     if node.dtype == INT32 and node.op in ("add", "sub") and node.inputs[1].static:
         inner = _integers(node.inputs[0])
         return inner and _combined(node.op, inner, _constant(node.inputs[1]))
-    if node.primitive is FLIP and node.dtype != INT8:
-        return _Affine.of(Tensor(node.inputs[0])) + _Affine((), np.array(128.0))
     fits = node.dtype.itemsize <= 2 or node.dtype == INT32
     return _Affine.of(Tensor(node)) if fits else None
+
+
+def _rectifier(node: Node) -> _Affine | None:
+    """A PRelu is a sum of the two sides of the zero point."""
+    for found in _RECTIFIER.match(node):
+        source = dequantised(found[_X])
+        if source and found[_SLOPE].static and number(found[_THRESHOLD]) == 0:
+            codes, grid = source
+            centred = widened(codes, node) - int(grid.zero)
+            below, above = (
+                _Affine.of(side(centred, 0), 255) for side in (ops.minimum, ops.maximum)
+            )
+            return (below * _constant(found[_SLOPE]).offset + above) * grid.scale
+    return None
 
 
 def _softmax(node: Node) -> _Affine | None:

@@ -15,7 +15,10 @@ from onnxsmith.passes.convolutions import split_phases
 from onnxsmith.passes.driver import Replacement, Rule, Uses, on, rewrite
 from onnxsmith.passes.quantisers import open_quantisers
 from onnxsmith.schedule.windows import find_windows
-from onnxsmith.targets.c.firmware import codes, fixed_point, fourier, layers
+from onnxsmith.targets.c.firmware import codes, fixed_point, fourier, layers, signs
+from onnxsmith.targets.c.firmware.raising import raise_quantize
+from onnxsmith.targets.c.firmware.recurrence import step_by_step
+from onnxsmith.targets.c.firmware.tables import tabulate
 from onnxsmith.targets.c.forms import rounding
 from onnxsmith.targets.c.target import Target
 
@@ -28,23 +31,26 @@ _KEPT = composites.conv, composites.pool, composites.softmax, quantize, dequanti
 
 
 def open_composites(graph: Graph, target: Target) -> Graph:
-    rules = [norms.normalise, caches.write_cache, split_phases, views.merge_views]
+    rules = [norms.normalise, caches.write_cache, codes.transpose_on_codes, split_phases]
+    rules += [views.merge_views, step_by_step]
     rules += [fourier.use_fft, fourier.keep_parts_together, _inliner(*_KEPT), find_windows]
     return rewrite(graph, rules, spare_static=True)
 
 
 def keep_integers(graph: Graph, target: Target) -> Graph:
     """Integer layers, and all that goes from codes to codes."""
-    moves = [codes.sink_dequantize, codes.pool_bytes, codes.raise_quantize]
-    graph = rewrite(graph, [*moves, _layers(target, lambda x: x.dtype == INT32)], spare_static=True)
+    moves = [*signs.RULES, codes.sink_dequantize, codes.pool_bytes, raise_quantize]
+    graph = rewrite(graph, moves, spare_static=True)
+    products = [codes.multiply_codes, _layers(target, lambda x: x.dtype == INT32)]
+    graph = rewrite(graph, products, spare_static=True)
 
     @on(quantize)
     def with_floats(node: Node, uses: Uses) -> Replacement:
         result = rounding.quantize(node, target)
         return codes.in_memory(result) if result is not None else None
 
-    rules = [codes.tabulate, *[fixed_point.requantise] * target.has_fixed_point, with_floats]
-    return rewrite(graph, [*rules, codes.cancel_flips], spare_static=True)
+    rules = [tabulate, *[fixed_point.requantise] * target.has_fixed_point, with_floats]
+    return rewrite(graph, rules, spare_static=True)
 
 
 def choose_forms(graph: Graph, target: Target) -> Graph:

@@ -14,7 +14,8 @@ from onnxsmith.core.graph import Graph, Node, TensorType
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, emit
 from onnxsmith.passes.driver import Replacement, Uses, rewrite
-from onnxsmith.shapes import Dim, product, typical
+from onnxsmith.passes.rowwise import row_sources
+from onnxsmith.shapes import Dim, typical
 from onnxsmith.targets.c.firmware.fourier import fft
 from onnxsmith.targets.c.target import Target
 
@@ -81,25 +82,15 @@ def _operand_axes(node: Node, axis: int) -> Sequence[int | None] | None:
     """Where each operand has the frames, if one frame of the node needs one frame of them."""
     if node.symbols or not node.inputs or not isinstance(node.inputs[0].type, TensorType):
         return None
-    shape, rank, params = node.inputs[0].shape, len(node.shape), node.params
     if node.primitive is fft:
-        return [None, *[axis] * (len(node.inputs) - 1)] if axis < rank - 2 else None
-    if node.op == "matmul":
-        ranks = [len(x.shape) for x in node.inputs]
-        left = axis - rank + ranks[0] if axis != rank - 1 else None
-        right = axis - rank + ranks[1] if axis != rank - 2 else None
-        return [None if at is None or at < 0 else at for at in (left, right)]
-    if node.op == "transpose":
-        return [params["order"][axis]]
-    if node.op == "broadcast":
-        at = axis - rank + len(shape)
-        return [at if at >= 0 and shape[at] != 1 else None]
-    if node.op == "reshape":
-        place = product(node.shape[:axis]), node.shape[axis]
-        return [at for at, n in enumerate(shape) if (product(shape[:at]), n) == place][:1] or None
-    keeps = node.op in ("slice", "concat", "reduce") and shape[axis] == node.shape[axis]
-    is_whole = keeps and (node.op != "slice" or params["steps"][axis] == 1)
-    return [axis] * len(node.inputs) if node.primitive.elementwise or is_whole else None
+        return [None, *[axis] * (len(node.inputs) - 1)] if axis < len(node.shape) - 2 else None
+    if node.op == "matmul" and axis == len(node.shape) - 1:  # As in `filters @ spectrogram`.
+        return [None, len(node.inputs[1].shape) - 1]
+    if node.op not in ("slice", "concat"):
+        return row_sources(node, axis)
+    is_whole = node.inputs[0].shape[axis] == node.shape[axis]
+    is_in_order = node.op == "concat" or node.params["steps"][axis] == 1
+    return [axis] * len(node.inputs) if is_whole and is_in_order else None
 
 
 def _loop(end: Node, old_end: Node, body: _Body) -> Tensor:

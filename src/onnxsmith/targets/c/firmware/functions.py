@@ -170,6 +170,8 @@ class Formulas:
         if term.op in ("add_scaled", "saturate"):
             function.headers.add("fixed_point.h")
             return f"smith_{term.op}({', '.join(args)})"
+        if term.op == "widen":
+            return args[0]
         if term.op == "flip":
             return f"({scalars.register_type(term.dtype)})({args[0]} ^ 128)"
         return args[0] if term.op == "opaque" else scalars.apply(term, args)

@@ -24,7 +24,7 @@ from onnxsmith.schedule.block import Block, kernel, storage_type
 from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
 from onnxsmith.schedule.terms import View
 from onnxsmith.shapes import Layout
-from onnxsmith.targets.c.firmware.codes import signed
+from onnxsmith.targets.c.firmware.signs import signed
 from onnxsmith.targets.c.firmware.tiles import Tile, dense_tile, filter_tile
 from onnxsmith.targets.c.target import Target
 
