@@ -129,7 +129,7 @@ void smith_stop_threads(smith_context *context);
 /* How many threads are worth using for about this many processor cycles. Handing over a task takes
  * under a microsecond, but its data may take several more to cross between distant cores. */
 SMITH_INLINE int smith_threads_for(const smith_context *context, double cycles) {
-    const double worth = cycles / 30000;
+    const double worth = cycles / 8000;
     return worth < 1 ? 1 : worth < context->threads ? (int)worth : context->threads;
 }
 

@@ -68,8 +68,8 @@ static void run_band(const void *shared, int64_t task, int thread) {
     const separable_job *job = shared;
     const smith_gemm_call *project = &job->call->project;
     const int64_t width = job->call->filter.window.output[2];
-    const int64_t first = job->lines * task / job->tasks;
-    const int64_t end = job->lines * (task + 1) / job->tasks;
+    const int64_t first = size_ceil(job->lines * task, job->tasks);
+    const int64_t end = size_ceil(job->lines * (task + 1), job->tasks);
     bool follows = job->ring && job->ends[thread] == first;
     for (int64_t line = first, count; line < end; line += count) {
         count = size_ceil(end - line, size_ceil(end - line, job->batch));

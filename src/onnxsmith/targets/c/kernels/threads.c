@@ -3,7 +3,8 @@
  * A caller takes a board for one job, and posts a range of tasks on it for each thread. A thread
  * takes from the front of its own range, and then steals from the back of the others'. The caller
  * waits only for tasks that somebody has taken, so a thread that is asleep, busy with another board
- * or without a core delays nothing.
+ * or without a core delays nothing. Between distant cores each cache line that changes hands costs
+ * a quarter of a microsecond, so a thread's range and its count of tasks done share one.
  *
  * Each further caller leaves one more thread asleep, so that the cores are not overfilled, and once
  * all sleep, callers wait their turn: more at once would finish no sooner, and would leave it to
@@ -23,13 +24,15 @@
 #define PATIENCE_SECONDS 1.0
 enum { POLL_NANOSECONDS = 50000000, NANOSECONDS = 1000000000 };
 enum { SPINS_BETWEEN_YIELDS = 256, STACK_BYTES = 1 << 20, BOARDS = 8, APART = 128 };
+/* A job, and what it points to, lie close together on its caller's stack. */
+enum { JOB_BYTES = 1024, LINE_BYTES = 64 };
 
 typedef struct {
-    _Atomic uint64_t range; /* The next task in the low half, the end in the high half. */
+    _Alignas(APART) _Atomic uint64_t range; /* The next task in the low half, the end in the high. */
     /* Valid for whoever has taken a task from `range`. */
     smith_task task;
     const void *job;
-    char own_cache_lines[APART];
+    _Atomic int64_t done; /* All that this thread has ever run on this board, from any range. */
 } posting;
 
 /* The first stands for whichever caller has the board. */
@@ -40,14 +43,11 @@ typedef struct {
     smith_pool *pool;
     pthread_t thread;
     int index;
-    char own_cache_lines[APART];
 } worker;
 
 typedef struct {
-    _Atomic bool taken;
-    char own_cache_lines[APART];
-    _Atomic int64_t done;
-    char apart[APART];
+    _Alignas(APART) _Atomic bool taken;
+    int64_t posted; /* Tasks, ever. */
 } job_board;
 
 typedef struct waiter {
@@ -63,13 +63,13 @@ struct smith_pool {
     waiter *line;
     double line_moved;
     pthread_mutex_t door;
-    char own_cache_lines[APART];
-    _Atomic int boards_used, started;
+    _Alignas(APART) _Atomic int boards_used;
+    _Atomic int started;
     _Atomic bool stopping;
     int size, cores;
     const smith_context *owner; /* NULL if it is shared. */
     pthread_mutex_t lock;
-    char apart[APART];
+    void *allocation;
     worker workers[];
 };
 
@@ -84,21 +84,38 @@ static void relax(int spins) {
 
 static bool is_empty(uint64_t range) { return (uint32_t)range == range >> 32; }
 
-/* Returns how many tasks this thread ran. */
-static int64_t work(smith_pool *pool, int board, int thread) {
-    int64_t count = 0;
+static void count_done(posting *own, int64_t count) {
+    const int64_t before = atomic_load_explicit(&own->done, memory_order_relaxed);
+    atomic_store_explicit(&own->done, before + count, memory_order_release);
+}
+
+static void fetch_job(const void *job) {
+    for (uintptr_t at = 0; at < JOB_BYTES; at += LINE_BYTES)
+        __builtin_prefetch((const void *)((uintptr_t)job + at));
+}
+
+static void work(smith_pool *pool, int board, int thread) {
     for (int step = 0; step < pool->size; step++) {
         posting *owner = &pool->workers[(thread + step) % pool->size].postings[board];
         uint64_t range = atomic_load(&owner->range);
+        int64_t count = 0;
         while (!is_empty(range)) {
             const uint64_t rest = step ? range - ((uint64_t)1 << 32) : range + 1;
             if (!atomic_compare_exchange_weak(&owner->range, &range, rest)) continue;
+            if (thread && !count) fetch_job(owner->job);
             owner->task(owner->job, (int64_t)(step ? rest >> 32 : (uint32_t)range), thread);
             count++;
             range = rest;
         }
+        if (count) count_done(&pool->workers[thread].postings[board], count);
     }
-    return count;
+}
+
+static bool is_finished(smith_pool *pool, int board) {
+    int64_t done = 0;
+    for (int index = 0; index < pool->size; index++)
+        done += atomic_load(&pool->workers[index].postings[board].done);
+    return done == pool->boards[board].posted;
 }
 
 static bool has_work(worker *self, int board) {
@@ -134,8 +151,7 @@ static void *serve(void *argument) {
     smith_pool *pool = self->pool;
     while (wait_for_work(self), !atomic_load(&pool->stopping))
         for (int board = atomic_load(&pool->boards_used); board--;)
-            if (has_work(self, board))
-                atomic_fetch_add(&pool->boards[board].done, work(pool, board, self->index));
+            if (has_work(self, board)) work(pool, board, self->index);
     return NULL;
 }
 
@@ -151,8 +167,10 @@ static void wake(smith_pool *pool, int threads) {
 }
 
 smith_pool *smith_open_pool(int threads, int cores) {
-    smith_pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
-    if (!pool) return NULL;
+    char *allocation = calloc(1, APART + sizeof(smith_pool) + (size_t)threads * sizeof(worker));
+    if (!allocation) return NULL;
+    smith_pool *pool = (smith_pool *)(allocation + -(uintptr_t)allocation % APART);
+    pool->allocation = allocation;
     pool->size = threads;
     pool->cores = cores;
     pthread_mutex_init(&pool->lock, NULL);
@@ -188,7 +206,7 @@ void smith_close_pool(smith_pool *pool) {
     for (int index = 0; index < pool->size; index++) pthread_cond_destroy(&pool->workers[index].wake);
     pthread_mutex_destroy(&pool->lock);
     pthread_mutex_destroy(&pool->door);
-    free(pool);
+    free(pool->allocation);
 }
 
 void smith_use_pool(smith_context *context, smith_pool *pool) {
@@ -284,18 +302,22 @@ static bool share(smith_context *context, smith_task task, const void *job, int6
     const int board = threads > 1 ? take_board(pool) : -1;
     if (board < 0) return false;
     if (!atomic_load(&pool->started)) start(pool);
-    _Atomic int64_t *done = &pool->boards[board].done;
-    const int64_t owners = size_min(threads, count), before = atomic_load(done);
+    /* The first task is the caller's without being posted. */
+    const int64_t owners = size_min(threads, count);
+    pool->boards[board].posted += count - 1;
     for (int64_t index = owners - 1; index >= 0; index--) {
         posting *owner = &pool->workers[index].postings[board];
-        const uint64_t first = count * index / owners, end = count * (index + 1) / owners;
+        const uint64_t first = index ? count * index / owners : 1, end = count * (index + 1) / owners;
+        if (first == end) continue;
         owner->task = task;
         owner->job = job;
-        atomic_store(&owner->range, first | end << 32);
+        /* Nothing waits for this store. A thread that falls asleep meanwhile misses one job. */
+        atomic_store_explicit(&owner->range, first | end << 32, memory_order_release);
     }
     wake(pool, threads);
-    const int64_t target = before + count - work(pool, board, 0);
-    for (int spins = 1; atomic_load(done) != target; spins++) relax(spins);
+    task(job, 0, 0);
+    work(pool, board, 0);
+    for (int spins = 1; !is_finished(pool, board); spins++) relax(spins);
     atomic_store_explicit(&pool->boards[board].taken, false, memory_order_release);
     return true;
 }
