@@ -148,6 +148,15 @@ typedef void (*smith_loop)(const smith_value *values, int64_t row, int64_t row_e
 void smith_run_loop(smith_context *context, smith_loop loop, const smith_value *values,
                     int64_t rows, int64_t columns, double cycles_each);
 
+/* Takes the line from other cores too. An x86 processor that lacks the instruction ignores it. */
+SMITH_INLINE void smith_fetch_to_write(const void *address) {
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 SMITH_INLINE int64_t size_min(int64_t a, int64_t b) { return a < b ? a : b; }
 SMITH_INLINE int64_t size_max(int64_t a, int64_t b) { return a > b ? a : b; }
 SMITH_INLINE int64_t size_ceil(int64_t a, int64_t b) { return (a + b - 1) / b; }

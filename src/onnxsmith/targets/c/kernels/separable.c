@@ -8,6 +8,7 @@ enum {
     FEWEST_ROWS = 24,
     CACHED_WEIGHTS = 64000,
     BATCH_ROWS = 96,
+    BORDER_FLOATS = 2048,
 };
 
 typedef struct {
@@ -64,12 +65,28 @@ static void filter_line(const separable_job *job, int64_t line, int64_t to, bool
     smith_depthwise_line(filter, sources, 0, window->output[2], to);
 }
 
+/* The lines where two bands meet pass between cores. Asked for at once, they come in the time of a few. */
+static void fetch_border(const separable_job *job, int64_t own, int64_t other) {
+    const smith_separable_call *call = job->call;
+    const smith_window *window = &call->filter.window;
+    const int64_t read = window->input[2] * window->channels;
+    const int64_t written = window->output[2] * call->project.columns;
+    if (job->ring || !call->project.out || window->input[1] != window->output[1]) return;
+    if (other < 0 || other >= job->lines || read + written > BORDER_FLOATS) return;
+    for (int64_t at = 0; at < read; at += CACHE_LINE / 4)
+        __builtin_prefetch(call->filter.input + other * read + at);
+    for (int64_t at = 0; at < written; at += CACHE_LINE / 4)
+        smith_fetch_to_write(call->project.out + own * written + at);
+}
+
 static void run_band(const void *shared, int64_t task, int thread) {
     const separable_job *job = shared;
     const smith_gemm_call *project = &job->call->project;
     const int64_t width = job->call->filter.window.output[2];
     const int64_t first = size_ceil(job->lines * task, job->tasks);
     const int64_t end = size_ceil(job->lines * (task + 1), job->tasks);
+    fetch_border(job, first, first - 1);
+    fetch_border(job, end - 1, end);
     bool follows = job->ring && job->ends[thread] == first;
     for (int64_t line = first, count; line < end; line += count) {
         count = size_ceil(end - line, size_ceil(end - line, job->batch));
