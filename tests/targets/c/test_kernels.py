@@ -129,6 +129,26 @@ def test_narrow_groups_and_channels_that_fill_no_vector(level):
     agree(proto, {"x": normal(1, 90, 2, 2)}, {"x": normal(2, 90, 19, 23)}, level=level)
 
 
+@every_tile
+def test_groups_that_share_a_vector(level):
+    graph = """(float[n,48,h,w] x) => (a, b, c, d) {
+        p = Conv(x, square)  q = Conv<group=6, pads=[1,1,1,1]>(p, eight, bias)  a = Relu(q)
+        b = Conv<group=12, pads=[1,1,1,1], strides=[2,2]>(x, four)
+        c = Conv<group=24, pads=[2,1,2,1], dilations=[2,1]>(x, two, bias)
+        d = Conv<group=3, pads=[1,1,1,1]>(x, sixteen)
+    }"""
+    proto = model(
+        graph,
+        square=weights(48, 48, 1, 1),
+        bias=normal(48),
+        eight=weights(48, 8, 3, 3),
+        four=weights(48, 4, 3, 3),
+        two=weights(48, 2, 3, 2),
+        sixteen=weights(48, 16, 3, 3),
+    )
+    agree(proto, {"x": normal(1, 48, 1, 2)}, {"x": normal(2, 48, 19, 26)}, level=level)
+
+
 def mobile_block(window, between="Relu"):
     """Two chains: one whole, with ragged columns, and one that ends in a pool."""
     graph = f"""(float[n,8,h,w] x) => (float[n,11,?,?] y, float[n,32,?,?] z) {{

@@ -63,7 +63,7 @@ def pool(node: Node, target: Target) -> Tensor | None:
         return None  # A loop along the lines does better.
     x = Tensor(node.inputs[0]).move_axis(1, -1)
     name = "SMITH_MAXIMUM" if combine == "max" else "SMITH_SUM"
-    return slide(depthwise, node, window, x, combine=name)
+    return slide(depthwise, node, window, x, combine=name, share=1)
 
 
 def conv(node: Node, target: Target) -> Tensor | None:
@@ -76,14 +76,18 @@ def conv(node: Node, target: Target) -> Tensor | None:
     # [groups, taps*channels, columns]
     matrices = w.move_axis(1, -1).reshape([groups, outputs // groups, taps * share]).mT
 
-    if share == 1 and outputs == groups > 1 and _has_few_lines(sizes):
-        if groups < target.level.lanes:
+    if groups > 1 and outputs == share * groups and _has_few_lines(sizes):
+        if share == 1 and groups < target.level.lanes:
             return _depthwise_as_loop(node)
-        weights = w.reshape([groups, taps]).mT
-        zeros = ops.full([groups], 0.0)
-        return slide(
-            depthwise, node, window, x, zeros, weights, *bias, combine="SMITH_WEIGHTED_SUM"
-        )
+        if isinstance(share, int) and _fills_vectors(share, groups, target):
+            weights, zeros = (
+                w.reshape([outputs, share, taps]).transpose([2, 1, 0]),
+                ops.full([outputs], 0.0),
+            )
+            combine = "SMITH_GROUPED_SUM" if share > 1 else "SMITH_WEIGHTED_SUM"
+            return slide(
+                depthwise, node, window, x, zeros, weights, *bias, combine=combine, share=share
+            )
     if taps == 1 and groups == 1 and x.shape[1:-1] == node.shape[2:] and _is_plain(node):
         result = x @ matrices[0]
         return (result + bias[0] if bias else result).move_axis(-1, 1)
@@ -105,6 +109,11 @@ def conv(node: Node, target: Target) -> Tensor | None:
     choice = choose("conv", FLOAT32, operands, target)
     assert choice
     return gemm.convolve(choice, node, window, x, zeros, *bias, groups=groups)
+
+
+def _fills_vectors(share: int, groups: int, target: Target) -> bool:
+    """Whether each vector of channels is a whole number of groups."""
+    return share > 0 and target.level.lanes % share == 0 and share * groups >= target.level.lanes
 
 
 def _depthwise_as_loop(node: Node) -> Tensor:
@@ -160,6 +169,7 @@ class Depthwise(Arguments):
     input: View
     window: Geometry
     combine: str
+    share: int
     zeros: View | None = None
     weights: View | None = None
 
@@ -207,8 +217,9 @@ def _call(
 @kernel
 def depthwise(block: Block[Target], node: Node) -> View:
     image, *rest = map(block.dense, node.inputs)
-    arguments = Depthwise(image, geometry(node), node.params["combine"], *rest[:2])
-    return _call(block, node, arguments, 1, rest[2:])
+    combine, share = node.params["combine"], node.params["share"]
+    arguments = Depthwise(image, geometry(node), combine, share, *rest[:2])
+    return _call(block, node, arguments, share, rest[2:])
 
 
 @kernel

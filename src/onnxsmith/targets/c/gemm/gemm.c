@@ -83,7 +83,9 @@ static int plan_cells(const smith_context *context, gemm_job *job, int64_t bundl
     const int64_t column_units = size_ceil(columns, blocking->column_unit);
     /* Few rows wait for their weights, and take as long as several. */
     const double cycles = blocking->cost * bundles * (rows + 1) * (depth + 8) * columns / (2 * LANES);
-    const int threads = smith_threads_for(context, cycles);
+    const bool has_bands = job->call->padding && rows >= columns;
+    const int threads = has_bands ? smith_threads_for_bands(context, cycles)
+                                  : smith_threads_for(context, cycles);
     /* A thread that falls behind should have something to give away. */
     const bool long_job = cycles > 2e6 * threads && !blocking->copies_rows;
     const int64_t each = long_job ? 12 : cycles > 1e5 * threads ? 4 : 1;

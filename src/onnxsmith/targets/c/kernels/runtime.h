@@ -129,8 +129,14 @@ void smith_stop_threads(smith_context *context);
 /* How many threads are worth using for about this many processor cycles. Handing over a task takes
  * under a microsecond, but its data may take several more to cross between distant cores. */
 SMITH_INLINE int smith_threads_for(const smith_context *context, double cycles) {
-    const double worth = cycles / 8000;
+    const double worth = cycles / 30000;
     return worth < 1 ? 1 : worth < context->threads ? (int)worth : context->threads;
+}
+
+/* The same for a layer of an image that is cut into bands. Those of one layer after another stay
+ * with their threads, so only their borders cross. */
+SMITH_INLINE int smith_threads_for_bands(const smith_context *context, double cycles) {
+    return smith_threads_for(context, 3 * cycles);
 }
 
 /* Runs `count` items as tasks that each cover a range of them. */

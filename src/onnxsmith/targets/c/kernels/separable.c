@@ -118,10 +118,10 @@ void smith_separable(smith_context *context, const smith_separable_call *call) {
         return;
     }
 
-    const int64_t filtering = 4 * window->channels * smith_volume(window->kernel);
+    const int64_t filtering = (3 + call->filter.share) * window->channels * smith_volume(window->kernel);
     const double cycles = ((double)lines * width * (filtering + projecting) +
                            (double)expand->rows * expanding * ring) / (2 * LANES);
-    const int threads = smith_threads_for(context, cycles);
+    const int threads = smith_threads_for_bands(context, cycles);
     int64_t ends[context->threads];
     for (int thread = 0; thread < context->threads; thread++) ends[thread] = -1;
     const int64_t batch = size_min(size_ceil(BATCH_ROWS, width), share);

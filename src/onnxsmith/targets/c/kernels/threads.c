@@ -9,7 +9,7 @@
  * Each further caller leaves one more thread asleep, so that the cores are not overfilled, and once
  * all sleep, callers wait their turn: more at once would finish no sooner, and would leave it to
  * the system's scheduler who is served last. */
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #include "library.h"
 
 #if SMITH_THREADS
@@ -23,7 +23,9 @@
 /* Once no call has ended for this long, short calls stop waiting behind the long ones. */
 #define PATIENCE_SECONDS 1.0
 enum { POLL_NANOSECONDS = 50000000, NANOSECONDS = 1000000000 };
-enum { SPINS_BETWEEN_YIELDS = 256, STACK_BYTES = 1 << 20, BOARDS = 8, APART = 128 };
+/* Another program may keep a yielded core for milliseconds, so the usual short waits yield none. */
+enum { SPINS_BEFORE_YIELDING = 8192, SPINS_BETWEEN_YIELDS = 256 };
+enum { STACK_BYTES = 1 << 20, BOARDS = 8, APART = 128 };
 /* A job, and what it points to, lie close together on its caller's stack. */
 enum { JOB_BYTES = 1024, LINE_BYTES = 64 };
 
@@ -39,6 +41,7 @@ typedef struct {
 typedef struct {
     posting postings[BOARDS];
     _Atomic bool asleep;
+    _Atomic int callers_core;
     pthread_cond_t wake;
     smith_pool *pool;
     pthread_t thread;
@@ -74,13 +77,30 @@ struct smith_pool {
 };
 
 static void relax(int spins) {
-    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+    if (spins >= SPINS_BEFORE_YIELDING && spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
 }
+
+#ifdef __linux__
+static int this_core(void) { return sched_getcpu(); }
+
+/* Linux often wakes a thread on its waker's core, above all in a virtual machine, and leaves it
+ * there because it looks idle. The thread ends up as free to move as it was. */
+static void leave_core(int core) {
+    cpu_set_t allowed, others;
+    if (core < 0 || core != this_core() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int this_core(void) { return -1; }
+static void leave_core(int core) { (void)core; }
+#endif
 
 static bool is_empty(uint64_t range) { return (uint32_t)range == range >> 32; }
 
@@ -131,6 +151,7 @@ static bool is_idle(worker *self) {
 static void wait_for_work(worker *self) {
     smith_pool *pool = self->pool;
     double deadline = 0;
+    leave_core(atomic_load(&self->callers_core));
     for (int spins = 1; is_idle(self); spins++) {
         relax(spins);
         if (spins % SPINS_BETWEEN_YIELDS) continue;
@@ -142,6 +163,7 @@ static void wait_for_work(worker *self) {
         /* Once woken it spins again, even if the work is gone: more is likely to follow. */
         if (is_idle(self)) pthread_cond_wait(&self->wake, &pool->lock);
         pthread_mutex_unlock(&pool->lock);
+        leave_core(atomic_load(&self->callers_core));
         deadline = 0;
     }
 }
@@ -156,8 +178,10 @@ static void *serve(void *argument) {
 }
 
 static void wake(smith_pool *pool, int threads) {
+    const int core = this_core();
     for (int index = 1; index < threads; index++) {
         worker *sleeper = &pool->workers[index];
+        if (atomic_load(&sleeper->callers_core) != core) atomic_store(&sleeper->callers_core, core);
         if (!atomic_load(&sleeper->asleep)) continue;
         pthread_mutex_lock(&pool->lock);
         atomic_store(&sleeper->asleep, false);
@@ -178,6 +202,7 @@ smith_pool *smith_open_pool(int threads, int cores) {
     for (int index = 0; index < threads; index++) {
         pool->workers[index].pool = pool;
         pool->workers[index].index = index;
+        pool->workers[index].callers_core = -1;
         pthread_cond_init(&pool->workers[index].wake, NULL);
     }
     return pool;

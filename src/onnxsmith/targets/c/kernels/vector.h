@@ -21,10 +21,24 @@ SMITH_INLINE vec vec_select(vec_int mask, vec yes, vec no) {
     return (vec)((mask & (vec_int)yes) | (~mask & (vec_int)no));
 }
 
+/* In each lane, the lane of `from` that `places` names. */
+SMITH_INLINE vec vec_pick(vec from, vec_int places) {
+#ifdef __clang__
+    vec picked;
+    SMITH_UNROLL for (int lane = 0; lane < LANES; lane++) picked[lane] = from[places[lane]];
+    return picked;
+#else
+    return __builtin_shuffle(from, places);
+#endif
+}
+
 /* Both give `b` where either is NaN. */
 #if SMITH_LANES == 8 && defined(__AVX__)
 SMITH_INLINE vec vec_max(vec a, vec b) { return __builtin_ia32_maxps256(a, b); }
 SMITH_INLINE vec vec_min(vec a, vec b) { return __builtin_ia32_minps256(a, b); }
+#elif SMITH_LANES == 16 && defined(__AVX512F__) && !defined(__clang__)
+SMITH_INLINE vec vec_max(vec a, vec b) { return __builtin_ia32_maxps512_mask(a, b, a, -1, 4); }
+SMITH_INLINE vec vec_min(vec a, vec b) { return __builtin_ia32_minps512_mask(a, b, a, -1, 4); }
 #else
 SMITH_INLINE vec vec_max(vec a, vec b) { return vec_select(a > b, a, b); }
 SMITH_INLINE vec vec_min(vec a, vec b) { return vec_select(a < b, a, b); }
