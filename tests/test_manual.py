@@ -95,3 +95,10 @@ def test_the_files_that_a_page_names_exist(page):
     scripts = re.findall(r"python ((?:benchmarks|examples|scripts)/\S+\.py)", text)
     paths = [*(page.parent / link for link in links), *(ROOT / script for script in scripts)]
     assert [path for path in paths if not path.exists()] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_headings_that_a_page_links_to_exist(page):
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
