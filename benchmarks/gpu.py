@@ -1,7 +1,7 @@
 """The GPU target beside PyTorch, at batch 1 in float16: `python benchmarks/gpu.py`.
 
 The networks have random weights, so nothing is downloaded. Each runs in a process of its own with
-empty compiler caches, and is stopped after three minutes. Each engine's outputs are held against
+empty compiler caches, and all end within ten minutes. Each engine's outputs are held against
 PyTorch's in float32 before it is timed; inputs and outputs stay on the device. The exit status is 1
 if onnxsmith is wrong, or misses `--at-least` times the speed of `torch.compile`.
 
@@ -16,6 +16,8 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -24,10 +26,12 @@ from torch.nn import functional
 
 import onnxsmith
 
-SECONDS_EACH = 180
+SECONDS = 560
 ROUNDS, CALLS = 7, 100
 #: Of the norm of the difference, over that of the result in float32.
 TOLERANCE = 0.02
+#: How many of the decoder's heads share their keys.
+GROUP = 4
 
 
 def heads_first(x, width):
@@ -103,6 +107,21 @@ class ResNet(nn.Module):
         return (self.classes(self.body(image).mean((2, 3))),)
 
 
+class RmsNorm(nn.RMSNorm):
+    def forward(self, x):
+        if not torch.onnx.is_in_onnx_export():
+            return super().forward(x)
+        wide = x.float()
+        return self.weight * (wide * (wide.pow(2).mean(-1, True) + self.eps).rsqrt()).to(x.dtype)
+
+
+def grouped_attention(query, keys, values):
+    if not torch.onnx.is_in_onnx_export():
+        return functional.scaled_dot_product_attention(query, keys, values, enable_gqa=True)
+    spread = (x[:, :, None].expand(-1, -1, GROUP, -1, -1).flatten(1, 2) for x in (keys, values))
+    return functional.scaled_dot_product_attention(query, *spread)
+
+
 class DecoderLayer(nn.Module):
     def __init__(self, hidden, shared):
         super().__init__()
@@ -110,7 +129,7 @@ class DecoderLayer(nn.Module):
         widths += [(hidden, 3 * hidden), (hidden, 3 * hidden), (3 * hidden, hidden)]
         layers = (nn.Linear(*sides, bias=False) for sides in widths)
         self.query, self.key, self.value, self.out, self.gate, self.up, self.down = layers
-        self.norms = nn.ModuleList(nn.RMSNorm(hidden, 1e-5) for _ in range(2))
+        self.norms = nn.ModuleList(RmsNorm(hidden, 1e-5) for _ in range(2))
 
     def forward(self, x, cos, sin, keys, values):
         def turned(heads):
@@ -119,23 +138,26 @@ class DecoderLayer(nn.Module):
         y = self.norms[0](x)
         q, k, v = (heads_first(layer(y), 64) for layer in (self.query, self.key, self.value))
         keys, values = torch.cat([keys, turned(k)], 2), torch.cat([values, v], 2)
-        attended = functional.scaled_dot_product_attention(turned(q), keys, values, enable_gqa=True)
+        attended = grouped_attention(turned(q), keys, values)
         x = x + self.out(attended.transpose(1, 2).flatten(2))
         y = self.norms[1](x)
         return x + self.down(functional.silu(self.gate(y)) * self.up(y)), keys, values
 
 
 class Decoder(nn.Module):
-    """One step of a network like Llama, after 512 tokens. All engines pass the cache in and out."""
+    """One step of a network like Llama, after 512 tokens, with the cache passed in and out.
+
+    For the export, norms and shared heads are spelt out, as in the files that people have.
+    """
 
     def __init__(self, small):
         super().__init__()
         hidden, layers, words, past = (256, 2, 100, 20) if small else (1024, 12, 32000, 512)
-        self.words, self.norm = nn.Embedding(words, hidden), nn.RMSNorm(hidden, 1e-5)
-        self.layers = nn.ModuleList(DecoderLayer(hidden, hidden // 4) for _ in range(layers))
+        self.words, self.norm = nn.Embedding(words, hidden), RmsNorm(hidden, 1e-5)
+        self.layers = nn.ModuleList(DecoderLayer(hidden, hidden // GROUP) for _ in range(layers))
         self.logits = nn.Linear(hidden, words, bias=False)
         angles = (past * 10000 ** -torch.linspace(0, 31 / 32, 32)).repeat(2)
-        cache = (torch.randn(1, hidden // 256, past, 64) for _ in range(2 * layers))
+        cache = (torch.randn(1, hidden // GROUP // 64, past, 64) for _ in range(2 * layers))
         self.inputs = torch.randint(words, [1, 1]), angles.cos(), angles.sin(), *cache
 
     def forward(self, token, cos, sin, *cache):
@@ -150,7 +172,9 @@ NETWORKS = {"BERT-base": Bert, "ResNet-50": ResNet, "decoder step": Decoder}
 
 
 def error(got, want):
-    return max(float((a.float() - b).norm() / b.norm()) for a, b in zip(got, want, strict=True))
+    """Python's `max` would pass over a NaN."""
+    errors = ((a.float() - b).norm() / b.norm() for a, b in zip(got, want, strict=True))
+    return max(float(x.nan_to_num(torch.inf)) for x in errors)
 
 
 def milliseconds(call):
@@ -166,46 +190,89 @@ def milliseconds(call):
     return statistics.median(rounds)
 
 
+def export(network, inputs, path, **names):
+    """By TorchScript, which is quick and needs no package but `onnx`."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(network, inputs, path, opset_version=20, dynamo=False, **names)
+    return path
+
+
+def check_stream(exact, network, inputs, path, target):
+    """Decodes from an empty cache, which stays in the model and grows. Returns the next step."""
+    (token, cos, sin), cache = inputs[:3], inputs[3:]
+    past, present = ([f"{tense}.{n}" for n in range(len(cache))] for tense in ("past", "present"))
+    names = {"input_names": ["token", "cos", "sin", *past], "output_names": ["logits", *present]}
+    export(network, inputs, path, dynamic_axes={x: {2: "past"} for x in past}, **names)
+    stream = onnxsmith.compile(path, target, state={"present.*": "past.*"}).stream()
+    state, worst = [x[:, :, :0].float() for x in cache], 0
+    for word in torch.randint_like(token.expand(cache[0].shape[2], 1, 1), 100):
+        want, *state = exact(word, cos.float(), sin.float(), *state)
+        worst = max(error(stream.run({"token": word, "cos": cos, "sin": sin}), [want]), worst)
+    return worst, partial(stream.run, {"token": token, "cos": cos, "sin": sin})
+
+
+def check_bad_index(compiled, feeds):
+    """A replayed graph must report it too."""
+    name, tokens = next(iter(feeds.items()))
+    try:
+        compiled.run(feeds | {name: tokens + 10**6})
+    except onnxsmith.InputError:
+        return
+    sys.exit("onnxsmith did not report a token that is out of range")
+
+
 @torch.no_grad()
 def measure(name, emulated, at_least, folder):
     for cache in "ONNXSMITH_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR":
         os.environ[cache] = str(folder / cache)
     torch.manual_seed(0)
-    device, exact = "cpu" if emulated else "cuda", NETWORKS[name](emulated).eval()
+    torch.backends.cudnn.allow_tf32 = False  # For the expected values.
+    device, target = ("cpu", "gpu-emulated") if emulated else ("cuda", "gpu")
+    exact = NETWORKS[name](emulated).eval().to(device)
     wide = [x.to(device) for x in exact.inputs]
     inputs = tuple(x.half() if x.is_floating_point() else x for x in wide)
-    want, network = exact.to(device)(*wide), copy.deepcopy(exact).half()
-    torch.onnx.export(network, inputs, folder / "model.onnx", opset_version=23, verbose=False)
+    want, network = exact(*wide), copy.deepcopy(exact).half()
+    path = export(network, inputs, folder / "model.onnx")
     network.to(memory_format=torch.channels_last)
-
-    def ours():
-        compiled = onnxsmith.compile(folder / "model.onnx", "gpu-emulated" if emulated else "gpu")
-        feeds = {port.name: x for port, x in zip(compiled.inputs, inputs, strict=True)}
-        return lambda: compiled.run(feeds)
-
-    def tuned():
-        compiled = torch.compile(network, mode="max-autotune")
-        return lambda: compiled(*inputs)
-
-    engines = {"onnxsmith": ours, "eager": lambda: lambda: network(*inputs), "torch.compile": tuned}
     times = {}
-    for engine, prepare in [*engines.items()][: 2 if emulated else 3]:
+
+    def checked(call):
+        return max(error(call(), want) for _ in range(4)), call  # The last ones replay a graph.
+
+    def report(engine, prepare):
         start = time.perf_counter()
-        call = prepare()
-        worst = max(error(call(), want) for _ in range(4))  # The last ones replay a graph.
-        line = f"{name:14}{engine:15}error {worst:.1e}"
+        worst, call = prepare()
+        line = f"{name:14}{engine:18}error {worst:.1e}"
         if not emulated:
             line += f"  ready in {time.perf_counter() - start:6.1f} s"
             times[engine] = milliseconds(call)
             line += f"  {times[engine]:7.3f} ms  {times[engine] / times['onnxsmith']:5.2f}x"
         print(line, flush=True)
-        if engine == "onnxsmith" and not worst <= TOLERANCE:
+        if engine.startswith("onnxsmith") and worst > TOLERANCE:
             sys.exit(1)
-    sys.exit(int(not emulated and times["torch.compile"] < at_least * times["onnxsmith"]))
+
+    def ours():
+        compiled = onnxsmith.compile(path, target)
+        feeds = {port.name: x for port, x in zip(compiled.inputs, inputs, strict=True)}
+        result = checked(partial(compiled.run, feeds))
+        if not inputs[0].is_floating_point():
+            check_bad_index(compiled, feeds)
+        return result
+
+    report("onnxsmith", ours)
+    if isinstance(network, Decoder):
+        stream = exact, network, inputs, folder / "stream.onnx", target
+        report("onnxsmith stream", partial(check_stream, *stream))
+    report("eager", partial(checked, partial(network, *inputs)))
+    if not emulated:
+        tuned = torch.compile(network, mode="max-autotune")
+        report("torch.compile", partial(checked, partial(tuned, *inputs)))
+        sys.exit(int(times["torch.compile"] < at_least * times["onnxsmith"]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", choices=NETWORKS, help="give all the time to this network")
     parser.add_argument("--at-least", type=float, default=0)
     parser.add_argument("--emulated", action="store_true")
     arguments = parser.parse_args()
@@ -213,15 +280,17 @@ def main():
         if not torch.cuda.is_available():
             sys.exit("there is no GPU; --emulated checks this script without one")
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
-    failed = False
-    for name in NETWORKS:
+    names = [arguments.only] if arguments.only else list(NETWORKS)
+    failed, end = False, time.monotonic() + SECONDS
+    for done, name in enumerate(names):
+        seconds = (end - time.monotonic()) / (len(names) - done)
         with tempfile.TemporaryDirectory() as folder:
             job = name, arguments.emulated, arguments.at_least, Path(folder)
             process = multiprocessing.get_context("spawn").Process(target=measure, args=job)
             process.start()
-            process.join(SECONDS_EACH)
+            process.join(seconds)
             if process.is_alive():
-                print(f"{name:14}stopped after {SECONDS_EACH} s", flush=True)
+                print(f"{name:14}stopped after {seconds:.0f} s", flush=True)
                 process.kill()
                 process.join()
             failed |= process.exitcode != 0
