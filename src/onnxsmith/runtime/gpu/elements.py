@@ -47,6 +47,68 @@ def float_mod(a, b):
     return tl.where(rest == 0, libdevice.copysign(rest, b), moved)
 
 
+# Angles in float32. NVIDIA's own functions keep the digits of a large one in local memory.
+
+
+@triton.jit
+def sin(x):
+    return _sine(*_quadrant(x))
+
+
+@triton.jit
+def cos(x):
+    quadrant, rest = _quadrant(x)
+    return _sine(quadrant + 1, rest)
+
+
+@triton.jit
+def tan(x):
+    quadrant, rest = _quadrant(x)
+    return tl.div_rn(_sine(quadrant, rest), _sine(quadrant + 1, rest))
+
+
+@triton.jit
+def _quadrant(x):
+    """The nearest number of right angles, modulo 4, and the angle that is left.
+
+    As Payne and Hanek do it: of the bits of 2/pi, the earlier ones give whole turns and the later
+    ones too little to matter, so 96 suffice. The product has 2 bits before its point and 62 after.
+    """
+    bits = x.to(tl.uint32, bitcast=True)
+    mantissa = (bits & 0x7FFFFF | 0x800000).to(tl.uint64)
+    first = tl.maximum((bits >> 23 & 255).to(tl.int32) - 120, 0)
+    word, shift = first >> 5, (first & 31).to(tl.uint64)
+    turns = (mantissa * _digits(word, shift) << 32) + mantissa * _digits(word + 1, shift)
+    turns += mantissa * _digits(word + 2, shift) >> 32
+    quadrant = ((turns + (1 << 61)) >> 62).to(tl.int32)
+    rest = (turns << 2).to(tl.int64).to(tl.float32) * (1.5707963267948966 / 2**64)
+    rest = tl.where(x < 0, -rest, rest) + x * 0  # NaN for an infinity.
+    is_small = tl.abs(x) < 0.785
+    return tl.where(is_small, 0, tl.where(x < 0, -quadrant, quadrant)), tl.where(is_small, x, rest)
+
+
+@triton.jit
+def _digits(word, shift):
+    """32 bits of 2/pi, with 32 zeros put before them, from bit `32 * word + shift` on."""
+    BITS: tl.constexpr = 0xA2F9836E_4E441529_FC2757D1_F534DDC0_DB629599_3C439041_FE5163AB
+    pair = tl.zeros_like(shift)
+    for index in tl.static_range(7):
+        known = tl.full([], BITS >> 32 * (6 - index) & 2**64 - 1, tl.uint64)
+        pair = tl.where(word == index, known, pair)
+    return pair << shift >> 32
+
+
+@triton.jit
+def _sine(quadrant, rest):
+    """By Taylor's series, which is good to 2e-9 within an eighth of a turn."""
+    square = rest * rest
+    odd = -1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * (1 / 362880)))
+    even = 1 / 24 + square * (-1 / 720 + square * (1 / 40320 + square * (-1 / 3628800)))
+    sine = tl.where(rest == 0, rest, rest + rest * square * odd)
+    value = tl.where((quadrant & 1) == 0, sine, 1 + square * (-0.5 + square * even))
+    return tl.where((quadrant & 2) == 0, value, -value)
+
+
 # Integers. LLVM leaves undefined a division by 0, one of the least integer by -1, and a long shift.
 
 

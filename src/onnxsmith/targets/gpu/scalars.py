@@ -66,7 +66,11 @@ _OF_FLOATS = {
     "div": "{0} / {1}",
     "sqrt": "tl.sqrt({0})",
 }
-_OF_SINGLES = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
+_OF_SINGLES = {
+    "div": "tl.div_rn({0}, {1})",
+    "sqrt": "tl.sqrt_rn({0})",
+    **{name: f"elements.{name}({{0}})" for name in ("sin", "cos", "tan")},
+}
 _OF_INTEGERS = {
     "neg": "0 - {0}",
     **{name: f"elements.integer_{name}({{0}}, {{1}})" for name in ("div", "mod", "rem", "pow")},
