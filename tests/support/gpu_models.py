@@ -102,6 +102,29 @@ def attention(width, dtype=np.float32, causal=1):
     )
 
 
+def masked_decoder():
+    """With positions and a mask that are worked out from the length of the cache."""
+    cache, grown = "float[1, 2, past, 8]", "float[1, 2, t, 8]"
+    return model(
+        f"""(float[1, 2, n, 8] x, bool[1, total] shown, {cache} "past.key", {cache} "past.value")
+            => (float[1, 2, n, 8] y, int64[t] seen,
+                {grown} "present.key", {grown} "present.value") {{
+            past = Shape<start = 2, end = 3>("past.key")  n = Shape<start = 2, end = 3>(x)
+            end = Add(past, n)  first = Squeeze(past)  last = Squeeze(end)
+            numbers = Range(first, last, one)  at = Gather(places, numbers)
+            shape = Concat<axis = 0>(n, end)  mask = Expand(shown, shape)
+            k = Add(x, at)  v = Neg(x)
+            y, "present.key", "present.value" =
+                Attention<is_causal = 1>(x, k, v, mask, "past.key", "past.value")
+            flags = Cast<to = 7>(shown)  counts = CumSum(flags, one)
+            seen = Squeeze(counts, zero)}}""",
+        opset=23,
+        places=normal(300, 8),
+        one=1,
+        zero=[0],
+    )
+
+
 def attention_inputs(length, past, width, dtype=np.float32):
     shapes = {"q": (6, length), "k": (2, length), "v": (2, length)}
     shapes |= {"keys": (2, past), "values": (2, past)}

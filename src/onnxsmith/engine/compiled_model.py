@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onnxsmith.engine.pickling import reduced
-from onnxsmith.runtime.library import Library, MismatchError
+from onnxsmith.runtime.library import MismatchError
 from onnxsmith.runtime.ports import Port, unpack
 from onnxsmith.runtime.streams import Holder, Stream, left_in_call
 
 if TYPE_CHECKING:
     from onnxsmith.engine.dispatch import Variants
     from onnxsmith.engine.loaded_library import LoadedLibrary
-    from onnxsmith.engine.variant import Runner, Variant
+    from onnxsmith.engine.variant import Executable, Runner, Variant
 
 
 class Runnable(Protocol):
@@ -86,7 +86,7 @@ class CompiledModel:
         return (self.stream() if self._runnable.has_state else self._runnable).run(inputs)
 
     def _run_by(
-        self, inputs: Mapping[str, Any], call: Callable[[Library, list[Any]], list[Any]]
+        self, inputs: Mapping[str, Any], call: Callable[[Executable, list[Any]], list[Any]]
     ) -> list[Any]:
         """`run`, through `call` where one library takes the inputs and gives just the outputs."""
         runnable = self._runnable
@@ -123,6 +123,5 @@ def runnable_from_data(data: dict[str, Any]) -> Variants | LoadedLibrary:
     return LoadedLibrary.from_data(data) if "folder" in data else restore(data)
 
 
-def _sole(variant: Variant) -> Library | None:
-    is_plain = all(port.is_plain for port in variant.outputs)
-    return variant.library if is_plain and isinstance(variant.library, Library) else None
+def _sole(variant: Variant) -> Executable | None:
+    return variant.library if all(port.is_plain for port in variant.outputs) else None

@@ -18,7 +18,7 @@ from onnxsmith.runtime.strings import Tables, Translator
 
 if TYPE_CHECKING:
     from onnxsmith.core.graph import Graph
-    from onnxsmith.runtime.library import KernelTime
+    from onnxsmith.runtime.library import Buffers, KernelTime
 
 #: From the flat arrays of the inputs to those of the outputs.
 Runner: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]]]
@@ -31,6 +31,12 @@ class Executable(Protocol):
 
     def run(self, arrays: Sequence[Any], /) -> list[Any]:
         """Raises `MismatchError` for inputs that it was not built for."""
+
+    def run_into(self, arrays: Sequence[Any], buffers: Buffers, /) -> list[Any]:
+        """An output may be written to its buffer, and is then that."""
+
+    def run_timed(self, arrays: Sequence[Any], kernels: list[KernelTime], /) -> list[Any]:
+        """Adds each kernel of the call to `kernels`."""
 
     def own_context(self) -> Any:
         """For a stream, which calls its `resume` and `reset`."""

@@ -44,7 +44,8 @@ def checking(check: Callable[[], None]) -> Iterator[None]:
             LISTENERS.checks = len(_checks)
 
 
-def _run_check() -> None:
+def run_check() -> None:
+    """This thread's, if it has one."""
     if check := _checks.get(threading.get_ident()):
         check()
 
@@ -65,7 +66,7 @@ def _watch(caught: list[BaseException]) -> Iterator[int]:
             while True:
                 answer, interrupted = interrupted, 0
                 yield answer
-                _run_check()
+                run_check()
         except GeneratorExit:
             return
         except BaseException as error:

@@ -187,8 +187,8 @@ class Context:
         close_with(self, self._code.smith_close, self.handle, keeping=self._threads)
         if library._shares:
             self._threads.serve(self._code, self.handle)
-            if _seeds:
-                self._code.smith_seed(self.handle, c_uint64(next(_seeds)))
+            if (seed := next_seed()) is not None:
+                self._code.smith_seed(self.handle, c_uint64(seed))
 
         self._owner = os.getpid()
         self._last = last = Repeater(
@@ -289,6 +289,11 @@ def seed_new_contexts(seed: int) -> None:
     """Each gets the next number, so that callers side by side do not draw alike."""
     global _seeds
     _seeds = count(seed << 32 ^ seed)
+
+
+def next_seed() -> int | None:
+    """For a new context, if the user has set one."""
+    return next(_seeds) if _seeds else None
 
 
 def read_limits(folder: Path, threads: int) -> tuple[float, float]:

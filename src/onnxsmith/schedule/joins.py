@@ -12,7 +12,7 @@ from dataclasses import replace
 from onnxsmith.schedule import terms
 from onnxsmith.schedule.capabilities import Capabilities
 from onnxsmith.schedule.rows import is_plain, places, stays_cached
-from onnxsmith.schedule.steps import Call, Check, Loop, Step, all_blocks, count_touches
+from onnxsmith.schedule.steps import Call, Check, Loop, Reserve, Step, all_blocks, count_touches
 from onnxsmith.schedule.terms import Buffer, Term
 from onnxsmith.shapes import Shape, product
 
@@ -37,11 +37,12 @@ def _absorb_source(
     done: list[Step], last: int, touches: Counter[Buffer], target: Capabilities
 ) -> int | None:
     """Join the step at `last` with an earlier one whose result it reads, and say where that is."""
-    if not (isinstance(reader := done[last], Loop) and is_plain(reader)):
+    reader = done[last]
+    if not (isinstance(reader, Loop) and (is_plain(reader) or _appends(done, last))):
         return None
     for index in reversed(range(max(last - _REACH, 0), last)):
         source, between = done[index], done[index + 1 : last]
-        if not isinstance(source, Loop | Call | Check):
+        if not isinstance(source, Loop | Call | Check | Reserve):
             return None  # It may change a size, or what an earlier loop reads.
         if not (isinstance(source, Loop) and is_plain(source) and _depends(reader, source)):
             continue
@@ -55,7 +56,19 @@ def _absorb_source(
     return None
 
 
+def _appends(done: list[Step], last: int) -> bool:
+    """Whether that step writes to a state, in the room that the one before has made."""
+    before = done[last - 1] if last else None
+    return (
+        isinstance(before, Reserve)
+        and before.target.role == "state"
+        and _depends(done[last], before)
+    )
+
+
 def _written(step: Step) -> set[Buffer | None]:
+    if isinstance(step, Reserve):
+        return {step.target}
     stores = step.stores if isinstance(step, Loop) else ()
     return {*step.allocates, *(stored.buffer for stored, _ in stores)}
 

@@ -61,6 +61,16 @@ class Loop(Step):
         return _buffers(*self.roots)
 
 
+@dataclass(eq=False)
+class Bundle(Step):
+    """Loops that may run side by side. It allocates for all of them."""
+
+    loops: list[Loop]
+
+    def buffers(self) -> Iterator[Buffer]:
+        return (buffer for loop in self.loops for buffer in loop.buffers())
+
+
 @dataclass(frozen=True)
 class Arguments:
     """What one kind of kernel takes: views, sizes, numbers, tuples, and records or calls."""

@@ -44,6 +44,8 @@ class _Printer:
                 yield from self._assignments(step.stores, step.combine)
             case steps.Call():
                 yield from self._call(step)
+            case steps.Bundle():
+                yield from self._nested("side by side", step.loops)
             case steps.Branch():
                 yield from self._nested(f"if {step.condition}", step.then)
                 yield from self._nested("else", step.otherwise)

@@ -5,6 +5,9 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from threading import Timer
 
 import numpy as np
 import onnx
@@ -17,7 +20,7 @@ from onnxsmith.runtime import gpu
 from onnxsmith.runtime.gpu import context
 from onnxsmith.runtime.gpu.emulator import Emulator
 from tests.support import decoders, gpu_models
-from tests.support.models import assert_same, model, normal, run_onnxruntime
+from tests.support.models import assert_same, generator, model, normal, run_onnxruntime
 
 DOUBLE = model("(float[n, 3] x) => (float[n, 3] y, bool[n, 3] z) {y = Add(x, x)  z = Less(y, x)}")
 LOOKUP = model("(int64[n] at) => (float[n, 2] y) {y = Gather(table, at)}", table=normal(5, 2))
@@ -35,6 +38,13 @@ def traces(monkeypatch):
         context.Context, "_trace", lambda *arguments: calls.append(1) or trace(*arguments)
     )
     return calls
+
+
+@pytest.fixture
+def session(monkeypatch):
+    monkeypatch.setattr(gpu, "has_device", lambda: True)
+    monkeypatch.setattr("onnxsmith.runtime.gpu.cuda.current_device", lambda: gpu.open_device(True))
+    return partial(onnxsmith.InferenceSession, providers=["CUDAExecutionProvider"])
 
 
 def test_tensors_come_back_as_tensors_that_the_caller_keeps():
@@ -55,6 +65,28 @@ def test_a_tensor_is_checked_like_an_array():
     ):
         with pytest.raises(InputError, match=cause):
             emulated(DOUBLE).run({"x": x})
+
+
+def test_an_array_that_runs_backwards_is_refused():
+    """As CuPy's can. Some releases of PyTorch would end the process."""
+
+    class Flipped:
+        strides = -12, 4
+        __dlpack__ = np.zeros((2, 3), np.float32)[::-1].__dlpack__
+        __dlpack_device__ = staticmethod(lambda: (2, 0))
+
+    with pytest.raises(InputError, match=r"'x' .* negative strides"):
+        emulated(DOUBLE).run({"x": Flipped()})
+
+
+def test_many_tensors_are_copied_at_once():
+    names = range(5)
+    inputs, outputs = (", ".join(f"float[n, 2] {side}{n}" for n in names) for side in "xy")
+    body = "  ".join(f"y{n} = Neg(x{n})" for n in names)
+    compiled = emulated(model(f"({inputs}) => ({outputs}) {{{body}}}"))
+    for rows in 3, 1100, 0:
+        feeds = {f"x{n}": torch.randn(rows, 2) for n in names}
+        torch.testing.assert_close(compiled.run(feeds), [-x for x in feeds.values()])
 
 
 def test_a_tensor_may_decide_an_axis():
@@ -127,6 +159,26 @@ def test_a_stream_keeps_its_cache_through_failures_and_edits():
     assert_same([got.numpy()], judge.run(feeds))
 
 
+def test_one_graph_serves_a_growing_cache(traces):
+    """The mask and the positions grow with it, and the last steps split the keys."""
+    proto, random = gpu_models.masked_decoder(), generator([3])
+    stream = emulated(proto, state=decoders.STATE).stream()
+    judge, total, counts = decoders.ByHand(proto, decoders.empty_cache(1)), 0, []
+    for length in 252, 1, 1, 1, 1, 1, 1, 1, 1:
+        total += length
+        feeds = {"x": normal(1, 2, length, 8, seed=total), "shown": random.random([1, total]) < 0.8}
+        traces.clear()
+        assert_same(stream.run(feeds), judge.run(feeds))
+        counts.append(len(traces))
+    # Two sizes outgrow their room: the total at 257, and the past one token later.
+    assert counts == [1, 1, 2, 0, 0, 1, 1, 2, 0]
+    with pytest.raises(InputError):
+        stream.run(feeds)
+    for side in stream, judge:
+        side.rewind(1)
+    assert_same(stream.run(feeds), judge.run(feeds))
+
+
 def test_a_state_of_fixed_size_takes_turns_with_its_spare(traces):
     proto = model(
         """(float16[4] x, float16[4] old) => (float16[4] y, float16[4] new) {
@@ -177,10 +229,9 @@ def test_no_device_and_no_extra(monkeypatch):
         onnxsmith.compile(DOUBLE, "gpu")
 
 
-def test_the_provider_for_cuda(monkeypatch):
+@pytest.mark.usefixtures("session")
+def test_the_provider_for_cuda():
     cuda, cpu = providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-    monkeypatch.setattr(gpu, "has_device", lambda: True)
-    monkeypatch.setattr("onnxsmith.runtime.gpu.cuda.current_device", lambda: gpu.open_device(True))
     session = onnxsmith.InferenceSession(DOUBLE, providers=[(cuda, {"device_id": 0}), cpu])
     assert session.get_providers() == onnxsmith.get_available_providers() == providers
     assert "for gpu" in repr(session._compiled)
@@ -191,6 +242,40 @@ def test_the_provider_for_cuda(monkeypatch):
     assert session.get_providers() == [cpu]
     with pytest.raises(ValueError, match="device_id is 1"):
         onnxsmith.InferenceSession(DOUBLE, providers=[(cuda, {"device_id": 1})])
+
+
+def test_a_session_takes_the_seed(session, monkeypatch):
+    monkeypatch.setattr("onnxsmith.runtime.library._seeds", None)
+    proto, draws = model("() => (float[4] y) {y = RandomNormal<shape = [4]>()}"), []
+    for seed in 0, 1, 0:
+        onnxsmith.set_seed(seed)
+        draws.append(session(proto).run(None, {})[0].tolist())
+    assert draws[0] == draws[2] != draws[1]
+
+
+def test_a_session_can_be_terminated(session):
+    endless = model(
+        """(float[1] x, int64 trips) => (float[1] y) {y = Loop(trips, , x) <body = turn
+            (int64 i, bool go, float[1] old) => (bool go, float[1] new) {new = Neg(old)}>}"""
+    )
+    running, options = session(endless), onnxsmith.RunOptions()
+    feeds = {"x": np.float32([1]), "trips": np.array(3)}
+    assert running.run(None, feeds, options) == [-1]
+    Timer(0.05, setattr, (options, "terminate", True)).start()
+    with pytest.raises(InputError, match="terminate flag"):
+        running.run(None, feeds | {"trips": np.array(1 << 60)}, options)
+    assert running.run(None, feeds) == [-1]
+
+
+def test_a_session_profiles_each_kernel(session, tmp_path):
+    options = onnxsmith.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    profiled, feeds = session(LOOKUP, options), {"at": np.array([3])}
+    for _ in range(3):
+        assert_same(profiled.run(None, feeds), run_onnxruntime(LOOKUP, feeds))
+    events = json.loads(Path(profiled.end_profiling()).read_text())
+    kernels = [(x["args"]["op_name"], x["args"]["provider"]) for x in events if x["cat"] == "Node"]
+    assert kernels == [("Gather", "CUDAExecutionProvider")] * 3
 
 
 def test_a_warm_start_imports_no_compiler(tmp_path):

@@ -1,16 +1,18 @@
 """What a device would be given: few launches, and kernels that compile well for it.
 
-Each kernel is compiled for one device, in turn; with `ONNXSMITH_TEST_GPU_EVERY=1`, for all three.
+One kernel of each kind is compiled for all three devices, and any other for one of them in turn;
+with `ONNXSMITH_TEST_GPU_EVERY=1`, for all.
 """
 
 import os
+import string
 from textwrap import dedent
 
 import numpy as np
 import pytest
 
 import onnxsmith
-from tests.support import gpu_models
+from tests.support import decoders, gpu_models
 from tests.support.gpu import DEVICES, SHARED_BYTES, compile_for, distinct, recording
 from tests.support.models import model, normal
 
@@ -25,13 +27,17 @@ def launches(proto, feeds, **options):
     return seen
 
 
-def compiled_kernels(seen):
+def compiled_kernels(seen, everywhere=THOROUGH):
     for turn, launch in enumerate(distinct(seen)):
-        for device in DEVICES if THOROUGH else [list(DEVICES)[turn % len(DEVICES)]]:
+        for device in DEVICES if everywhere else [list(DEVICES)[turn % len(DEVICES)]]:
             kernel, place = compile_for(launch, device), f"{launch.kernel.__name__} on {device}"
             assert kernel.stack_bytes == 0, place
             assert kernel.shared_bytes <= SHARED_BYTES, place
             yield launch.kernel.__name__, kernel
+
+
+def kinds(kernels):
+    return {name.rstrip(string.digits) for name, _ in kernels}
 
 
 def test_a_layer_of_bert_base_takes_nine_launches():
@@ -40,7 +46,7 @@ def test_a_layer_of_bert_base_takes_nine_launches():
     assert len(two) - len(one) <= 9
     for name, kernel in compiled_kernels(two):
         assert kernel.loads_vectors, name
-        assert kernel.uses_tensor_cores == (name == "attention")
+        assert kernel.uses_tensor_cores == name.startswith("attention")
 
 
 def test_images_stay_channels_last():
@@ -69,18 +75,41 @@ def test_float32_is_rounded_for_the_tensor_cores_only_when_asked(precision):
     assert compile_for(launch, "sm_80").uses_tensor_cores == bool(precision)
 
 
-def test_gathers_scatters_and_scans_compile():
+def test_each_kind_of_loop_compiles_for_every_device():
     proto = model(
-        """(float[n, 64] x, int64[m, 1] at, float[m, 64] updates) => (float8e4m3fn[m, 1, 64] y) {
+        """(float[n, 64] x, int64[m, 1] at, float[m, 64] updates)
+            => (float8e4m3fn[m, 1, 64] y, float[64, n] turned, float[1, 1] top, float[n, 64] p) {
             s = ScatterND<reduction = "max">(x, at, updates)  c = CumSum(s, axis)
-            g = Gather(c, at)  y = Cast<to = 17>(g)}""",
+            g = Gather(c, at)  y = Cast<to = 17>(g)  wave = Sin(x)  turned = Transpose(wave)
+            top = ReduceMax(updates)  p = Softmax(x)}""",
         axis=0,
     )
     feeds = {"x": normal(9, 64), "at": np.zeros((5, 1), int), "updates": normal(5, 64)}
     compiled = onnxsmith.compile(proto, "gpu-emulated")
     with recording() as seen:
         compiled.run(feeds)
-    assert "scatter" in dict(compiled_kernels(seen))
+    assert kinds(compiled_kernels(seen, everywhere=True)) >= {"scatter", "cumulative", "reduce"}
+
+
+def test_a_decoder_and_each_kind_of_product_compile_for_every_device():
+    compiled = onnxsmith.compile(gpu_models.masked_decoder(), "gpu-emulated", state=decoders.STATE)
+    with recording(run=False) as seen:
+        compiled.run({"x": normal(1, 2, 257, 8), "shown": np.ones([1, 257], bool)})
+    product = gpu_models.quantised_product(8, 64, 512, 256, HALF)[0]
+    for rows in 1, 8, 200:
+        seen += launches(product, {"x": normal(rows, 512, dtype=HALF)})
+    found = kinds(compiled_kernels(seen, everywhere=True))
+    assert found >= {"maps", "attention", "merge", "product"}
+
+
+def test_what_a_step_adds_to_its_caches_is_one_launch():
+    proto = model(
+        """(float[n, 4] x, float[p, 4] "past.key", float[p, 4] "past.value")
+            => (float[n, 4] q, float[t, 4] "present.key", float[t, 4] "present.value") {
+            k = Exp(x)  "present.key" = Concat<axis = 0>("past.key", k)
+            "present.value" = Concat<axis = 0>("past.value", x)  q = Neg(x)}"""
+    )
+    assert len(launches(proto, {"x": normal(1, 4)}, state=decoders.STATE)) == 1
 
 
 def test_a_residual_and_its_norm_are_one_pass():

@@ -116,9 +116,16 @@ def test_products_of_bytes_are_exact():
     check(gpu_models.integer_product(), feeds(1), feeds(9), feeds(70))
 
 
-@pytest.mark.parametrize(("length", "past"), [(1, 150), (40, 0), (7, 33)])
+@pytest.mark.parametrize(("length", "past"), [(1, 150), (40, 0), (7, 33), (1, 700), (9, 380)])
 def test_attention_over_several_blocks(length, past):
     proto, feeds = gpu_models.attention(24), gpu_models.attention_inputs(length, past, 24)
+    assert_same(emulated(proto)(feeds), on_reference(proto)(feeds))
+
+
+def test_split_keys_of_which_some_or_all_are_hidden():
+    proto, feeds = gpu_models.attention(8), gpu_models.attention_inputs(2, 600, 8)
+    feeds["mask"][0, :, 0] = False
+    feeds["mask"][1, :, :, :400] = False
     assert_same(emulated(proto)(feeds), on_reference(proto)(feeds))
 
 
@@ -187,6 +194,20 @@ def test_arithmetic_at_its_edges(type):
     proto = model(f"({type}[n] a, {type}[n] b) => ({outputs}) {{{body}}}")
     feeds = awkward({"float": "float32"}.get(type, type))
     assert_same(emulated(proto)(feeds), on_reference(proto)(feeds), 1e-6, 0)
+
+
+def test_angles_of_every_size():
+    proto = model(
+        """(float[n] x) => (float[n] s, float[n] c, float[n] t) {
+            s = Sin(x)  c = Cos(x)  t = Tan(x)}"""
+    )
+    anything = generator([0]).integers(0, 1 << 32, 20_000, np.uint32).view(np.float32)
+    # The float32 that is nearest to a multiple of a right angle, among others that are near.
+    close = np.float32([16367173 * 2.0**72, *(np.arange(-2000, 2000) * np.pi / 4)])
+    x = np.concatenate([anything, close, awkward("float32")["a"]])
+    with np.errstate(invalid="ignore"):
+        want = [f(x.astype(float)).astype(np.float32) for f in (np.sin, np.cos, np.tan)]
+    assert_same(emulated(proto)({"x": x}), want, 4e-7, 0)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnxsmith.interfaces.onnxruntime.providers import PROVIDER
 from onnxsmith.runtime.library import KernelTime
 from onnxsmith.runtime.replacing import replacing
 
@@ -34,12 +33,12 @@ class Profile:
         """From then until now."""
         self._add("Session", name, start, time.perf_counter() - start, {})
 
-    def add_call(self, start: float, kernels: Sequence[KernelTime]) -> None:
+    def add_call(self, start: float, kernels: Sequence[KernelTime], provider: str) -> None:
         """A kernel bears the name of the first of the nodes that were fused into it."""
         for kernel in kernels:
             node = kernel.nodes[0] if kernel.nodes else kernel.name
             operator = self.operators.get(node) or node.partition(":")[0]
-            facts = {"op_name": operator, "provider": PROVIDER, "kernel": kernel.name}
+            facts = {"op_name": operator, "provider": provider, "kernel": kernel.name}
             facts["fused_nodes"] = ", ".join(kernel.nodes)
             self._add("Node", f"{node}_kernel_time", start + kernel.start, kernel.seconds, facts)
         self.add_span("SequentialExecutor::Execute", start)

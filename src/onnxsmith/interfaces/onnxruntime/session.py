@@ -35,7 +35,7 @@ from onnxsmith.interfaces.onnxruntime.profiling import Profile
 from onnxsmith.interfaces.onnxruntime.providers import PROVIDER, own_options, providers_for
 from onnxsmith.interfaces.onnxruntime.values import OrtValue, unwrapped
 from onnxsmith.runtime import interrupts
-from onnxsmith.runtime.library import KernelTime, Library
+from onnxsmith.runtime.library import KernelTime
 from onnxsmith.runtime.ports import Port, Size
 
 if TYPE_CHECKING:
@@ -283,11 +283,15 @@ class InferenceSession:
         if (profile := self._profile) is None:
             if not buffers:
                 return self._compiled.run(feeds)
-            return self._compiled._run_by(feeds, partial(Library.run_into, buffers=buffers))
+            return self._compiled._run_by(
+                feeds, lambda code, arrays: code.run_into(arrays, buffers)
+            )
         kernels: list[KernelTime] = []
         start = time.perf_counter()
-        outputs = self._compiled._run_by(feeds, partial(Library.run_timed, kernels=kernels))
-        profile.add_call(start, kernels)
+        outputs = self._compiled._run_by(
+            feeds, lambda code, arrays: code.run_timed(arrays, kernels)
+        )
+        profile.add_call(start, kernels, self._providers[0])
         return outputs
 
     def _adapted(self, run_options: Any) -> Mapping[str, Any]:

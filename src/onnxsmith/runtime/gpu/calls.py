@@ -6,19 +6,16 @@ Each function takes the fields of one kind of `Call`, with strided tensors for i
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import torch
-import triton.language as tl
 from torch import Tensor
 
 from onnxsmith.runtime.gpu import kernels, tiles
 
 if TYPE_CHECKING:
     from onnxsmith.runtime.gpu.context import Context
-
-#: The least size of each side of a `tl.dot`.
-_LEAST_DOT = 16
 
 
 def gemm(
@@ -69,40 +66,26 @@ def convolution(
 
 def attention(
     gpu: Context,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    kernel: Any,
+    tiling: tiles.Tiling,
+    *arguments: Any,
     out: Tensor,
-    dtype: str,
-    scale: float,
-    zero_masked_rows: bool,
-    zero_nan_rows: bool,
-    causal_offset: int | None = None,
-    added: Tensor | None = None,
-    kept: Tensor | None = None,
+    width: int,
+    zeroed: str | None,
 ) -> None:
-    (batch, heads, queries, width), (_, key_heads, keys, value_width) = query.shape, value.shape
+    """A generated kernel around `kernels.attention`, and a merge if the keys are split."""
     if not out.numel():
         return
-    group, type = heads // key_heads, getattr(tl, dtype)
-    lanes, value_lanes = (max(tiles.power_of_two(n), _LEAST_DOT) for n in (width, value_width))
-    tensors = query, key, value, out, added, kept
-    gpu.launch(
-        kernels.attention,
-        tiles.attention(batch * key_heads, queries * group, max(lanes, value_lanes), type.itemsize),
-        *(part for x in tensors for part in (x, None if x is None else x.stride())),
-        *(key_heads, queries, keys, causal_offset),
-        GROUP=group,
-        WIDTH=width,
-        VALUE_WIDTH=value_width,
-        LANES=lanes,
-        VALUE_LANES=value_lanes,
-        SCALE=scale,
-        ZERO_MASKED_ROWS=zero_masked_rows,
-        ZERO_NAN_ROWS=zero_nan_rows,
-        TYPE=type,
-        PRECISION=gpu.precision,
-    )
+    attend = partial(gpu.launch, kernel, tiling, ZEROED=zeroed, PRECISION=gpu.precision)
+    if (splits := tiling.splits) == 1:
+        attend(out, None, None, *arguments)
+        return
+    rows = out.numel() // width
+    sums = gpu.slot("partial sums", torch.float32, rows * splits * width)
+    scales = gpu.slot("partial scales", torch.float32, rows * splits * 2)
+    attend(None, sums, scales, *arguments)
+    merging = tiles.merge(rows, width)
+    gpu.launch(kernels.merge, merging, out, sums, scales, rows, splits, WIDTH=width, ZEROED=zeroed)
 
 
 def scatter(

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -15,11 +17,12 @@ import triton.language as tl
 from torch import Tensor
 
 from onnxsmith.errors import InputError, ResourceError
+from onnxsmith.runtime import interrupts
 from onnxsmith.runtime.gpu import tensors
 from onnxsmith.runtime.gpu.device import Device, Launch, extent
 from onnxsmith.runtime.gpu.tensors import DeviceArray, storage_type
-from onnxsmith.runtime.gpu.tiles import VECTOR, Tiling
-from onnxsmith.runtime.library import KernelTime, MismatchError
+from onnxsmith.runtime.gpu.tiles import VECTOR, Tiling, room
+from onnxsmith.runtime.library import KernelTime, MismatchError, next_seed
 from onnxsmith.runtime.ports import numpy_dtype
 from onnxsmith.runtime.state import Place
 from onnxsmith.runtime.strings import Translator
@@ -32,14 +35,31 @@ _NARROW_INDEX = 2**31 - 2**21
 _GROWTH = 1.5
 
 
-class _Outcome(NamedTuple):
-    """What the host's part of a call came to."""
+_Shape: TypeAlias = tuple[int, ...]
 
+
+class _Notes(NamedTuple):
+    """What the host's part of a call leaves: if all goes well, and if an index was bad."""
+
+    final: dict[Any, Any]
+    fallback: dict[Any, Any]
+
+
+class _Outcome(NamedTuple):
+    #: The outputs' buffers, which may have room to spare, and the outputs in them.
+    buffers: list[Tensor]
     results: list[Tensor]
-    notes: dict[Hashable, Any]
-    #: The notes that are to stay if the device reports a bad index.
-    fallback: dict[Hashable, Any]
+    notes: _Notes
     launches: int
+
+
+class _Rehearsal(NamedTuple):
+    """A call with drifting sizes, as far as the host can make it alone."""
+
+    #: Calls with the same key can share a graph.
+    key: Hashable
+    shapes: list[_Shape]
+    notes: _Notes
 
 
 class _Graph(NamedTuple):
@@ -61,54 +81,50 @@ class Context:
         self.fast: bool = module.FAST
         #: For `tl.dot`. Few of AMD's devices have TF32.
         self.precision = "tf32" if self.fast and not torch.version.hip else "ieee"
-        #: The part of a stream's state that is on the host: sizes, and which place is which.
-        self.notes: dict[Hashable, Any] = {}
-        self._fallback: dict[Hashable, Any] | None = None
+        #: The part of a stream's state that is on the host: whether it is "resumed", sizes under
+        #: ("sizes", place), and under a place, the one that it has been swapped with.
+        self.notes: dict[Any, Any] = {"resumed": 0}
+        self._fallback: dict[Any, Any] | None = None
         self._slots: dict[Hashable, Tensor] = {}
         #: By sizes, the least recently used first. None for those that were seen only once.
         self._graphs: dict[Hashable, _Graph | None] = {}
-        self._launches = self._draws = 0
+        self._launches = self._draws = self._largest_size = 0
+        self._seed: int | None = None
         self._on_step: Callable[..., None] | None = None
         self._reports: Tensor | None = None
+        #: The last call's shapes, and where its inputs went: flat, and in those shapes.
+        self._shapes: tuple[_Shape, ...] | None = None
+        self._buffers: list[Tensor] = []
+        self._targets: list[Tensor] = []
+        #: The table of the sizes that drift.
+        self.sizes: Tensor | None = None
 
-    def run(self, arrays: Sequence[Any]) -> list[Any]:
-        """The outputs are on the device, and of the same library, if an input was."""
-        arrays = self._checked(arrays)
+    def run(self, arrays: Sequence[Any], kernels: list[KernelTime] | None = None) -> list[Any]:
+        """The outputs are on the device, and of the same library, if an input was. With `kernels`
+        the call goes step by step, and each is added there."""
+        arrays, types = self._checked(arrays), self._module.OUTPUTS
         given = next((x for x in arrays if isinstance(x, DeviceArray)), None)
         with self._device.turn(self.fast):
-            results = zip(self._execute(arrays), self._module.OUTPUTS)
+            self._upload(arrays)
+            results = self._execute(kernels)
             if given is None or self._translator:
-                outputs = [tensors.download(*pair) for pair in results]
+                outputs = list(map(tensors.download, results, types))
                 return self._translator.decode(outputs) if self._translator else outputs
-            owned = [self._own(*pair) for pair in results]
-        return [given.in_kind(x) if isinstance(x, Tensor) else x for x in owned]
+            copies = list(map(torch.empty_like, results))
+            tensors.copy_all(zip(copies, results))
+            outputs = list(map(self._hand_over, copies, types))
+        return given.in_kind(outputs)
 
     resume = run
 
     def reset(self) -> None:
-        self.notes = {}
+        self.notes = {"resumed": 0}
 
-    def profile(self, arrays: Sequence[Any]) -> list[KernelTime]:
-        """One call, step by step and not as a graph."""
-        arrays, steps = self._checked(arrays), list[Any]()
-        with self._device.turn(self.fast):
-            inputs = self._upload(arrays)
-            mark = self._device.stopwatch()
-            self._on_step = lambda *step: steps.append((mark(), *step))
-            try:
-                self._trace(inputs, arrays)
-            finally:
-                self._on_step = None
-            steps.append((mark(),))
-            return [
-                KernelTime(name, nodes, end() - start(), start() - steps[0][0](), flops, size)
-                for (start, name, nodes, flops, size), (end, *_) in pairwise(steps)
-            ]
-
-    def _own(self, result: Tensor, dtype: str) -> Any:
+    def _hand_over(self, copy: Tensor, dtype: str) -> Any:
         if dtype not in tensors.SHARED_TYPES:
-            return tensors.download(result, dtype)
-        return self._device.hand_over(result).view(getattr(torch, dtype))
+            return tensors.download(copy, dtype)
+        self._device.hand_over(copy)
+        return copy if copy.dtype == (type := getattr(torch, dtype)) else copy.view(type)
 
     def _checked(self, values: Sequence[Any]) -> list[Any]:
         """Whatever is refused here goes through the caller's checks, which convert or explain."""
@@ -123,60 +139,116 @@ class Context:
             fits = isinstance(array, np.ndarray | DeviceArray) and array.ndim == len(shape)
             if not (fits and array.dtype == dtype):
                 raise MismatchError(f"an input is not an array of {dtype} and rank {len(shape)}")
-            if any(size not in (None, found) for size, found in zip(shape, array.shape)):
+            if array.shape != shape and any(n not in (None, m) for n, m in zip(shape, array.shape)):
                 raise MismatchError(f"an input has the shape {array.shape}, not {shape}")
         return arrays
 
-    def _upload(self, arrays: Sequence[Any]) -> list[Tensor]:
-        inputs = []
-        for number, (array, (dtype, _)) in enumerate(zip(arrays, self._module.INPUTS)):
-            inputs.append(self.slot(f"in{number}", storage_type(dtype), math.prod(array.shape)))
-            tensors.upload(inputs[-1], array)
+    def _upload(self, arrays: Sequence[Any]) -> None:
+        if (shapes := tuple(array.shape for array in arrays)) != self._shapes:
+            self._shapes, self._buffers, self._targets = None, [], []
+            for number, (shape, (dtype, _)) in enumerate(zip(shapes, self._module.INPUTS)):
+                count = room(math.prod(shape)) if self._module.DRIFTS else math.prod(shape)
+                self._buffers.append(self.slot(f"in{number}", storage_type(dtype), count))
+            self._targets, self._shapes = list(map(tensors.shaped, self._buffers, shapes)), shapes
+        pairs = list(zip(self._targets, arrays))
+        tensors.copy_all((target, x.tensor) for target, x in pairs if isinstance(x, DeviceArray))
+        for target, array in pairs:
+            if isinstance(array, np.ndarray):
+                tensors.upload(target, array)
         if self._reports is None:
             shape = len(self._module.INDEXED), 2
             self._reports = torch.zeros(shape, dtype=torch.int64, device=self._device.place)
-        return inputs
 
-    def _execute(self, arrays: Sequence[Any]) -> list[Tensor]:
-        inputs, before = self._upload(arrays), dict(self.notes)
-        key = tuple(array.shape for array in arrays), frozenset(before.items())
-        seen, graph = key in self._graphs, self._graphs.pop(key, None)
-        if graph:
+    def _execute(self, kernels: list[KernelTime] | None) -> list[Tensor]:
+        before, rehearsal = self.notes, self._rehearse() if self._module.DRIFTS else None
+        key = rehearsal.key if rehearsal else (self._shapes, frozenset(before.items()))
+        if kernels is None and (graph := self._graphs.get(key)):
+            self._graphs[key] = self._graphs.pop(key)
             graph.replay()
-        outcome = graph.outcome if graph else self._trace(inputs, arrays)
-        self.notes = dict(outcome.fallback)
-        if self._module.REPLAYABLE and outcome.launches <= MOST_CAPTURED_LAUNCHES:
-            if seen and not graph and outcome.launches:
-                graph = self._capture(inputs, arrays, before)
-            self._keep(key, graph)
+            outcome = graph.outcome
+        else:
+            graph, outcome = None, self._launch_all(kernels)
+        notes = (rehearsal or outcome).notes
+        self.notes = dict(notes.fallback)
         self._check_indices()
-        self.notes = dict(outcome.notes)
+        wants_graph = self._module.REPLAYABLE and 0 < outcome.launches <= MOST_CAPTURED_LAUNCHES
+        if wants_graph and not graph and kernels is None:
+            self._keep(key, self._capture(before) if key in self._graphs else None)
+        self.notes = dict(notes.final)
+        if rehearsal:
+            return list(map(tensors.shaped, outcome.buffers, rehearsal.shapes))
         return outcome.results
 
-    def _trace(self, inputs: Sequence[Tensor], arrays: Sequence[Any]) -> _Outcome:
-        """Run the module's own function, which sends each step to the device."""
-        self._launches, self._fallback = 0, None
+    def _rehearse(self) -> _Rehearsal:
+        """It also sends the table of sizes."""
+        before = self.notes
+        with self._drafting(before):
+            exact, sizes, shapes = self._module.rehearse(self, self._shapes)
+            notes = self._noted()
+        if not all(-(2**63) <= size < 2**63 for size in sizes):
+            raise InputError("a size overflows 64 bits")
+        rooms = (*map(room, sizes), *(buffer.numel() for buffer in self._buffers))
+        self._largest_size = max(rooms, default=0)
+        if self.sizes is None:
+            self.sizes = self.slot("sizes", torch.int64, len(sizes))
+        tensors.upload(self.sizes, np.array(sizes, np.int64))
+        others = frozenset(note for note in before.items() if note[0][0] != "sizes")
+        return _Rehearsal((exact, rooms, others), shapes, notes)
+
+    @contextmanager
+    def _drafting(self, notes: dict[Any, Any]) -> Iterator[None]:
+        """The module starts from these notes, and what it makes of them does not stay."""
+        kept, self.notes, self._fallback = self.notes, dict(notes), None
         try:
-            results = self._module.run(self, self._weights, inputs, [x.shape for x in arrays])
+            yield
+        finally:
+            self.notes = kept
+
+    def _noted(self) -> _Notes:
+        return _Notes(dict(self.notes), self._fallback or dict(self.notes))
+
+    def _launch_all(self, kernels: list[KernelTime] | None) -> _Outcome:
+        # What a call notes before it fails must stay: it says how to undo its writes.
+        self.notes, self._fallback = dict(self.notes), None
+        try:
+            return self._trace() if kernels is None else self._timed(kernels)
         except BaseException:
+            self.signal()
             self._check_indices()  # That came first, and must not be left for the next call.
             raise
-        fallback = self.notes if self._fallback is None else self._fallback
-        return _Outcome(results, dict(self.notes), dict(fallback), self._launches)
 
-    def _capture(
-        self, inputs: Sequence[Tensor], arrays: Sequence[Any], before: dict[Hashable, Any]
-    ) -> _Graph:
-        """Straight after the same call, which has compiled the kernels and grown the slots."""
-        outcomes, after, self.notes = [], self.notes, before
+    def _trace(self) -> _Outcome:
+        """Run the module's own function, which sends each step to the device."""
+        self._launches = 0
+        outputs = self._module.run(self, self._weights, self._buffers, self._shapes)
+        results = [tensors.shaped(*output) for output in outputs]
+        return _Outcome([flat for flat, _ in outputs], results, self._noted(), self._launches)
+
+    def _timed(self, kernels: list[KernelTime]) -> _Outcome:
+        mark, steps = self._device.stopwatch(), list[Any]()
+        self._on_step = lambda *step: steps.append((mark(), *step))
         try:
-            replay = self._device.capture(lambda: outcomes.append(self._trace(inputs, arrays)))
+            outcome = self._trace()
         finally:
-            self.notes = after
+            self._on_step = None
+        steps.append((mark(),))
+        kernels += [
+            KernelTime(name, nodes, end() - start(), start() - steps[0][0](), flops, size)
+            for (start, name, nodes, flops, size), (end, *_) in pairwise(steps)
+        ]
+        return outcome
+
+    def _capture(self, before: dict[Any, Any]) -> _Graph:
+        """Straight after the same call, which has compiled the kernels, grown the slots, and made
+        this thread's handles for the libraries."""
+        outcomes = []
+        with self._drafting(before):
+            replay = self._device.capture(lambda: outcomes.append(self._trace()))
         return _Graph(replay, outcomes[0])
 
     def _keep(self, key: Hashable, graph: _Graph | None) -> None:
         graphs = self._graphs
+        graphs.pop(key, None)
         graphs[key] = graph
         while (
             len(graphs) > MOST_GRAPHS
@@ -188,7 +260,7 @@ class Context:
         if not self._module.INDEXED:
             return
         assert self._reports is not None
-        for place, (index, size) in zip(self._module.INDEXED, self._reports.tolist()):
+        for place, (index, size) in zip(self._module.INDEXED, self._device.fetch(self._reports)):
             if size:
                 self._reports.zero_()
                 raise InputError(f"{place}index {index} is out of range for a size of {size - 1}")
@@ -240,18 +312,33 @@ class Context:
         assert self._reports is not None
         return self._reports[number]
 
+    def signal(self) -> None:
+        """The host need not wait for later steps to know whether an index was bad."""
+        if self._module.INDEXED:
+            self._device.signal()
+
+    def poll(self) -> None:
+        """The caller may stop the call here."""
+        interrupts.run_check()
+
     def read(self, tensor: Tensor, offset: int) -> int:
         """Wait for one number."""
+        self.signal()
         self._check_indices()
         return int(tensor[offset].item())
 
     def draw(self, seed: int | None) -> int:
         """A new random key."""
+        if self._seed is None:
+            self._seed = secrets.randbits(64) if (given := next_seed()) is None else given
         self._draws += 1
-        return random.Random(None if seed is None else f"{seed} {self._draws}").getrandbits(63)
+        return random.Random(f"{self._seed if seed is None else seed} {self._draws}").getrandbits(
+            63
+        )
 
     def step(self, name: str, nodes: tuple[str, ...], flops: int, size: int) -> None:
         """Says what follows, for readers and for profiles."""
+        self.poll()
         if self._on_step:
             self._on_step(name, nodes, flops, size)
 
@@ -261,7 +348,7 @@ class Context:
         sizes = [size for size in arguments if isinstance(size, int)]
         if not all(-(2**63) <= size < 2**63 for size in sizes):
             raise InputError("a size overflows 64 bits")
-        reaches = [extent(x) for x in arguments if isinstance(x, Tensor)]
+        reaches = [self._largest_size, *(extent(x) for x in arguments if isinstance(x, Tensor))]
         reaches += [abs(size) * VECTOR for size in sizes]  # A kernel may scale it, as a hint.
         constants["INDEX"] = tl.int32 if max(reaches) < _NARROW_INDEX else tl.int64
         self._launches += 1

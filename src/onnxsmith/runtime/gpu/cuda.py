@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import torch
 
@@ -48,8 +49,15 @@ class Cuda:
         if not torch.version.hip and (found.major, found.minor) < _LEAST_CAPABILITY:
             raise UnsupportedError(f"the {found.name} is older than compute capability 8.0")
         self.memory: int = found.total_memory
-        # The default stream cannot be captured. With only one, freed memory is safe to use again.
+        # All work is on one stream, so freed memory is safe to use again.
         self._stream = self._caller = torch.cuda.Stream(self.place)  # type: ignore[no-untyped-call]
+        # PyTorch keeps a workspace for cuBLAS for each stream, and frees it with any graph that was
+        # captured there. So graphs have a stream on which cuBLAS never really runs: the workspace
+        # then comes from their pool, and stays theirs. PyTorch lends out a few streams in
+        # rotation, and one of high priority is the least likely to be some user's too.
+        self._aside = torch.cuda.Stream(self.place, priority=-1)  # type: ignore[no-untyped-call]
+        #: An external event is one that a graph records for the host. ROCm has none.
+        self._signal = None if torch.version.hip else torch.cuda.Event(external=True)  # type: ignore[no-untyped-call]
         #: The graph that was captured last. It keeps alive the pool of memory that all share.
         self._newest: torch.cuda.CUDAGraph | None = None
         self._owner = os.getpid()
@@ -59,11 +67,11 @@ class Cuda:
         """Our work follows that on the caller's stream, and what the caller adds follows ours."""
         if os.getpid() != self._owner:
             raise UnsupportedError("a GPU cannot be used after a fork: start workers with spawn")
-        with _TURN, _precision(fast), plain_modes("cuda"):
+        with _TURN, torch.cuda.device(self.place), _precision(fast), plain_modes("cuda"):
             self._caller = torch.cuda.current_stream(self.place)
             self._stream.wait_stream(self._caller)
             try:
-                with torch.cuda.device(self.place), torch.cuda.stream(self._stream):
+                with torch.cuda.stream(self._stream):
                     yield
             except torch.OutOfMemoryError as error:
                 raise ResourceError(f"not enough memory on the GPU: {error}") from None
@@ -87,17 +95,34 @@ class Cuda:
         return function()
 
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
-        """Graphs can share a pool in any order, since none leaves anything there that is needed."""
+        """Graphs can share a pool in any order, since none leaves anything there that is needed.
+
+        `torch.cuda.graph` would wait for the device and empty the user's cache of memory. Only the
+        relaxed mode lets the garbage collector free another graph meanwhile.
+        """
         graph, pool = torch.cuda.CUDAGraph(), self._newest.pool() if self._newest else None
-        with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
-            work()
-        self._newest = graph
+        with torch.cuda.stream(self._aside):
+            graph.capture_begin(pool, capture_error_mode="relaxed")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+                self._newest = graph
         return graph.replay
 
-    def hand_over(self, result: torch.Tensor) -> torch.Tensor:
-        copy = result.clone()
-        copy.record_stream(self._caller)
-        return copy
+    def signal(self) -> None:
+        if self._signal:
+            self._signal.record()
+
+    def fetch(self, tensor: torch.Tensor) -> list[Any]:
+        if not self._signal:
+            return tensor.tolist()
+        self._signal.synchronize()
+        with torch.cuda.stream(self._aside):
+            return tensor.tolist()
+
+    def hand_over(self, tensor: torch.Tensor) -> None:
+        tensor.record_stream(self._caller)
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         def event() -> torch.cuda.Event:
@@ -116,14 +141,14 @@ class Cuda:
 
 @contextmanager
 def _precision(fast: bool) -> Iterator[None]:
-    """cuBLAS has no argument for this. The user's setting is touched only if it differs."""
+    """cuBLAS has no arguments for this. The user's settings are touched only if they differ."""
     settings = torch.backends.cuda.matmul
-    before = settings.fp32_precision
-    if (before == "tf32") == fast:
+    before = settings.fp32_precision, settings.allow_fp16_accumulation
+    if (before[0] == "tf32") == fast and not before[1]:
         yield
         return
-    settings.fp32_precision = "tf32" if fast else "ieee"
+    settings.fp32_precision, settings.allow_fp16_accumulation = "tf32" if fast else "ieee", False
     try:
         yield
     finally:
-        settings.fp32_precision = before
+        settings.fp32_precision, settings.allow_fp16_accumulation = before

@@ -51,8 +51,14 @@ class Device(Protocol):
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
         """Record what `work` sends to the device without doing it, and return its replay."""
 
-    def hand_over(self, result: torch.Tensor) -> torch.Tensor:
-        """A copy that the caller owns, and may use as soon as the turn is over."""
+    def signal(self) -> None:
+        """Marks a point in the work, for `fetch`. A graph replays this too."""
+
+    def fetch(self, tensor: torch.Tensor) -> list[Any]:
+        """Its numbers, which nothing after the last `signal` writes. It waits no further."""
+
+    def hand_over(self, tensor: torch.Tensor) -> None:
+        """The caller may use it, and free it, as soon as the turn is over."""
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         """Each call marks a point in the work. What it returns gives the seconds up to there."""

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -75,8 +76,14 @@ class Emulator:
 
         return replay
 
-    def hand_over(self, result: torch.Tensor) -> torch.Tensor:
-        return result.clone()
+    def signal(self) -> None:
+        pass
+
+    def fetch(self, tensor: torch.Tensor) -> list[Any]:
+        return tensor.tolist()
+
+    def hand_over(self, tensor: torch.Tensor) -> None:
+        pass
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         start = time.perf_counter()

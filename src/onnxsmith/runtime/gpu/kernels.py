@@ -85,31 +85,32 @@ def _dequantised(
 
 @triton.jit
 def attention(
+    out,
+    partial_sums,
+    partial_scales,
     query,
     query_strides,
     key,
     key_strides,
     value,
     value_strides,
-    out,
-    out_strides,
     added,
     added_strides,
     kept,
     kept_strides,
+    batches,
     key_heads,
+    group,
     queries,
     keys,
     causal_offset,
-    GROUP: tl.constexpr,
-    WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr,
+    width,
+    value_width,
     LANES: tl.constexpr,
     VALUE_LANES: tl.constexpr,
     SCALE: tl.constexpr,
-    ZERO_MASKED_ROWS: tl.constexpr,
-    ZERO_NAN_ROWS: tl.constexpr,
     TYPE: tl.constexpr,
+    ZEROED: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
@@ -118,33 +119,36 @@ def attention(
     """Online softmax, as in FlashAttention. `added` is added to the scores, after those that are
     not `kept` are dropped.
 
-    The GROUP heads that share their keys are rows of one block, which reads the cache once for all.
+    The `group` heads that share their keys are rows of one block, which reads the cache once for
+    all. Without `out`, the grid has several blocks for those rows. Each takes a part of the keys,
+    and leaves what it found to `merge`.
     """
-    pieces = tl.cdiv(queries * GROUP, ROWS)
+    pieces = (queries * group + (ROWS - 1)) // ROWS
     block = tl.program_id(0).to(INDEX)
-    first, key_head, batch = (
-        block % pieces * ROWS,
-        block // pieces % key_heads,
-        block // pieces // key_heads,
-    )
+    first, key_head = block % pieces * ROWS, block // pieces % key_heads
+    batch, split = block // pieces // key_heads % batches, block // pieces // key_heads // batches
     row = first + tl.arange(0, ROWS)[:, None]
-    place, head = row // GROUP, key_head * GROUP + row % GROUP
+    place, head = row // group, key_head * group + row % group
     live = place < queries
     lane, value_lane = tl.arange(0, LANES)[None, :], tl.arange(0, VALUE_LANES)[None, :]
-    q = tl.load(_at(query, query_strides, batch, head, place, lane), live & (lane < WIDTH), 0)
+    q = tl.load(_at(query, query_strides, batch, head, place, lane), live & (lane < width), 0)
     q = q.to(TYPE)
 
-    end = keys
+    begin, end = 0, keys
     if causal_offset is not None:
-        end = tl.minimum(keys, (first + ROWS - 1) // GROUP + causal_offset + 1)
+        end = tl.minimum(keys, (first + ROWS - 1) // group + causal_offset + 1)
+    if out is None:
+        splits = tl.num_programs(0) // (pieces * key_heads * batches)
+        share = (tl.maximum(end, 0) + (splits * KEYS - 1)) // (splits * KEYS) * KEYS
+        begin, end = split * share, tl.minimum((split + 1) * share, end)
     peak = tl.full([ROWS, 1], float("-inf"), tl.float32)
     total = tl.zeros([ROWS, 1], tl.float32)
     sums = tl.zeros([ROWS, VALUE_LANES], tl.float32)
-    for start in range(0, end, KEYS):
+    for start in range(begin, end, KEYS):
         steps = (start + tl.arange(0, KEYS)).to(INDEX)
         down, across = steps[:, None], steps[None, :]
         k = tl.load(
-            _at(key, key_strides, batch, key_head, down, lane), (down < keys) & (lane < WIDTH), 0
+            _at(key, key_strides, batch, key_head, down, lane), (down < keys) & (lane < width), 0
         )
         scores = tl.dot(q, tl.trans(k.to(TYPE)), input_precision=PRECISION) * SCALE
         visible = across < keys
@@ -163,16 +167,58 @@ def attention(
         weights, decay = tl.exp(scores - shift), tl.exp(peak - shift)
         peak, total = higher, total * decay + tl.sum(weights, 1, keep_dims=True)
         values = _at(value, value_strides, batch, key_head, down, value_lane)
-        v = tl.load(values, (down < keys) & (value_lane < VALUE_WIDTH), 0)
+        v = tl.load(values, (down < keys) & (value_lane < value_width), 0)
         sums = tl.dot(weights.to(TYPE), v.to(TYPE), sums * decay, PRECISION)
 
-    empty = (total == 0) & (keys == 0)
-    if ZERO_MASKED_ROWS:
-        empty = total == 0
-    if ZERO_NAN_ROWS:
+    line, stored = (batch * queries + place) * key_heads * group + head, value_lane < value_width
+    if out is None:
+        line = line * splits + split
+        tl.store(partial_sums + (line * value_width + value_lane), sums, live & stored)
+        tl.store(partial_scales + 2 * line, peak, live)
+        tl.store(partial_scales + (2 * line + 1), total, live)
+    else:
+        result = _normalised(sums, total, keys, ZEROED)
+        tl.store(out + (line * value_width + value_lane), result, live & stored)
+
+
+@triton.jit(do_not_specialize=["rows", "splits"])
+def merge(
+    out,
+    partial_sums,
+    partial_scales,
+    rows,
+    splits,
+    WIDTH: tl.constexpr,
+    ZEROED: tl.constexpr,
+    ROWS: tl.constexpr,
+    SPLITS: tl.constexpr,
+    LANES: tl.constexpr,
+    INDEX: tl.constexpr,
+):
+    """Brings the parts of each row to one peak, and adds them in an order that never changes."""
+    row = tl.program_id(0).to(INDEX) * ROWS + tl.arange(0, ROWS)[:, None, None]
+    split, lane = tl.arange(0, SPLITS)[None, :, None], tl.arange(0, LANES)[None, None, :]
+    part, live = row * splits + split, (row < rows) & (split < splits)
+    peaks = tl.load(partial_scales + 2 * part, live, float("-inf"))
+    totals = tl.load(partial_scales + (2 * part + 1), live, 0)
+    sums = tl.load(partial_sums + (part * WIDTH + lane), live & (lane < WIDTH), 0)
+    peak = tl.max(peaks, 1, keep_dims=True)
+    decays = tl.exp(peaks - tl.where(peak == float("-inf"), 0, peak))
+    total = tl.sum(totals * decays, 1, keep_dims=True)
+    result = _normalised(tl.sum(sums * decays, 1, keep_dims=True), total, splits, ZEROED)
+    tl.store(out + (row * WIDTH + lane), result, (row < rows) & (lane < WIDTH))
+
+
+@triton.jit
+def _normalised(sums, total, count, ZEROED: tl.constexpr):
+    """A sum over a `count` of nothing is always 0."""
+    if ZEROED == "nan":
         empty = ~(total > 0)
-    results = _at(out, out_strides, batch, head, place, value_lane)
-    tl.store(results, tl.where(empty, 0, sums / total), live & (value_lane < VALUE_WIDTH))
+    elif ZEROED == "masked":
+        empty = total == 0
+    else:
+        empty = (total == 0) & (count == 0)
+    return tl.where(empty, 0, sums / total)
 
 
 @triton.jit

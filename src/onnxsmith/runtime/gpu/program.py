@@ -17,7 +17,7 @@ from onnxsmith.runtime.gpu import tensors
 from onnxsmith.runtime.gpu.context import Context
 from onnxsmith.runtime.gpu.device import Device
 from onnxsmith.runtime.gpu.state import DeviceState
-from onnxsmith.runtime.library import KernelTime
+from onnxsmith.runtime.library import Buffers, KernelTime
 from onnxsmith.runtime.strings import Translator
 from onnxsmith.runtime.weights import PackedWeights
 
@@ -49,6 +49,13 @@ class Program:
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         return self._context.run(arrays)
 
+    def run_into(self, arrays: Sequence[Any], buffers: Buffers) -> list[Any]:
+        """The outputs have to be copied from the device in any case."""
+        return self.run(arrays)
+
+    def run_timed(self, arrays: Sequence[Any], kernels: list[KernelTime]) -> list[Any]:
+        return self._context.run(arrays, kernels)
+
     def own_context(self) -> Context:
         """One that no other call uses, as the state of a stream needs."""
         return Context(self.module, self.weights, self.device, self.translator)
@@ -58,9 +65,10 @@ class Program:
 
     def profile(self, arrays: Sequence[Any], repeats: int) -> list[KernelTime]:
         """Every step of the call whose total time is the median of `repeats`."""
-        context = self.own_context()
-        context.run(arrays)
-        runs = [context.profile(arrays) for _ in range(repeats)]
+        self.run(arrays)
+        runs: list[list[KernelTime]] = [[] for _ in range(repeats)]
+        for kernels in runs:
+            self.run_timed(arrays, kernels)
         totals = [sum(step.seconds for step in run) for run in runs]
         return runs[totals.index(statistics.median_low(totals))]
 

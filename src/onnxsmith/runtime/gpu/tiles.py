@@ -17,10 +17,19 @@ WHOLE_ROW = 4096
 FEW_ROWS = 16
 #: The widest head that the attention kernel takes.
 WIDEST_HEAD = 256
+#: The least size of each side of a `tl.dot`.
+LEAST_DOT = 16
+#: Among so many blocks at most, attention divides the keys of one row.
+MOST_SPLITS = 32
 
 _WARP, _WARPS, _MOST_WARPS = 32, 4, 8
 #: With this many rows, wide blocks still fill a device.
 _MANY_ROWS = 1 << 16
+#: About two for each multiprocessor of a large device.
+_ENOUGH_BLOCKS = 256
+#: Fewer keys than these are not worth a block, nor twice as many a second launch.
+_LEAST_KEYS = 128
+_LEAST_ROOM = 128
 
 
 class Tiling(NamedTuple):
@@ -32,20 +41,33 @@ class Tiling(NamedTuple):
     stages: int = 1
     #: How many times over, as for each head of an attention.
     repeats: int = 1
+    #: How many blocks share the work for each tile.
+    splits: int = 1
+    #: Further blocks, for work that comes in several parts which each end in a partial one.
+    spare: int = 0
 
     @property
     def blocks(self) -> int:
         counts = (-(-size // self.sizes[name]) for name, size in self.covers.items())
-        return self.repeats * math.prod(counts)
+        return self.repeats * self.splits * math.prod(counts) + self.spare
 
 
 def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
+def room(size: int) -> int:
+    """What stands in for a size that drifts, in grids and buffers: never less, and seldom new."""
+    return size and max(power_of_two(abs(size)), _LEAST_ROOM)
+
+
 def flat(rows: int, each: int) -> Tiling:
     """`each` is the number of elements for one thread."""
     return Tiling({"ROWS": _WARP * _WARPS * each}, {"ROWS": rows})
+
+
+def bundle(threads: int, loops: int) -> Tiling:
+    return Tiling({"THREADS": _WARP * _WARPS}, {"THREADS": threads}, spare=loops - 1)
 
 
 def along(rows: int, columns: int, each: int) -> Tiling:
@@ -68,25 +90,41 @@ def across(rows: int, columns: int, each: int) -> Tiling:
     return Tiling({"ROWS": height, "COLUMNS": width}, {"ROWS": rows})
 
 
-def product(rows: int, columns: int, itemsize: int) -> Tiling:
-    """`itemsize` is that of the type which is multiplied."""
+def product(rows: int, columns: int, depth: int, itemsize: int, bits: int) -> Tiling:
+    """`itemsize` is that of the type which is multiplied, and `bits` those of a code, if any.
+
+    With few rows the time goes in waiting for weights, so tiles are narrow and deep: then there
+    are many blocks, each with much on its way.
+    """
+    stages = 2
     if rows == 1:
-        shape = 1, 8, 512
+        deep = min(max(power_of_two(depth), 64), 512 if bits else 1024)
+        shape = 1, 4096 // deep, deep
     elif rows <= FEW_ROWS:
-        shape = 16, 32, 256 // max(itemsize, 2)
+        shape, stages = (
+            (16, 32 if columns >= 16 * _ENOUGH_BLOCKS else 16, 256 // max(itemsize, 2)),
+            4,
+        )
     else:
         shape = (32, 64, 32) if itemsize == 4 else (64, 64, 64)
     sizes = dict(zip(("ROWS", "COLUMNS", "DEPTH"), shape))
-    return Tiling(sizes, {"ROWS": rows, "COLUMNS": columns}, stages=2)
+    return Tiling(sizes, {"ROWS": rows, "COLUMNS": columns}, stages=stages)
 
 
-def attention(heads: int, rows: int, width: int, itemsize: int) -> Tiling:
-    """`heads` counts those of the keys, over the whole batch."""
+def attention(heads: int, rows: int, keys: int, width: int, itemsize: int) -> Tiling:
+    """`heads` counts those of the keys, over the whole batch. Where they give few blocks, as for
+    one token after many, the keys are split as in Flash-Decoding."""
     row_bytes = max(power_of_two(width), 64) * itemsize
     height = 64 if rows > FEW_ROWS and itemsize == 2 and width <= 128 else 16
     sizes = {"ROWS": height, "KEYS": max(8192 // row_bytes, 16)}
     warps = _WARPS if row_bytes <= 256 else _MOST_WARPS
-    return Tiling(sizes, {"ROWS": rows}, warps, 2 if row_bytes <= 512 else 1, heads)
+    whole = Tiling(sizes, {"ROWS": rows}, warps, 2 if row_bytes <= 512 else 1, heads)
+    splits = min(_ENOUGH_BLOCKS // max(whole.blocks, 1), keys // _LEAST_KEYS, MOST_SPLITS)
+    return whole._replace(splits=splits) if splits > 2 else whole
+
+
+def merge(rows: int, width: int) -> Tiling:
+    return Tiling({"ROWS": 1, "SPLITS": MOST_SPLITS, "LANES": power_of_two(width)}, {"ROWS": rows})
 
 
 def scatter(rows: int, columns: int) -> Tiling:

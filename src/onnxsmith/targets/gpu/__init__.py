@@ -13,6 +13,7 @@ from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule import Pipeline, fuse_epilogues
 from onnxsmith.schedule.joins import join_loops
 from onnxsmith.schedule.weights import Weights
+from onnxsmith.targets.gpu.bundles import bundle_loops
 from onnxsmith.targets.gpu.forms import choose_forms
 from onnxsmith.targets.gpu.halves import store_halves
 from onnxsmith.targets.gpu.module import write_module
@@ -32,6 +33,7 @@ PIPELINE = Pipeline[Target](
         "halves": store_halves,
         "products": choose_products,
         "scatters": order_scatters,
+        "bundles": bundle_loops,
     },
 )
 

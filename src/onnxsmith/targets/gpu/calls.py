@@ -71,11 +71,12 @@ class Attention(Multiplying):
     query: View
     key: View
     value: View
+    #: Dense, as [batch, queries, heads, width].
     out: View
     scale: float
     causal_offset: Dim | None
-    zero_masked_rows: bool
-    zero_nan_rows: bool
+    #: The rows that give zeros: those that see no key ("masked"), or also those with a "nan".
+    zeroed: str | None
     added: View | None = None
     kept: View | None = None
 

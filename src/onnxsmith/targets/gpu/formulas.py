@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from onnxsmith.runtime.gpu.tiles import VECTOR
-from onnxsmith.schedule.terms import Buffer, Term
+from onnxsmith.schedule.terms import Buffer, Term, View
 from onnxsmith.shapes import Dim, Expr, Layout, exact_div, merge_axes, product
 from onnxsmith.targets.gpu import scalars
+from onnxsmith.targets.gpu.drift import Drift
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,29 @@ class Report:
     place: str
 
 
-Argument: TypeAlias = "Buffer | Dim | Report"
+Argument: TypeAlias = "Buffer | Dim | Report | Drift"
+
+
+class Names:
+    """Those in one kernel. Kernels that differ only in their arguments are compiled once."""
+
+    def __init__(self, drift: Drift) -> None:
+        self.drift = drift
+        self.arguments: dict[str, Argument] = {}
+        self._names: dict[Argument, str] = {}
+        self._count = 0
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def parameter(self, value: Argument) -> str:
+        """Numbers are not shared, since they may be equal by chance."""
+        if isinstance(value, int) or value not in self._names:
+            kind = "n" if isinstance(value, int | Expr) else "p"
+            self._names[value] = f"{kind}{len(self.arguments)}"
+            self.arguments[self._names[value]] = value
+        return self._names[value]
 
 
 class Value(NamedTuple):
@@ -34,28 +57,19 @@ class Value(NamedTuple):
 
 
 class Formulas:
-    def __init__(self, shape: Sequence[Dim], rows: list[int], columns: list[int]) -> None:
+    def __init__(
+        self, names: Names, shape: Sequence[Dim], rows: list[int], columns: list[int]
+    ) -> None:
+        self.names, self.argument = names, names.parameter
         self.axes = {"row": rows, "column": columns}
         self.rows, self.columns = (
             product(shape[axis] for axis in axes) for axes in (rows, columns)
         )
-        self.arguments: list[tuple[str, Argument]] = []
         #: The statements so far, and while a sweep is open, those that change with its column.
         self.lines: list[str] = []
         self.sweep: list[str] | None = None
         self.values: dict[Term, Value] = {}
-        self._names: dict[object, str] = {}
         self._known: dict[str, Value] = {}
-        self._count = 0
-
-    def argument(self, value: Argument, shared: bool = True) -> str:
-        """Kernels that differ only in their arguments are compiled once."""
-        if not shared or value not in self._names:
-            kind = "p" if isinstance(value, Buffer | Report) else "n"
-            name = self._names[value if shared else object()] = f"{kind}{len(self.arguments)}"
-            self.arguments.append((name, value))
-            return name
-        return self._names[value]
 
     def size(self, dim: Dim) -> str:
         """A number stands in the text, where it turns divisions into shifts."""
@@ -64,21 +78,28 @@ class Formulas:
     def passed(self, dim: Dim) -> str:
         """As an argument, with a factor that lets Triton load vectors."""
         factor = math.gcd(VECTOR, *(dim.terms.values() if isinstance(dim, Expr) else [dim]))
+        drift = self.names.drift
+        if (place := drift.place(dim)) is not None:
+            hint = f" // {factor} * {factor}" * (factor > 1)
+            loaded = f"tl.load({self.argument(drift)} + {place}).to(INDEX){hint}"
+            return self.assign(loaded, frozenset()).text
         if factor in (1, VECTOR):
-            return self.argument(dim, isinstance(dim, Expr))
+            return self.argument(dim)
         rest = exact_div(dim, factor)
         assert rest is not None
-        return f"(tl.cast({self.argument(rest, isinstance(dim, Expr))}, INDEX) * {factor})"
+        return f"(tl.cast({self.argument(rest)}, INDEX) * {factor})"
+
+    def start(self, view: View, *steps: str) -> str:
+        """A pointer to its first element, moved by these."""
+        offset = view.layout.offset
+        parts = " + ".join([*steps, *([] if offset == 0 else [self.passed(offset)])])
+        return self.argument(view.buffer) + (parts and f" + ({parts})")
 
     def assign(self, text: str, moves: frozenset[str]) -> Value:
         if text not in self._known:
-            self._known[text] = Value(name := self.fresh(), moves)
+            self._known[text] = Value(name := self.names.fresh(), moves)
             self.add(f"{name} = {text}", moves)
         return self._known[text]
-
-    def fresh(self) -> str:
-        self._count += 1
-        return f"v{self._count}"
 
     def add(self, line: str, moves: frozenset[str]) -> None:
         (self.sweep if self.sweep is not None and "column" in moves else self.lines).append(line)

@@ -1,4 +1,4 @@
-"""Writes a `Loop`, or a product with its epilogue, as the body of a Triton kernel.
+"""Writes loops, a product with its epilogue, or an attention, as the body of a Triton kernel.
 
 A row of known length is held in registers while all its reductions are made. Any other is swept
 once for each level of reductions, and once more for what is stored all along it.
@@ -7,20 +7,21 @@ once for each level of reductions, and once more for what is stored all along it
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from onnxsmith.core.dtypes import BOOL, INT32, DType
+from onnxsmith.core.dtypes import BOOL, FLOAT64, INT32, DType
 from onnxsmith.core.primitives import identity
-from onnxsmith.runtime.gpu.tiles import WHOLE_ROW
+from onnxsmith.runtime.gpu.tiles import LEAST_DOT, WHOLE_ROW, power_of_two
 from onnxsmith.schedule import terms
 from onnxsmith.schedule.steps import Loop
 from onnxsmith.schedule.terms import Term, View
-from onnxsmith.shapes import Dim, product, typical
+from onnxsmith.shapes import Dim, bounds, ceil_div, total, typical
 from onnxsmith.targets.gpu import scalars
-from onnxsmith.targets.gpu.calls import Product
-from onnxsmith.targets.gpu.formulas import Argument, Formulas, Value
+from onnxsmith.targets.gpu.calls import Attention, Product
+from onnxsmith.targets.gpu.drift import Drift
+from onnxsmith.targets.gpu.formulas import Argument, Formulas, Names, Value
 
 _ROW, _BOTH = frozenset(["row"]), frozenset(["row", "column"])
 #: With more terms than these, a thread takes fewer elements, so that its registers suffice.
@@ -39,32 +40,70 @@ class Code:
     sizes: tuple[Dim, ...]
 
 
-def write_loop(loop: Loop) -> Code:
-    everything = terms.walk(*loop.roots)
-    rows, columns, side_by_side = _cut(loop, everything)
-    formulas = Formulas(loop.shape, rows, columns)
-    weight = sum(4 if term.op in scalars.LIBDEVICE else 1 for term in everything)
-    each = 8 if weight <= _SHORT_FORMULA else 4 if weight <= _LONG_FORMULA else 2
+def write_loop(loop: Loop, drift: Drift) -> Code:
+    everything, names = terms.walk(*loop.roots), Names(drift)
+    rows, columns, side_by_side = _cut(loop)
+    formulas, each = Formulas(names, loop.shape, rows, columns), _elements_each(everything)
     numbers = "tl.program_id(0).to(INDEX) * ROWS + tl.arange(0, ROWS)" + "[:, None]" * bool(columns)
     formulas.lines += [f"row = {numbers}", f"live_rows = row < {formulas.passed(formulas.rows)}"]
     if not columns:
         for target, value in loop.stores:
             formulas.store(target, formulas.value(value), _ROW)
-        return _code(formulas, ["ROWS"], "flat", formulas.rows, each)
+        return _code(names, formulas.lines, ["ROWS"], "flat", formulas.rows, each)
     length = formulas.columns
     whole = not side_by_side and isinstance(length, int) and 0 < length <= WHOLE_ROW
     _Rows(formulas, whole).write(loop, everything)
     tiling = "along" if whole else "across" if side_by_side else "swept"
-    return _code(formulas, ["ROWS", "COLUMNS"], tiling, formulas.rows, length, each)
+    sizes = formulas.rows, length, each
+    return _code(names, formulas.lines, ["ROWS", "COLUMNS"], tiling, *sizes)
 
 
-def _code(formulas: Formulas, fixed: list[str], tiling: str, *sizes: Dim) -> Code:
-    names, arguments = zip(*formulas.arguments)
+def write_bundle(loops: Sequence[Loop], drift: Drift) -> Code:
+    """Each flat loop takes the next blocks of the grid, as many as it needs."""
+    names, lines, threads = Names(drift), ["block = tl.program_id(0).to(INDEX)"], []
+    for loop in loops:
+        formulas = Formulas(names, loop.shape, _cut(loop)[0], [])
+        each, rows = _elements_each(terms.walk(*loop.roots)), formulas.passed(formulas.rows)
+        height = f"(THREADS * {each})"
+        lines += ["", *formulas.lines, f"blocks = ({rows} + ({height} - 1)) // {height}"]
+        formulas.lines = [
+            f"row = block * {height} + tl.arange(0, {height[1:-1]})",
+            f"live_rows = row < {rows}",
+        ]
+        for target, value in loop.stores:
+            formulas.store(target, formulas.value(value), _ROW)
+        lines += ["if (block >= 0) & (block < blocks):", *indented(formulas.lines)]
+        lines += ["block -= blocks"] * (loop is not loops[-1])
+        threads.append(ceil_div(formulas.rows, each))
+    return _code(names, lines, ["THREADS"], "bundle", total(threads), len(loops))
+
+
+def is_flat(loop: Loop) -> bool:
+    """Whether it is a map whose blocks are plain runs of elements."""
+    return loop.kind == "map" and 0 not in loop.shape and not _cut(loop)[1]
+
+
+def _elements_each(everything: list[Term]) -> int:
+    """How many one thread takes."""
+    weight = sum(4 if term.op in scalars.LIBDEVICE else 1 for term in everything)
+    return 8 if weight <= _SHORT_FORMULA else 4 if weight <= _LONG_FORMULA else 2
+
+
+def _code(
+    names: Names,
+    lines: list[str],
+    fixed: list[str],
+    tiling: str,
+    *sizes: Dim,
+    first: Sequence[str] = (),
+) -> Code:
+    """The runtime itself supplies the parameters that come `first`, and those that are `fixed`."""
     constants = (f"{name}: tl.constexpr" for name in (*fixed, "INDEX"))
-    return Code((*names, *constants), tuple(formulas.lines), arguments, tiling, sizes)
+    parameters = *first, *names.arguments, *constants
+    return Code(parameters, tuple(lines), tuple(names.arguments.values()), tiling, sizes)
 
 
-def _cut(loop: Loop, everything: list[Term]) -> tuple[list[int], list[int], bool]:
+def _cut(loop: Loop) -> tuple[list[int], list[int], bool]:
     """The axes of the rows and of the columns, and whether it is rows that lie side by side."""
     assert loop.target.layout is not None
     read = terms.preferred_order([value for _, value in loop.stores], len(loop.shape))
@@ -139,7 +178,10 @@ class _Rows:
         return f"tl.where(live_columns, {value}, {neutral.text})"
 
     def _start(self, dtype: DType, combine: str, columns: str) -> str:
-        name, neutral = self._formulas.fresh(), scalars.constant(identity(combine, dtype), dtype)
+        name, neutral = (
+            self._formulas.names.fresh(),
+            scalars.constant(identity(combine, dtype), dtype),
+        )
         type = scalars.register_type(_combined_type(dtype))
         self._formulas.lines.append(f"{name} = tl.full([ROWS, {columns}], {neutral}, {type})")
         return name
@@ -179,9 +221,9 @@ def _combiner(combine: str) -> str:
     return f"elements.{scalars.COMBINERS[combine]}"
 
 
-def write_product(call: Product, epilogue: Loop) -> Code:
+def write_product(call: Product, epilogue: Loop, drift: Drift) -> Code:
     *outer, inner = range(len(epilogue.shape))
-    formulas = Formulas(epilogue.shape, outer, [inner])
+    formulas = Formulas(names := Names(drift), epilogue.shape, outer, [inner])
     rows, columns = formulas.passed(formulas.rows), formulas.passed(formulas.columns)
     formulas.lines += [
         f"block, pieces = tl.program_id(0).to(INDEX), ({rows} - 1) // ROWS + 1",
@@ -194,9 +236,7 @@ def write_product(call: Product, epilogue: Loop) -> Code:
     def starts(view: View | None, variable: str) -> str:
         if view is None:
             return "None"
-        stride, offset = formulas.size(view.layout.strides[0]), view.layout.offset
-        start = "" if offset == 0 else f" + {formulas.passed(offset)}"
-        return f"{formulas.argument(view.buffer)} + ({variable} * {stride}{start})"
+        return formulas.start(view, f"{variable} * {formulas.size(view.layout.strides[0])}")
 
     left_step, right_step = (formulas.size(x.layout.strides[1]) for x in (call.left, call.right))
     depth, block = call.left.layout.shape[1], call.block or 1
@@ -212,8 +252,42 @@ def write_product(call: Product, epilogue: Loop) -> Code:
     for stored, value in epilogue.stores:
         formulas.values |= {t: Value("sums", _BOTH) for t in terms.walk(value) if t.op == "sums"}
         formulas.store(stored, formulas.value(value), _BOTH)
-    sizes = product(epilogue.shape[:-1]), epilogue.shape[-1], call.dtype.itemsize
-    return _code(formulas, ["ROWS", "COLUMNS", "DEPTH", "PRECISION"], "product", *sizes)
+    sizes = formulas.rows, formulas.columns, depth, call.dtype.itemsize, call.bits or 0
+    fixed = ["ROWS", "COLUMNS", "DEPTH", "PRECISION"]
+    return _code(names, formulas.lines, fixed, "product", *sizes)
+
+
+def write_attention(call: Attention, drift: Drift) -> Code:
+    formulas = Formulas(names := Names(drift), (), [], [])
+    batch, heads, queries, width = call.query.layout.shape
+    _, key_heads, keys, value_width = call.value.layout.shape
+    group = heads // key_heads
+    lanes = [max(power_of_two(int(bounds(n)[1])), LEAST_DOT) for n in (width, value_width)]
+
+    def operand(view: View | None) -> str:
+        if view is None:
+            return "None, None,"
+        steps = (0 if n == 1 else step for n, step in zip(view.layout.shape, view.layout.strides))
+        return f"{formulas.start(view)}, ({', '.join(map(formulas.size, steps))}),"
+
+    def listed(*sizes: Dim | None) -> str:
+        return " ".join("None," if n is None else f"{formulas.size(n)}," for n in sizes)
+
+    operands = [
+        "out, partial_sums, partial_scales,",
+        *map(operand, (call.query, call.key, call.value, call.added, call.kept)),
+        listed(batch, key_heads, group, queries, keys, call.causal_offset, width, value_width),
+        f"LANES={lanes[0]}, VALUE_LANES={lanes[1]}, SCALE={scalars.constant(call.scale, FLOAT64)},",
+        f"TYPE=tl.{call.dtype}, ZEROED=ZEROED, PRECISION=PRECISION,",
+        "ROWS=ROWS, KEYS=KEYS, INDEX=INDEX,",
+    ]
+    formulas.lines += ["kernels.attention(", *indented(operands), ")"]
+    sizes = batch * key_heads, queries * group, keys, max(lanes), call.dtype.itemsize
+    first, fixed = (
+        ["out", "partial_sums", "partial_scales"],
+        ["ROWS", "KEYS", "ZEROED", "PRECISION"],
+    )
+    return _code(names, formulas.lines, fixed, "attention", *sizes, first=first)
 
 
 def indented(lines: list[str] | tuple[str, ...]) -> list[str]:

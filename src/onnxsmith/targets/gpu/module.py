@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from onnxsmith.core.graph import Graph
 from onnxsmith.schedule import Schedule
-from onnxsmith.schedule.steps import Draw, Read, Step, flatten
+from onnxsmith.schedule.capabilities import RESUMED
+from onnxsmith.schedule.steps import Branch, Step, flatten
 from onnxsmith.schedule.terms import Buffer
 from onnxsmith.shapes import bounds, symbol_name
+from onnxsmith.targets.gpu.drift import differs_between_calls
 from onnxsmith.targets.gpu.kernels import indented
 from onnxsmith.targets.gpu.statements import Statements
 from onnxsmith.targets.gpu.target import Target
@@ -41,7 +43,8 @@ def write_module(schedule: Schedule, target: Target) -> str:
         "ARENA": schedule.memory.arena_bytes,
         "STATE": state and {**state, "tensors": {k: tuple(v) for k, v in state["tensors"].items()}},
         "FAST": target.fast,
-        "REPLAYABLE": not any(map(_differs_between_calls, every)),
+        "REPLAYABLE": not any(map(differs_between_calls, every)),
+        "DRIFTS": writer.drift.exists,
     }
     kernels = (
         ["@triton.jit", f"def {name}({', '.join(parameters)}):", *indented(body)]
@@ -52,14 +55,9 @@ def write_module(schedule: Schedule, target: Target) -> str:
         [f"{name} = {value!a}" for name, value in facts.items()],
         *kernels,
         run,
+        *([_rehearse(schedule, every, writer)] if writer.drift.exists else []),
     ]
     return "\n\n\n".join("\n".join(section) for section in sections) + "\n"
-
-
-def _differs_between_calls(step: Step) -> bool:
-    """Whether the host's work depends on more than the sizes, so that no graph can stand for it."""
-    waits = isinstance(step, Read) and not step.source.buffer.on_host
-    return waits or isinstance(step, Draw)
 
 
 def _run(schedule: Schedule, every: list[Step], writer: Statements) -> list[str]:
@@ -69,18 +67,42 @@ def _run(schedule: Schedule, every: list[Step], writer: Statements) -> list[str]
     if schedule.memory.offsets:
         body.append("arena = gpu.slot(0, torch.uint8, ARENA)")
     if held := [buffer for buffer in buffers if buffer.role == "state" and not buffer.on_host]:
-        body += ["gpu.notes.setdefault('resumed', 0)", *(writer.reserve(b, None) for b in held)]
-    body += writer.block(schedule.steps)
+        body += [writer.reserve(buffer, None) for buffer in held]
+    body += writer.block(schedule.steps, signals=True)
     outputs: dict[int, Buffer] = {b.index: b for b in buffers if b.role == "output"}
     results = [
-        f"{writer.name(outputs[index])}.view({writer.sizes(node.shape)}),"
+        f"({writer.name(outputs[index])}, {writer.sizes(node.shape)}),"
         for index, node in enumerate(graph.outputs, len(graph.inputs))
     ]
     body += ["", "return [", *indented(results), "]"]
+    return _function("run(gpu, weights, inputs, shapes)", graph, body, writer)
+
+
+def _rehearse(schedule: Schedule, every: list[Step], writer: Statements) -> list[str]:
+    """The host's part of `run`, which is all that a call with drifting sizes does beside a graph.
+
+    It returns what else the launches depend on, the table of sizes, and the outputs' shapes.
+    """
+    graph, drift = schedule.call, writer.drift
+    conditions = (x.condition for x in every if isinstance(x, Branch) and x.condition != RESUMED)
+    exact = [
+        *map(writer.variable, sorted(drift.exact)),
+        *dict.fromkeys(f"{writer.size(condition)} != 0" for condition in conditions),
+    ]
+    results = [
+        f"({''.join(f'{value}, ' for value in exact)}),",
+        f"{writer.sizes(list(drift.table))},",
+        f"[{', '.join(writer.sizes(node.shape) for node in graph.outputs)}],",
+    ]
+    body = [*_measure(graph, writer), *writer.rehearsal(schedule.steps)]
+    body += ["return (", *indented(results), ")"]
+    return _function("rehearse(gpu, shapes)", graph, body, writer)
+
+
+def _function(head: str, graph: Graph, body: list[str], writer: Statements) -> list[str]:
     given = {name for node in graph.inputs for name in node.binds}
-    if unset := [variable for name, variable in writer.variables.items() if name not in given]:
-        body.insert(0, f"{' = '.join(unset)} = 0")
-    return ["def run(gpu, weights, inputs, shapes):", *indented(body)]
+    unset = [variable for name, variable in writer.variables.items() if name not in given]
+    return [f"def {head}:", *indented([f"{' = '.join(unset)} = 0"] * bool(unset) + body)]
 
 
 def _measure(graph: Graph, writer: Statements) -> Iterator[str]:

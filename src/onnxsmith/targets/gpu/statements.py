@@ -12,24 +12,33 @@ from onnxsmith.schedule import Schedule, steps
 from onnxsmith.schedule.capabilities import RESUMED
 from onnxsmith.schedule.costs import traffic
 from onnxsmith.schedule.terms import Buffer, View
-from onnxsmith.shapes import Dim, Shape, format_dim, product
+from onnxsmith.shapes import Dim, Shape, format_dim, product, total
 from onnxsmith.shapes.dims import Atom
 from onnxsmith.targets.gpu import scalars
 from onnxsmith.targets.gpu.calls import Attention, Product
+from onnxsmith.targets.gpu.drift import Drift
 from onnxsmith.targets.gpu.formulas import Argument, Report
-from onnxsmith.targets.gpu.kernels import Code, indented, write_loop, write_product
+from onnxsmith.targets.gpu.kernels import (
+    Code,
+    indented,
+    write_attention,
+    write_bundle,
+    write_loop,
+    write_product,
+)
 
 #: Bytes of a table entry, by which `Weights` numbers its buffers.
 _ADDRESS = np.dtype(np.uintp).itemsize
 _PREFIXES = {"temporary": "t", "returned": "t", "input": "in", "output": "out"}
 _MOST_ORIGINS_SHOWN = 12
+_ON_HOST = steps.Swap, steps.Fill, steps.Assign, steps.Read, steps.Poll, steps.Check
 
 
 class Statements:
     """Collects, beside the statements that it returns, what they refer to."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self._memory = schedule.memory
+        self._memory, self.drift = schedule.memory, Drift(schedule)
         #: For each symbol of the inputs, the name of the first input that has it.
         self._owners = {name: x.params["name"] for x in schedule.call.inputs for name in x.binds}
         #: The name of each distinct kernel, by its parameters and its body.
@@ -38,6 +47,8 @@ class Statements:
         self.buffers: dict[Buffer, str] = {}
         self.weights: dict[int, tuple[str, Dim]] = {}
         self.reports: dict[str, int] = {}
+        #: How many times a kernel has been given one of them.
+        self._checks = 0
 
     # Sizes.
 
@@ -53,6 +64,10 @@ class Statements:
 
     def sizes(self, shape: Sequence[Dim]) -> str:
         return f"({', '.join(map(self.size, shape))}{',' * (len(shape) == 1)})"
+
+    def room(self, dim: Dim) -> str:
+        """What a grid or a buffer is made for."""
+        return self.size(dim) if self.drift.place(dim) is None else f"tiles.room({self.size(dim)})"
 
     def _atom(self, atom: Atom) -> str:
         if atom.kind == "symbol":
@@ -95,7 +110,7 @@ class Statements:
     def reserve(self, buffer: Buffer, shape: Shape | None, keep: Dim = 0) -> str:
         """Without a shape, a state is taken up as the last call left it."""
         name, type = self.name(buffer), f"torch.{scalars.memory_type(buffer.dtype)}"
-        count = None if shape is None else self.size(product(shape))
+        count = None if shape is None else self.room(product(shape))
         kept = "" if keep == 0 else f", keep={self.size(keep)}"
         if buffer.role == "state":
             return f"{name} = gpu.state({self._place(buffer)}, {type}, {count}{kept})"
@@ -106,46 +121,73 @@ class Statements:
 
     # Steps.
 
-    def block(self, block: Sequence[steps.Step]) -> list[str]:
+    def block(self, block: Sequence[steps.Step], signals: bool = False) -> list[str]:
+        """If it `signals`, it tells the host when the last index has been checked."""
         last_uses = {
             buffer: step
             for step in block
             for inner in steps.flatten([step])
             for buffer in inner.buffers()
         }
-        lines, returned = [], []
+        lines, returned, checked = [], [], None
         for step in block:
+            checks = self._checks
             returned += [buffer for buffer in step.allocates if buffer.role == "returned"]
             planned = (
                 buffer
                 for buffer in step.allocates
                 if buffer.role != "returned" and not buffer.on_host
             )
-            if isinstance(step, steps.Loop | steps.Call):
+            if isinstance(step, steps.Loop | steps.Bundle | steps.Call):
                 lines += ["", self._description(step)]
             lines += [self.reserve(buffer, buffer.extents) for buffer in planned]
             lines += self._action(step)
             lines += [f"del {self.name(b)}" for b in returned if last_uses.get(b) is step]
             returned = [buffer for buffer in returned if last_uses.get(buffer) is not step]
+            checked = len(lines) if self._checks > checks else checked
+        if signals and checked:
+            lines.insert(checked, "gpu.signal()")
         return lines or ["pass"]
 
-    def _description(self, step: steps.Loop | steps.Call) -> str:
+    def rehearsal(self, block: Sequence[steps.Step]) -> Iterator[str]:
+        """Only what the host does by itself."""
+        for step in block:
+            if isinstance(step, steps.Branch):
+                sides = (list(self.rehearsal(side)) for side in step.blocks())
+                yield from (f"if {self.size(step.condition)}:", *indented(next(sides) or ["pass"]))
+                yield from ("else:", *indented(next(sides) or ["pass"]))
+            elif isinstance(step, _ON_HOST):
+                yield from self._action(step)
+
+    def _description(self, step: steps.Loop | steps.Bundle | steps.Call) -> str:
+        parts: Sequence[steps.Loop | steps.Call] = (
+            step.loops if isinstance(step, steps.Bundle) else [step]
+        )
         name, flops = (
-            (step.function, step.flops) if isinstance(step, steps.Call) else (step.kind, 0)
+            (part.function, part.flops)
+            if isinstance(part := parts[0], steps.Call)
+            else (part.kind, 0)
         )
         nodes = tuple(dict.fromkeys(o.name or f"{o.op_type}:{o.output}" for o in step.origins))
-        costs = f"{self.size(flops)}, {self.size(traffic(step))}"
+        costs = f"{self.size(flops)}, {self.size(total(map(traffic, parts)))}"
         return f"gpu.step({name!r}, {nodes[:_MOST_ORIGINS_SHOWN]!a}, {costs})"
 
     def _action(self, step: steps.Step) -> Iterator[str]:
         match step:
             case steps.Loop():
                 if 0 not in (size for axis, size in enumerate(step.shape) if axis not in step.axes):
-                    yield self._launch(step.kind, write_loop(step))
+                    yield f"gpu.launch({self._launch(step.kind, write_loop(step, self.drift))})"
+            case steps.Bundle():
+                yield f"gpu.launch({self._launch('maps', write_bundle(step.loops, self.drift))})"
             case steps.Call(arguments=Product() as call, epilogue=steps.Loop() as epilogue):
-                yield self._launch(
-                    "product", write_product(call, epilogue), "PRECISION=gpu.precision"
+                launch = self._launch("product", write_product(call, epilogue, self.drift))
+                yield f"gpu.launch({launch}, PRECISION=gpu.precision)"
+            case steps.Call(arguments=Attention() as call):
+                launch = self._launch("attention", write_attention(call, self.drift))
+                out = (
+                    f"out={self.name(call.out.buffer)}, width={self.size(call.out.layout.shape[3])}"
                 )
+                yield f"calls.attention(gpu, {launch}, {out}, zeroed={call.zeroed!r})"
             case steps.Call():
                 yield from self._call(step)
             case steps.Copy():
@@ -177,7 +219,7 @@ class Statements:
                 counter = self.variable(step.counter)
                 limit = "" if step.trips is None else f" and {counter} < {self.size(step.trips)}"
                 yield from (f"{counter} = 0", f"while {self.variable(step.proceed)}{limit}:")
-                yield from indented([*self.block(step.body), f"{counter} += 1"])
+                yield from indented(["gpu.poll()", *self.block(step.body), f"{counter} += 1"])
 
     def check(self, requirement: Requirement) -> list[str]:
         relations = requirement.condition.alternatives
@@ -208,21 +250,23 @@ class Statements:
             )
             yield f"gpu.copy({target}, {source})"
 
-    def _launch(self, kind: str, code: Code, *keywords: str) -> str:
+    def _launch(self, kind: str, code: Code) -> str:
+        """The kernel, its tiling and its arguments."""
         name = self.kernels.setdefault((code.parameters, code.body), f"{kind}{len(self.kernels)}")
-        tiling = f"tiles.{code.tiling}({', '.join(map(self.size, code.sizes))})"
-        arguments = name, tiling, *map(self._argument, code.arguments), *keywords
-        return f"gpu.launch({', '.join(arguments)})"
+        tiling = f"tiles.{code.tiling}({', '.join(map(self.room, code.sizes))})"
+        return ", ".join([name, tiling, *map(self._argument, code.arguments)])
 
     def _argument(self, value: Argument) -> str:
+        if isinstance(value, Drift):
+            return "gpu.sizes"
         if isinstance(value, Report):
+            self._checks += 1
             return f"gpu.report({self.reports.setdefault(value.place, len(self.reports))})"
         return self.name(value) if isinstance(value, Buffer) else self.size(value)
 
     def _call(self, step: steps.Call) -> Iterator[str]:
         fields = {name: value for name, value in vars(step.arguments).items() if value is not None}
-        if not isinstance(step.arguments, Attention):
-            fields.pop("dtype", None)  # A library sees it in the operands.
+        fields.pop("dtype", None)  # A library sees it in the operands.
         results = "".join(f"{self.name(b)} = " for b in step.allocates if b.role == "returned")
         yield f"{results}calls.{step.function}("
         yield from indented(["gpu,", *(f"{n}={self._field(v)}," for n, v in fields.items())])
@@ -234,8 +278,6 @@ class Statements:
                 return self.view(value)
             case tuple():
                 return self.sizes(value)
-            case float():
-                return scalars.constant(value, np.dtype(float))
-            case str() | np.dtype():
-                return repr(str(value))
+            case str():
+                return repr(value)
         return self.size(value)  # type: ignore[arg-type]

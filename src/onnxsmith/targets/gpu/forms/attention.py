@@ -51,8 +51,7 @@ def fused_attention(block: Block[Target], node: Node) -> View:
         out=out,
         scale=float(node.params["scale"]),
         causal_offset=node.params["causal_offset"],
-        zero_masked_rows=bool(node.params["zero_masked_rows"]),
-        zero_nan_rows=bool(node.params["zero_nan_rows"]),
+        zeroed=next((rows for rows in ("nan", "masked") if node.params[f"zero_{rows}_rows"]), None),
         **dict(zip(["added", "kept"], spread)),
     )
     flops = 2 * product(scores) * (node.inputs[0].shape[3] + node.shape[3])
