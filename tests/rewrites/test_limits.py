@@ -41,6 +41,13 @@ EQUAL_FORMS = [
     ("y = Sigmoid(x)", "Tanh Mul Add"),
     ("y = Mish(x)", "Relu Exp Log Add Mul Sigmoid"),
     ("y = Selu(x)", "Relu Exp Add Mul"),
+    ("y = Erf(x)", "Tanh Mul Add"),
+    ("y = Erf(x)", "Sigmoid Mul Add"),
+    ("y = Gelu(x)", "Sigmoid Mul Add"),
+    ("a = Relu(x)  y = Sqrt(a)", "Relu Pow"),
+    ("a = Relu(x)  y = Sqrt(a)", "Relu Log Mul Exp"),
+    ("y = LayerNormalization(x, six, six)", "InstanceNormalization Reshape Add Mul"),
+    ("y = MatMul(x, x)", "Mul ReduceMean Reshape"),
     ("d = Div(x, channels)  y = Sub(d, x)", "Mul Add"),
     ("y = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(x)", "Conv"),
     ("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", "Conv Mul"),
@@ -83,7 +90,7 @@ WEIGHTS = {
 @pytest.mark.parametrize(("body", "allowed"), EQUAL_FORMS)
 def test_an_operator_is_written_with_only_those_allowed(body, allowed):
     weights = {name: array for name, array in WEIGHTS.items() if name in body}
-    proto = graph(body, ("n", *IMAGE[1:]), **weights)
+    proto = graph(body, ("n", *IMAGE[1:]), 20 if "Gelu" in body else 18, **weights)
     feeds = [{"x": normal(batch, *IMAGE[1:]) * 3} for batch in (1, 3)]
     result = check_conversion(proto, 13, *feeds, only=allowed.split())
     assert set(op_types(result)) <= set(allowed.split())
@@ -255,6 +262,34 @@ def test_a_pair_of_high_rank_stays_a_pair():
     result = check_conversion(proto, 13, {"x": normal(*IMAGE)}, max_rank=4)
     assert "QuantizeLinear DequantizeLinear" in " ".join(op_types(result))
     assert max(ranks(result)) <= 4
+
+
+def unpaired(proto):
+    """The operators that do not stand between a DequantizeLinear and a QuantizeLinear."""
+    nodes = proto.graph.node
+    real = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    quantised = {node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
+    others = (node for node in nodes if "uantizeLinear" not in node.op_type)
+    return [n.op_type for n in others if n.input[0] not in real or set(n.output) - quantised]
+
+
+def test_what_moved_the_codes_of_qlinear_operators_gets_pairs_too():
+    body = """q = QuantizeLinear(x, s, z)  a = com.microsoft.QLinearSigmoid(q, s, z, fine, z)
+        p = MaxPool<kernel_shape = [2, 2]>(a)  l, r = Split<axis = 1>(p)
+        c = com.microsoft.QLinearAdd(l, fine, z, r, fine, z, s, z)  y = Flatten(c)"""
+    text = f"(float[1, 4, 6, 6] x) => (uint8[1, 50] y) {{{body}}}"
+    proto = model(text, 13, MICROSOFT, fine=np.float32(0.0071), s=UNIT["s"], z=UNIT["z"])
+    result = check_conversion(proto, 13, {"x": normal(*IMAGE)}, max_rank=4)
+    assert not unpaired(result)
+
+
+def test_the_reshapes_of_a_replaced_layer_get_pairs():
+    body = """q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+        b = DequantizeLinear<axis = 0>(w, ws, wz)  g = Gemm<transB = 1>(a, b)
+        c = QuantizeLinear(g, t, z)  y = DequantizeLinear(c, t, z)"""
+    proto = graph(body, (2, 8), 13, w=codes(3, 8), **UNIT, **PER_CHANNEL)
+    result = check_conversion(proto, 13, {"x": normal(2, 8)}, without=["Gemm", "MatMul"])
+    assert "Reshape" in op_types(result) and not unpaired(result)
 
 
 # The keywords.

@@ -22,6 +22,7 @@ from onnxsmith.opsets import newest_opset
 from onnxsmith.rewrites.conversion import applying, versions
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.node_writer import ADAPTED, REPLACED
+from onnxsmith.rewrites.conversion.pairs import PAIR
 from onnxsmith.rewrites.conversion.planning import Edit, Obstacle, Plan, make_plan, plan_copies
 from onnxsmith.rewrites.conversion.ranks import plan_ranks
 from onnxsmith.rewrites.defaults import make_constants, overridable
@@ -41,7 +42,6 @@ __all__ = [
 
 #: One is the norm. The next merges axes in what a decomposition of the last has brought.
 _MOST_RANK_ROUNDS = 4
-_PAIR = "QuantizeLinear", "DequantizeLinear"
 
 
 @dataclass(frozen=True)
@@ -132,11 +132,11 @@ def _carry_out(plan: Plan, editor: Editor) -> None:
 
 def _warn_of_lost_pairs(plan: Plan) -> None:
     def is_lost(edit: Edit) -> bool:
-        is_half = edit.node.op_type in _PAIR and not edit.node.domain
+        is_half = edit.node.op_type in PAIR and not edit.node.domain
         kept = ADAPTED, *([] if is_half else [REPLACED])
         return is_quantised(edit.node.op_type) and edit.way not in kept
 
-    if all(map(plan.limits.allow, _PAIR)) and (lost := list(filter(is_lost, plan.edits))):
+    if all(map(plan.limits.allow, PAIR)) and (lost := list(filter(is_lost, plan.edits))):
         others = f" and {len(lost) - 1} more" * (len(lost) > 1)
         warnings.warn(
             f"opset {plan.opset} has no QDQ form for {origin_of(lost[0].node)}{others}, so float"

@@ -18,6 +18,7 @@ from onnxsmith.operators.survey import origin_of
 from onnxsmith.rewrites.conversion.facts import Facts
 from onnxsmith.rewrites.conversion.merging import Merger, around, merged_shapes
 from onnxsmith.rewrites.conversion.node_writer import NodeWriter, Site
+from onnxsmith.rewrites.conversion.pairs import PAIR
 from onnxsmith.rewrites.conversion.planning import Obstacle, Plan
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.matching import ELEMENTWISE
@@ -26,7 +27,6 @@ from onnxsmith.shapes import Shape, product, symbols_of
 from onnxsmith.targets.onnx import Limits, Sizes, Value, Writer, reshape
 
 MERGED = "axes merged"
-_QUANTISERS = "QuantizeLinear", "DequantizeLinear"
 
 
 def plan_ranks(editor: Editor, limits: Limits) -> Plan:
@@ -88,7 +88,7 @@ class _RankWriter(NodeWriter):
         readable = symbols_of(size for x in self.anchors for size in x.shape or ())
         if not symbols_of(size for shape in shapes for size in shape) <= readable:
             raise UnsupportedError("their sizes depend on data")
-        if not node.domain and node.op_type in (*ELEMENTWISE, *_QUANTISERS):
+        if not node.domain and node.op_type in (*ELEMENTWISE, *PAIR):
             with suppress(UnsupportedError):
                 return [self._keep_operator(node, site)]
         with self.write.helping():
@@ -101,7 +101,7 @@ class _RankWriter(NodeWriter):
         shapes = [self.deep.shape(value) for value in node.inputs[: len(operands)]]
         varying = [product(shape) != 1 for shape in shapes]
         views: list[Shape]
-        if node.op_type in _QUANTISERS and varying[1]:
+        if node.op_type in PAIR and varying[1]:
             if operation.attributes.get("block_size"):
                 raise UnsupportedError("its scales are in blocks")
             whole: Shape = around(wanted, operation.attributes.get("axis", 1) % len(wanted))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 #: Adding and subtracting a number up to this size moves a float32 by less than 1e-6.
 _SMALL_OFFSET = 8
+#: erf(x) is within 6e-8 of tanh(x * p(x * x)), for this minimax polynomial. It needs no clamp.
+_ERF_POLYNOMIAL = (
+    *(1.58960078e-07, -5.98568835e-06, 8.97125748e-05, -6.25719545e-04),
+    *(-1.8438372e-04, 0.102765481, 1.12837971),
+)
 
 
 def _single(x: Value) -> Value:
@@ -160,6 +166,28 @@ def _selu(write: Writer, x: Value, *, alpha: float, gamma: float) -> Value:
     return write("Mul", write("Elu", x, alpha=alpha), gamma)
 
 
+def _erf_argument(write: Writer, x: Value, stretch: float, gain: float) -> Value:
+    """`gain * atanh(erf(stretch * x))`"""
+    powers = range(2 * len(_ERF_POLYNOMIAL) - 1, 0, -2)
+    first, *rest = (gain * c * stretch**n for c, n in zip(_ERF_POLYNOMIAL, powers))
+    square = write("Mul", _single(x), x)
+    total = write("Add", write("Mul", square, first), rest[0])
+    for coefficient in rest[1:]:
+        total = write("Add", write("Mul", total, square), coefficient)
+    return write("Mul", total, x)
+
+
+@equivalent("Erf")
+def _erf(write: Writer, x: Value) -> Value:
+    return write("Tanh", _erf_argument(write, x, 1, 1))
+
+
+@equivalent("Gelu")
+def _gelu(write: Writer, x: Value, *, approximate: str) -> Value:
+    only_if(approximate == "none")
+    return write("Mul", x, write("Sigmoid", _erf_argument(write, x, math.sqrt(0.5), 2)))
+
+
 # Arithmetic.
 
 
@@ -192,6 +220,16 @@ def _reciprocal_as_quotient(write: Writer, x: Value) -> Value:
 @equivalent("Reciprocal")
 def _reciprocal_as_power(write: Writer, x: Value) -> Value:
     return write("Pow", x, -1)
+
+
+@equivalent("Sqrt")
+def _root_as_power(write: Writer, x: Value) -> Value:
+    return write("Pow", x, 0.5)
+
+
+@equivalent("Sqrt")
+def _root_by_logarithm(write: Writer, x: Value) -> Value:
+    return write("Exp", write("Mul", write("Log", _single(x)), 0.5))
 
 
 @equivalent("Pow")

@@ -210,6 +210,16 @@ def _product_as_conv(write: Writer, a: Value, b: Value) -> Value:
     return _pointwise(write, a, _transposed(write, b))
 
 
+@equivalent("MatMul")
+def _product_as_sum(write: Writer, a: Value, b: Value) -> Value:
+    """For two activations, as in attention, which no convolution takes."""
+    left, right, sizes = known_shape(write, real(a)), known_shape(write, b), Sizes.of(write, [a, b])
+    only_if(not _is_weight(b) and min(len(left), len(right)) >= 2)
+    rows = reshape(write, a, (*left, 1), sizes)
+    columns = reshape(write, b, (*right[:-2], 1, *right[-2:]), sizes)
+    return write("ReduceSum", write("Mul", rows, columns), [-2], keepdims=0)
+
+
 @equivalent("Gemm")
 def _gemm_as_product(
     write: Writer, a: Value, b: Value, c: Value | None = None, **attributes: float
@@ -230,6 +240,25 @@ def _gemm_as_conv(
         count = known_shape(write, filters)[0]
         only_if(attributes["beta"] == 1 and known_shape(write, c) in [(count,), (1, count)])
     return _pointwise(write, a, filters, c)
+
+
+# Norms.
+
+
+@equivalent("LayerNormalization")
+def _layer_as_instance(
+    write: Writer, x: Value, *affine: Value, axis: int, epsilon: float, **_: int
+) -> Value:
+    only_if(x.dtype == FLOAT32)
+    shape, sizes = known_shape(write, x), Sizes.of(write, [x])
+    rows = product(shape[:axis]), 1, product(shape[axis:]), 1
+    neutral = np.ones(1, FLOAT32), np.zeros(1, FLOAT32)
+    x = write("InstanceNormalization", reshape(write, x, rows, sizes), *neutral, epsilon=epsilon)
+    x.shape = rows
+    x = reshape(write, x, shape, sizes)
+    for op_type, operand in zip(("Mul", "Add"), affine):
+        x = write(op_type, x, operand)
+    return x
 
 
 @equivalent("BatchNormalization")
