@@ -28,7 +28,7 @@ Declared = Mapping[ir.Value, DeclaredShape | None]
 BATCH = "batch__"
 
 
-class Resize(NamedTuple):
+class Rescale(NamedTuple):
     """An operand that lists sizes, of which one has the old batch in it."""
 
     position: int
@@ -36,7 +36,7 @@ class Resize(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """An operand that was made for one item, and is needed once for each along an axis."""
+    """An operand that is the same for each item along an axis, and is needed for each new one."""
 
     position: int
     axis: int
@@ -49,7 +49,7 @@ class Move(NamedTuple):
     order: tuple[int, ...]
 
 
-Fix: TypeAlias = Resize | Repeat | Move
+Fix: TypeAlias = Rescale | Repeat | Move
 
 
 @dataclass
@@ -109,10 +109,11 @@ class RebatchingWalk(Walk):
 def _apply(fix: Fix, x: Tensor, old: int, new: Dim) -> Tensor:
     if isinstance(fix, Move):
         return x.transpose(fix.order)
-    if isinstance(fix, Resize):
+    if isinstance(fix, Rescale):
         sizes = x.dims()
         sizes[fix.axis] = sizes[fix.axis] // old * new
         return ops.from_dims(sizes)
+    x = x.narrow(fix.axis, 0, x.shape[fix.axis] // old)
     outer, (size, *inner) = x.shape[: fix.axis], x.shape[fix.axis :]
     copies = x.unsqueeze(fix.axis).broadcast_to([*outer, new, size, *inner])
     return copies.reshape([*outer, new * size, *inner])

@@ -53,8 +53,13 @@ class _Correction:
             moved.shape = tuple(x.shape[axis] for axis in fix.order)
             return moved
         if isinstance(fix, Repeat):
-            op_type = "Expand" if x.shape[fix.axis] == 1 else "Tile"
-            return write(op_type, x, self._along(fix.axis, len(x.shape), self.new))
+            size = x.shape[fix.axis] // self.old
+            if self.old != 1:
+                x = write("Slice", x, [0], [size], [fix.axis])
+            op_type = "Expand" if size == 1 else "Tile"
+            return write(
+                op_type, x, self._along(fix.axis, len(operands[fix.position].shape), self.new)
+            )
         listed = self.editor.dims(node.inputs[fix.position]) or []
         have, shape = operands[0].shape, self.editor.shape(node.outputs[0])
         if node.op_type == "Reshape" and shape and (target := constant_target(have, shape, listed)):
