@@ -1,9 +1,15 @@
+import os
 import signal
 
 import pytest
 
 from onnxsmith.targets import c
 from tests.support.models import restart_draws
+
+
+def pytest_configure():
+    # Workers inherit it. They fill the cores, so the threads of BLAS and torch would only spin.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 # A module's constants, the fixtures and the test itself each draw from seeds of their own.
