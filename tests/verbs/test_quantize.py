@@ -478,7 +478,7 @@ def test_a_bad_sample_is_named(feeds, message, tmp_path):
         ({"samples": [normal(1, 2, 32)]}, "sample 0: .* in a dict"),
         ({"samples": "nowhere.npz"}, "cannot read nowhere.npz"),
         ({"to": "int3"}, 'to must be "int8"'),
-        ({"to": "int4"}, "no float layers"),
+        ({"to": "int4"}, "nothing can be quantised.* 16,384 weights"),
         ({"to": "int4", "symmetric": True}, "for int8"),
         ({"to": "int4", "max_error": 0.1}, "needs samples"),
         ({"max_error": -1}, "above 0"),

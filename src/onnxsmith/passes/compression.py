@@ -31,6 +31,9 @@ _PLANS = {
 }
 #: A matrix with fewer elements, or with a shorter side, gains too little.
 _LEAST_SIZE, _LEAST_SIDE = 1 << 14, 32
+LARGE_MATRICES = (
+    f"float matrices of {_LEAST_SIZE:,} weights or more, and {_LEAST_SIDE} along each side"
+)
 
 
 def compress_weights(graph: Graph, kind: str | None) -> Graph:
@@ -41,8 +44,7 @@ def compress_weights(graph: Graph, kind: str | None) -> Graph:
     with Builder():
         matrices = _find_matrices(graph, kind)
     if not matrices:
-        least = f"{_LEAST_SIZE:,} weights or more, and {_LEAST_SIDE} along each side"
-        message = f"nothing was compressed to {kind}: that takes float matrices of {least}"
+        message = f"nothing was compressed to {kind}: that takes {LARGE_MATRICES}"
         warnings.warn(message, OnnxsmithWarning, stacklevel=2)
         return graph
     formats = {} if kind == "float16" else _choose_formats(matrices, kind)

@@ -32,6 +32,7 @@ class Float16(Scheme):
     """What is computed from sizes and positions alone, as masks and angles are, stays float32."""
 
     LEAST_OPSET = 7
+    TAKES = "float32 nodes whose values fit it"
 
     def __init__(self, model: ir.Model, observe: Observe | None) -> None:
         self.model = model

@@ -16,7 +16,7 @@ from onnxsmith.core.graph import Graph
 from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.errors import OnnxsmithWarning
 from onnxsmith.passes.compressed import Compressed, as_compressed, one_of_each
-from onnxsmith.passes.compression import compress_weights
+from onnxsmith.passes.compression import LARGE_MATRICES, compress_weights
 from onnxsmith.passes.driver import rewrite
 from onnxsmith.passes.quantisers import find_dequantize
 from onnxsmith.rewrites.editor import Editor
@@ -56,6 +56,7 @@ class _Blocks:
 
 class Int4(Scheme):
     LEAST_OPSET = 21
+    TAKES = LARGE_MATRICES
 
     def __init__(self, model: ir.Model, observe: Observe | None) -> None:
         self.model = model

@@ -37,6 +37,7 @@ class Int8(Scheme):
     """Static layers are QDQ. Dynamic ones are MatMulInteger, with a scale for each row."""
 
     LEAST_OPSET = 13
+    TAKES = "convolutions, products, tables or recurrent layers with constant float weights"
     WIDENED = HALVES
 
     def __init__(

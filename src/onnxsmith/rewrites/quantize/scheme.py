@@ -38,6 +38,8 @@ class Scheme(ABC):
     """A calibrated way to quantise one model."""
 
     LEAST_OPSET: ClassVar[int]
+    #: What it quantises, for the error about a model that has none.
+    TAKES: ClassVar[str]
     #: Float types that it computes in float32 instead, behind the model's interface.
     WIDENED: ClassVar[Sequence[DType]] = ()
     #: The float model. Calibration may have changed its weights, but not what it computes.

@@ -143,7 +143,7 @@ def quantised_model(
         else:
             scheme = Int4(model, observe) if to == "int4" else Float16(model, observe)
         if not scheme.methods:
-            raise UnsupportedError(f"the model has no float layers that {to} would suit")
+            raise UnsupportedError(f"nothing can be quantised to {to}: that takes {scheme.TAKES}")
         used = len(trials.calibration)
         report = Report(dict(scheme.methods), used, len(found) - used, size)
         if samples is None or not (measure or max_error is not None):
