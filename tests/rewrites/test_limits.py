@@ -140,6 +140,19 @@ def test_a_loop_of_free_length_is_refused():
         onnxsmith.convert(proto, without=["RNN", "Loop"])
 
 
+def guarded_attention(mask):
+    body = """p = MatMul(x, x)  s = Add(p, mask)  w = Softmax<axis = 3>(s)
+        lost = IsNaN(w)  y = Where(lost, zero, w)"""
+    return graph(body, mask=mask, zero=np.float32(0))
+
+
+def test_attention_needs_no_guard_against_nan_unless_a_mask_hides_a_row():
+    only, hidden = ["MatMul", "Add", "Softmax"], np.full((6, 6), -np.inf, "f")
+    check_conversion(guarded_attention(np.triu(hidden, 1)), 13, {"x": normal(*IMAGE)}, only=only)
+    with pytest.raises(OnnxsmithError, match="IsNaN is not among"):
+        onnxsmith.convert(guarded_attention(np.triu(hidden)), only=only)
+
+
 DEEP = [
     "y = DepthToSpace<blocksize = 2>(x)",
     "d = Reshape(x, six)  t = Transpose<perm = [0, 5, 3, 1, 4, 2]>(d)  y = Flatten(t)",

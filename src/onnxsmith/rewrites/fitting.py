@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxsmith.rewrites.conversion import Report, change_opset, finish
+from onnxsmith.rewrites.conversion.nan_guards import drop_nan_guards
 from onnxsmith.rewrites.conversion.pairs import PAIR, complete_pairs
 from onnxsmith.rewrites.editor import Editor
 from onnxsmith.rewrites.simplify import simplify_model
@@ -27,6 +28,9 @@ def simplify_within(model: ir.Model, limits: Limits) -> None:
 def _fit(model: ir.Model, opset: int | None, limits: Limits, simplifies: bool) -> Report:
     if simplifies:  # This spares the search what folds away, such as a BatchNormalization.
         simplify_model(model, limits)
+    if simplifies and not (limits.allow("IsNaN") and limits.allow("Where")):
+        with Editor(model) as editor:
+            drop_nan_guards(editor)
     original = set(model.graph)
     report = change_opset(model, opset, limits)
     if simplifies and report.rewritten:

@@ -13,7 +13,7 @@ from onnxsmith.options import Options
 from onnxsmith.targets.c.bindings.folders import render_folder
 from onnxsmith.targets.c.bindings.rust import syntax
 from onnxsmith.targets.c.bindings.signature import Signature
-from onnxsmith.targets.c.export import Export, write_files
+from onnxsmith.targets.c.export.contents import Contents, write_files
 from onnxsmith.targets.c.export.exporters import Sources
 from onnxsmith.targets.c.export.recipes import SOURCE_FOLDER, model_flags
 from onnxsmith.targets.exporter import Traced
@@ -40,10 +40,10 @@ class Crate(Sources):
             raise InputError(f"a crate cannot be named {self.crate!r}: choose another --name")
 
     def write(self, model: ir.Model, trace: Callable[..., Traced], folder: Path) -> None:
-        export = Export(*self.traced(trace), folder, self.settings)
-        manifest = export.manifest()
-        signature = Signature.of(manifest, export.program.call)
-        export.write_sources({"flat.c": signature.flat_source(self.settings.name)})
+        contents = Contents(*self.traced(trace), folder, self.settings)
+        manifest = contents.manifest()
+        signature = Signature.of(manifest, contents.program.call)
+        contents.write_sources({"flat.c": signature.flat_source(self.settings.name)})
         if self.settings.static:  # Sequences and their kin need a heap.
             signature = signature.flattened()
         architecture = _ARCHITECTURES.get(self.settings.level.name, "")

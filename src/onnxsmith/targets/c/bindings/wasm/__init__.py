@@ -17,9 +17,9 @@ from onnxsmith.runtime.weights import WEIGHTS
 from onnxsmith.targets.c import building
 from onnxsmith.targets.c.bindings.folders import render_folder
 from onnxsmith.targets.c.bindings.signature import Signature, Value
-from onnxsmith.targets.c.export import Export, Settings, side_by_side, write_files
+from onnxsmith.targets.c.export.contents import Contents, side_by_side, write_files
 from onnxsmith.targets.c.export.exporters import Sources
-from onnxsmith.targets.c.export.settings import DEFAULT_NAME
+from onnxsmith.targets.c.export.settings import DEFAULT_NAME, Settings
 from onnxsmith.targets.exporter import Traced
 
 _CPU = "wasm32"
@@ -45,11 +45,11 @@ class NpmPackage(Sources):
 
     def write(self, model: ir.Model, trace: Callable[..., Traced], folder: Path) -> None:
         # A module has its C names to itself, so only the package takes the user's.
-        export = Export(*trace(), folder, replace(self.settings, name=DEFAULT_NAME))
-        manifest = export.manifest()
-        signature = Signature.of(manifest, export.program.call)
-        sources = export.sources() | {
-            "model.h": export.fill("model.h"),
+        contents = Contents(*trace(), folder, replace(self.settings, name=DEFAULT_NAME))
+        manifest = contents.manifest()
+        signature = Signature.of(manifest, contents.program.call)
+        sources = contents.sources() | {
+            "model.h": contents.fill("model.h"),
             "flat.c": signature.flat_source(DEFAULT_NAME),
         }
         del sources["library.c"]  # It is for Python.
