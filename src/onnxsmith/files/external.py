@@ -5,18 +5,20 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from onnxsmith.errors import ModelError
 from onnxsmith.files.tensors import StoredTensor
-from onnxsmith.runtime.digests import MAPPED_BYTES
+from onnxsmith.runtime.digests import MAPPED_BYTES, release_pages
 
 
 def mapped(file: BinaryIO) -> memoryview:
@@ -43,7 +45,10 @@ class DataFile:
         changed = (now.st_size, now.st_mtime_ns) != (self.size, self._stat.st_mtime_ns)
         if changed and os.path.samestat(now, self._stat):
             raise ModelError(f"{self.path} has changed since the model was loaded; load it again")
-        return self._data[offset : offset + length]
+        piece = np.frombuffer(self._data[offset : offset + length], np.uint8)
+        if isinstance(self._data.obj, mmap.mmap) and length > mmap.PAGESIZE:
+            weakref.finalize(piece, release_pages, self._data.obj, length, offset).atexit = False
+        return piece.data
 
     @cached_property
     def sha1(self) -> str:

@@ -90,11 +90,11 @@ def _open_digest(descriptor: int) -> str:
             file.seek(0)
             return digest(file.read())
     with mapped, memoryview(mapped) as view:
-        return digest(view, partial(_release, mapped))
+        return digest(view, partial(release_pages, mapped, _PIECE))
 
 
-def _release(mapped: mmap.mmap, start: int) -> None:
+def release_pages(mapped: mmap.mmap, length: int, start: int) -> None:
     """The pages stay in the system's cache, and stop counting as this process's memory."""
     if sys.platform != "win32":
         with suppress(OSError):  # They are locked in memory.
-            mapped.madvise(mmap.MADV_DONTNEED, start, _PIECE)
+            mapped.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, length)
