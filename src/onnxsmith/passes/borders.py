@@ -29,17 +29,27 @@ def copy_interior(node: Node, uses: Uses) -> Replacement:
     if start is None or not size < len(places) < 2 * size:
         return None
     # The gathers along the other axes then join the copies, with nothing stored between.
-    outer = []
-    while source.op == "gather" and uses.count(source) == 1 and _keeps_last_axis(source):
-        outer.append(source)
+    outer: dict[int, Tensor] = {}
+    while uses.count(source) == 1 and _picks_along(source, set(range(last)) - outer.keys()):
+        outer[source.params["axis"]] = Tensor(source.inputs[1])
         source = source.inputs[0]
     before, after = (ops.constant(part) for part in (places[:start], places[start + size :]))
-    x = Tensor(source)
-    parts = [ops.gather(x, before, axis=-1), x, ops.gather(x, after, axis=-1)]
-    for step in reversed(outer):
-        parts = [ops.gather(x, Tensor(step.inputs[1]), axis=step.params["axis"]) for x in parts]
-    return ops.concat(parts, -1)
+    parts = outer | {last: before}, outer, outer | {last: after}
+    return ops.concat([_gather_grid(Tensor(source), part) for part in parts], -1)
 
 
-def _keeps_last_axis(gather: Node) -> bool:
-    return len(gather.inputs) == 2 and gather.params["axis"] < len(gather.inputs[0].shape) - 1
+def _picks_along(node: Node, axes: set[int]) -> bool:
+    indices = node.inputs[1:] if node.op == "gather" else ()
+    return [len(index.shape) for index in indices] == [1] and node.params["axis"] in axes
+
+
+def _gather_grid(x: Tensor, picks: dict[int, Tensor]) -> Tensor:
+    """One gather for a vector of indices along each of these axes."""
+    if not picks:
+        return x
+    axes = range(min(picks), max(picks) + 1)
+    vectors = {axis: picks[axis] if axis in picks else ops.iota(x.shape[axis]) for axis in axes}
+    grid = [
+        index.reshape([index.size, *[1] * (axes[-1] - axis)]) for axis, index in vectors.items()
+    ]
+    return ops.gather(x, *grid, axis=axes[0])

@@ -74,6 +74,14 @@ def test_sorting_and_selecting_keep_equal_values_in_order():
     agree(proto, *({"x": x, "i": np.int64(x) << 40, "k": np.array([k])} for x, k in values))
 
 
+@every_tile
+def test_a_softmax_of_many_short_rows(level):
+    proto = model("(float[n,m] x) => (y) {y = Softmax(x)}")
+    feeds = [{"x": 9 * normal(*shape)} for shape in ((67, 1), (16, 2), (131, 7), (70, 23))]
+    feeds[2]["x"][3, 1], feeds[2]["x"][5, :6] = np.nan, -np.inf
+    agree(proto, *feeds, level=level)
+
+
 def test_transposes_at_ragged_sizes():
     proto = model("(int32[n,c,h] x) => (int32[n,h,c] y) {y = Transpose<perm=[0,2,1]>(x)}")
     assert native.kernels(proto) == ["permute"]

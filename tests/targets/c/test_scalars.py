@@ -51,6 +51,14 @@ def test_powers_are_accurate():
     assert_same(run({"x": x, "y": y}), [want], rtol=5e-7, atol=1e-38)
 
 
+def test_a_remainder_is_exact_at_every_ratio():
+    x, y = np.meshgrid(POINTS[::37], np.float32([*POINTS[::151], *EDGES, 0.1, 3, 2.0**-28]))
+    proto = model("(float[n,m] x, float[n,m] y) => (z) {z = Mod<fmod = 1>(x, y)}")
+    (got,) = native.build(proto)({"x": x, "y": y})
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(got, np.fmod(x, y))
+
+
 def test_gelu_of_extreme_values():
     x = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 40, -40, 1e-20])
     want = np.float32([np.nan, np.inf, np.nan, 3e38, 0, 40, 0, 5e-21])

@@ -45,7 +45,7 @@ _INFIX = {
     "lt": "<",
     "le": "<=",
 }
-_LIBM = {"abs": "fabs", "round": "rint", "rem": "fmod"}
+_LIBM = {"abs": "fabs", "round": "rint"}
 #: These have vectorised float32 forms of our own.
 _OWN = frozenset(["exp", "tanh", "erf", "sigmoid", "normal_cdf"])
 ELEMENTARY = frozenset(["log", "log1p", "expm1", "pow"]).union(
@@ -157,12 +157,13 @@ def _float(op: str, dtype: DType, a: str, b: str = "") -> str:
         return f"smith_{op}({a})"
     if op in ELEMENTARY and suffix:
         return f"SMITH_ELEMENTARY({op})({a}{b and f', {b}'})"
+    rest = f"SMITH_ELEMENTARY(fmod)({a}, {b})" if suffix else f"__builtin_fmod({a}, {b})"
     if op == "mod":
-        rest = f"__builtin_fmod{suffix}({a}, {b})"
         signed_zero = f"__builtin_copysign{suffix}(0, {b})"
         return f"{rest} == 0 ? {signed_zero} : ({rest} < 0) != ({b} < 0) ? {rest} + {b} : {rest}"
     written = {
         "div": f"{a} / {b}",
+        "rem": rest,
         "isnan": f"{a} != {a}",
         "sign": f"{a} > 0 ? 1 : {a} < 0 ? -1 : {a}",
         "sigmoid": f"1 / (1 + __builtin_exp(-{a}))",

@@ -1,5 +1,5 @@
 /* The logarithms, powers, and trigonometric and hyperbolic functions of a float32. As those of
- * `scalar.h`, they have no branches and are within 5e-7 of the true value, relatively. */
+ * `scalar.h`, all but the remainder have no branches, and they are within 5e-7 of the true value, relatively. */
 #ifndef SMITH_ELEMENTARY_H
 #define SMITH_ELEMENTARY_H
 
@@ -71,6 +71,14 @@ SMITH_INLINE float smith_pow(float x, float y) {
     const bool is_complex = (x < 0) & (size < SMITH_INFINITY) & !is_whole;
     p = smith_select(is_complex | (x != x) | (y != y), SMITH_NAN, p);
     return smith_select((x == 1) | (y == 0), 1.0f, p);
+}
+
+/* Exact. A double holds the product of a float and a quotient below 2^28; libm takes the rest. */
+SMITH_INLINE float smith_fmod(float x, float y) {
+    const double quotient = (double)x / y;
+    if (!(__builtin_fabs(quotient) < 0x1p28 && __builtin_fabsf(y) < SMITH_INFINITY))
+        return __builtin_fmodf(x, y);
+    return __builtin_copysignf((float)(x - (double)(int32_t)quotient * y), x);
 }
 
 /* x/pi less an even number, for any float. Each of the first four products is exact. */

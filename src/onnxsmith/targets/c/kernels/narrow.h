@@ -13,14 +13,19 @@ enum {
 };
 
 SMITH_INLINE float smith_decode(uint32_t code, int exponent, int mantissa, int bias, int kind) {
-    const uint32_t sign = 1u << (exponent + mantissa), size = code & (sign - 1);
-    const uint32_t normal = (size << (23 - mantissa)) + ((uint32_t)(127 - bias) << 23);
-    const float least = smith_from_bits((uint32_t)(128 - bias - mantissa) << 23);
-    uint32_t bits = size >> mantissa ? normal : smith_bits((float)(int32_t)size * least);
-    if (kind == SMITH_IEEE && size >= sign - (1u << mantissa)) bits = normal | 0x7f800000u;
-    if (kind == SMITH_FINITE && size == sign - 1) bits = 0x7fc00000u;
-    if (kind == SMITH_UNSIGNED_ZERO && code == sign) bits = 0x7fc00000u;
-    return smith_from_bits(bits | (code & sign) << (31 - exponent - mantissa));
+    /* With the code at the top of a word from the start, a loop has lanes of one width. */
+    const uint32_t word = code << (31 - exponent - mantissa), last = 1u << (31 - exponent - mantissa);
+    const int32_t size = (int32_t)(word & 0x7fffffffu), least_normal = 1 << (31 - exponent);
+    const uint32_t normal = ((uint32_t)size >> (8 - exponent)) + ((uint32_t)(127 - bias) << 23);
+    const float unit = smith_from_bits((uint32_t)(97 - bias + exponent) << 23);
+    float value = smith_select(size < least_normal, (float)size * unit, smith_from_bits(normal));
+    if (kind == SMITH_IEEE) {
+        const bool is_special = size > INT32_MAX - least_normal;
+        value = smith_from_bits(smith_bits(value) | (-(uint32_t)is_special & 0x7f800000u));
+    }
+    if (kind == SMITH_FINITE && (uint32_t)size == 0x80000000u - last) value = __builtin_nanf("");
+    if (kind == SMITH_UNSIGNED_ZERO && word == 0x80000000u) value = __builtin_nanf("");
+    return smith_from_bits(smith_bits(value) | (word & 0x80000000u));
 }
 
 SMITH_INLINE uint32_t smith_encode(float x, int exponent, int mantissa, int bias, int kind) {

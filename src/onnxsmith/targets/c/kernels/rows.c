@@ -1,12 +1,14 @@
 #include "rows.h"
 
 #include "elementary.h"
+#include "transpose.h"
 #include "vector.h"
 
 /* Sums are kept in several vectors, since an addition takes several cycles. */
 enum { WAYS = 4 };
 /* The most elements that are summed in float32. Longer sums go on in a double. */
 enum { RUN = 1024 * LANES };
+enum { SHORT_ROW = 3 * LANES };
 
 /* The elements after the last whole vector, filled up with what adds nothing. */
 SMITH_INLINE vec load_tail(const float *x, int64_t count) {
@@ -75,6 +77,33 @@ static void softmax_rows(const void *job, int64_t first, int64_t last, int threa
         soften_row(false, call->input + row * call->input_stride, call->out + row * call->columns, call->columns);
 }
 
+/* Rows of a few classes would fill no vector, so each takes one lane. */
+static void softmax_short_rows(const void *job, int64_t first, int64_t last, int thread) {
+    enum { WIDTH = VEC_WAYS * LANES };
+    const smith_rows_call *call = job;
+    const int64_t count = call->columns, stride = call->input_stride;
+    vec x[SHORT_ROW][VEC_WAYS] = {{{0}}}, peaks[VEC_WAYS], sums[VEC_WAYS];
+    (void)thread;
+    for (int64_t row = first; row < last; row += WIDTH) {
+        const int64_t rows = size_min(WIDTH, last - row);
+        smith_transpose((float *)x, WIDTH, call->input + row * stride, stride, rows, count, 1, SMITH_WRITE);
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) {
+            peaks[i] = vec_splat(-__FLT_MAX__), sums[i] = (vec){0};
+            for (int64_t k = 0; k < count; k++) peaks[i] = vec_max(x[k][i], peaks[i]);
+        }
+        for (int64_t k = 0; k < count; k++) {
+            SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) x[k][i] -= peaks[i];
+            vec_decay_all(VEC_WAYS, x[k]);
+            SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) sums[i] += x[k][i];
+        }
+        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) {
+            const vec scale = 1 / sums[i];
+            for (int64_t k = 0; k < count; k++) x[k][i] *= scale;
+        }
+        smith_transpose(call->out + row * count, count, (float *)x, WIDTH, count, rows, 1, SMITH_WRITE);
+    }
+}
+
 static void log_softmax_rows(const void *job, int64_t first, int64_t last, int thread) {
     const smith_rows_call *call = job;
     (void)thread;
@@ -128,7 +157,10 @@ static void normalise_rows(const void *job, int64_t first, int64_t last, int thr
 }
 
 void smith_softmax(smith_context *context, const smith_rows_call *call) {
-    smith_split(context, softmax_rows, call, call->rows, 60 + 12.0 * call->columns / LANES);
+    if (call->columns < SHORT_ROW && call->rows >= LANES)
+        smith_split(context, softmax_short_rows, call, call->rows, 3.0 * call->columns);
+    else
+        smith_split(context, softmax_rows, call, call->rows, 60 + 12.0 * call->columns / LANES);
 }
 
 void smith_log_softmax(smith_context *context, const smith_rows_call *call) {

@@ -166,7 +166,8 @@ typedef struct {
     int64_t rows, columns;
 } loop_job;
 
-enum { COLUMN_BLOCK = 64 };
+/* Even the shortest row has to find its place, and touches a cache line. */
+enum { COLUMN_BLOCK = 64, ROW_CYCLES = 16 };
 
 static void run_rows(const void *shared, int64_t first, int64_t last, int thread) {
     const loop_job *job = shared;
@@ -187,7 +188,7 @@ void smith_run_loop(smith_context *context, smith_loop loop, const smith_value *
     const loop_job job = {loop, values, rows, columns};
     const int64_t blocks = size_ceil(columns, COLUMN_BLOCK);
     if (rows >= 4 * context->threads || rows >= blocks)
-        smith_split(context, run_rows, &job, rows, (double)columns * cycles_each);
+        smith_split(context, run_rows, &job, rows, (double)columns * cycles_each + (cycles_each ? ROW_CYCLES : 0));
     else
         smith_split(context, run_columns, &job, blocks, (double)rows * COLUMN_BLOCK * cycles_each);
 }

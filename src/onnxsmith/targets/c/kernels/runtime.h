@@ -176,8 +176,8 @@ SMITH_INLINE int64_t size_div(int64_t a, int64_t b) {
 /* An index from data, counted from the front. A bad one fails the call and reads element 0. */
 SMITH_INLINE int64_t smith_index(const void *context, int64_t index, int64_t size,
                                  const void *message) {
-    const int64_t place = index < 0 ? index + size : index;
-    if (__builtin_expect((uint64_t)place < (uint64_t)size, 1)) return place;
+    if (__builtin_expect((uint64_t)index < (uint64_t)size, 1)) return index;
+    if (index < 0 && index >= -size) return index + size;
     smith_fail((smith_context *)context, SMITH_BAD_INDEX, message, (int64_t[]){index, size});
     return 0;
 }
