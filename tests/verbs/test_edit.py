@@ -1,5 +1,7 @@
 """`edit`, and cuts in the verbs that run or export."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -87,6 +89,17 @@ def test_a_cut_reaches_into_functions_and_leaves_other_calls():
     assert "Act" in op_types(result)
     small = X / 4
     assert_same(run_onnxruntime(result, {"a/m": small}), [np.exp(np.sin(np.exp(small)) * 3)])
+
+
+def test_every_verb_cuts_inside_functions(tmp_path):
+    onnx.save(CALLS, path := tmp_path / "m.onnx")
+    cut, feeds = {"inputs": ["a/m"], "outputs": ["y/q/e"]}, {"a/m": X / 4}
+    onnxsmith.export(path, tmp_path / "library", to="library", **cut)
+    cold, warm = (onnxsmith.compile(path, **cut) for _ in range(2))
+    for runner in cold, pickle.loads(pickle.dumps(warm)), onnxsmith.load(tmp_path / "library"):
+        assert_same(runner.run(feeds), [np.exp(np.sin(np.exp(X / 4)) * 3)])
+    assert onnxsmith.verify(path, outputs=cut["outputs"])
+    assert onnxsmith.inspect(path, **cut)["outputs"][0]["name"] == "y/q/e"
 
 
 @pytest.mark.parametrize("dims", [{}, {"n": 2}])

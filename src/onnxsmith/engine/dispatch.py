@@ -30,6 +30,7 @@ class Variants:
 
     def __init__(self, source: Source, engine: Engine) -> None:
         self.source, self.engine = source, engine
+        source.expose(engine.options.cut_at)
         self.first = engine.variant(source, Choices(engine.options))
         self.target, self.has_state = engine.name, bool(self.first.pairs)
 

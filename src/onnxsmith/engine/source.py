@@ -54,6 +54,8 @@ class Source:
         self.path: Path | None = None
         self._content: bytes | onnx.ModelProto = b""
         self._loaded: ir.Model | None = None
+        #: The values inside functions that the parsed model has in its main graph.
+        self._exposed: Sequence[str] = ()
         #: Of each file when it was first read, by its name in the model.
         self._digests: dict[str, str] = {}
         #: The files that the parsed model reads its weights from, as they are needed.
@@ -79,10 +81,16 @@ class Source:
         copy.label, copy.in_memory = self.label, self.in_memory
         return copy
 
+    def expose(self, names: Sequence[str]) -> None:
+        """From now on, the main graph has these values even if they lie inside functions."""
+        if self._loaded is None or _expose(self._loaded, names):
+            self._exposed = [*self._exposed, *names]
+
     def load(self) -> ir.Model:
         """The parsed model. It is kept until `release`, and must not be changed."""
         if self._loaded is None:
-            self._loaded = self._parse()
+            _expose(model := self._parse(), self._exposed)
+            self._loaded = model
         _check(self._mapped)
         return self._loaded
 
@@ -124,7 +132,7 @@ class Source:
 
     @cached_property
     def summary(self) -> Summary:
-        key = cache.digest("summary", self._own_digest, fingerprints.own_source())
+        key = cache.digest("summary", self._own_digest, fingerprints.own_source(), *self._exposed)
         if folder := cache.find(key):
             return Summary(*json.loads((folder / "summary.json").read_text("utf-8")))
         summary = summarise(self.load())
@@ -220,6 +228,14 @@ def _check(
     for file in mapped:
         if not test(file):
             raise _changed(file.path)
+
+
+def _expose(model: ir.Model, names: Sequence[str]) -> bool:
+    if not (names and model.functions):
+        return False
+    from onnxsmith.rewrites.cutting import expose
+
+    return expose(model, names)
 
 
 def _changed(path: Path) -> ModelError:

@@ -124,6 +124,11 @@ class Options:
         if self.exact and self.precision:
             raise InputError(f'exact forbids what precision="{self.precision}" asks for: give one')
 
+    @property
+    def cut_at(self) -> list[str]:
+        """The names of the values at which the graph is cut."""
+        return [*(self.inputs or ()), *(self.outputs or ())]
+
     @staticmethod
     def check(keywords: Mapping[str, Any], group: Group) -> Options:
         """From what a user gave to a verb that takes this group. None asks for the default."""

@@ -14,6 +14,7 @@ from onnxsmith.engine.variant import Choices
 from onnxsmith.errors import InputError, UnsupportedError
 from onnxsmith.operators import NeedsShapeError
 from onnxsmith.options import ExportKeywords, Options
+from onnxsmith.rewrites.cutting import expose
 from onnxsmith.targets.exporter import Traced
 from onnxsmith.verbs.export.folders import file_names, filling
 
@@ -43,7 +44,7 @@ def export(
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"export takes the path of a folder, not {type(folder).__name__}")
     exporter = open_exporter(to, checked)
-    loaded = files.load(model)
+    expose(loaded := files.load(model), checked.cut_at)
 
     def trace(**more: Any) -> Traced:
         try:

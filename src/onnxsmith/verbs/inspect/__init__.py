@@ -21,6 +21,7 @@ from onnxsmith.operators.values import describe as describe
 from onnxsmith.options import CutKeywords, ExportKeywords, Options
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.conversion.versions import ML
+from onnxsmith.rewrites.cutting import expose
 from onnxsmith.rewrites.specialise import specialise
 from onnxsmith.runtime.ports import Port
 from onnxsmith.shapes import MAX_SIZE, bounds, substitute
@@ -57,7 +58,7 @@ def inspect(
     for an earlier stage. The other keywords are those of `export`.
     """
     checked = Options.check(options, ExportKeywords)
-    loaded = files.load(model)
+    expose(loaded := files.load(model), checked.cut_at)
     traced = trace_model(loaded, **checked.keywords(CutKeywords), lenient=True)
     work = work_of_graph(traced.graph)
     nodes = [node for graph in files.all_graphs(loaded) for node in graph]

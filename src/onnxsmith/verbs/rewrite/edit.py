@@ -116,7 +116,7 @@ def edited_model(
 ) -> tuple[ir.Model, Comparison]:
     """Each step that changes nodes is checked against the last. `feeds` name files of inputs."""
     model, cut = files.load(source), edits.cut.keywords(CutKeywords)
-    named = [*cut.get("inputs", ()), *cut.get("outputs", ()), *edits.add_outputs]
+    named = [*edits.cut.cut_at, *edits.add_outputs]
     with draft_file() as joined, draft_file() as inlined:
         if edits.join is not None:
             second = files.load(edits.join)
