@@ -45,6 +45,13 @@ def test_a_scale_along_another_axis_of_the_same_length_stays():
     assert after(nodes, "1,4,4", w=normal(4, 4, 1), k=normal(4)) == "Conv Mul"
 
 
+def test_fills_that_differ_only_in_their_own_rank_are_one():
+    nodes = "s = Shape(x) a = Expand(%s, s) b = Expand(flat, s) y = Add(a, b)"
+    fills = {"flat": np.ones(1, "f"), "deep": np.ones((1, 1), "f"), "deeper": np.ones([1] * 3, "f")}
+    assert after(nodes % "deep", "n,m", **fills) == "Shape Expand Add"
+    assert after(nodes % "deeper", "n,m", rank=3, **fills) == "Shape Expand Expand Add"
+
+
 def test_a_layer_with_another_reader_keeps_its_weights():
     nodes = "c = Conv(x, w) d = BatchNormalization(c, g, b, m, v) y = Add(c, d)"
     assert after(nodes, "1,4,4", w=normal(4, 4, 1), **NORM) == "Conv BatchNormalization Add"

@@ -38,6 +38,7 @@ _TABLE: list[tuple[Iterable[str], Rule]] = [
     (["Cast"], algebra.skip_lossless_cast),
     (views.VIEWS, views.join_views),
     (["Reshape"], views.fix_target_shape),
+    (["Expand"], views.expand_a_scalar),
     (["Slice"], views.join_slices),
     (["Concat"], views.join_concats),
     (["Gemm"], transposes.transpose_into_gemm),

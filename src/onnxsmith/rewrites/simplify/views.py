@@ -128,6 +128,15 @@ def fix_target_shape(editor: Editor, node: ir.Node) -> None:
         editor.become(node, "Reshape", [node.inputs[0], editor.integers(node, "shape", target)])
 
 
+def expand_a_scalar(editor: Editor, node: ir.Node) -> None:
+    """One number fills a shape alike whatever its own rank, so such Expands can then be merged."""
+    fill, rank = array_of(node.inputs[0]), editor.shape(node.inputs[1])
+    if fill is None or fill.size != 1 or editor.is_annotated(node.inputs[0]):
+        return
+    if rank and isinstance(rank[0], int) and 0 < fill.ndim <= rank[0]:
+        editor.set_weight(node, 0, "fill", fill.reshape(()))
+
+
 def join_slices(editor: Editor, node: ir.Node) -> None:
     """Two Slices along different axes are one."""
     first = private_writer(node, node.inputs[0], "Slice")
