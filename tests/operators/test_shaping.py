@@ -136,10 +136,27 @@ def test_concat_skips_a_part_of_length_0(target):
         compiled.run({"x": normal(2, 3, 4), "z": normal(1, 3, 4)})
 
 
-def test_concat_skips_a_constant_placeholder():
-    proto = model("(float[n,s,4] x) => (y) {y = Concat<axis = 1>(none, x)}", none=normal(1, 0, 9))
-    x = normal(2, 3, 4)
-    assert_same(onnxsmith.compile(proto, "reference").run({"x": x}), [x])
+def test_the_product_of_many_formulas_is_not_multiplied_out():
+    sizes = ",".join(f"n{axis}" for axis in range(24))
+    graph = f"(float[{sizes}] x) => (y) {{p = Pad(x, pads) y = Flatten<axis = 0>(p)}}"
+    compiled = onnxsmith.compile(model(graph, pads=[1] * 24 + [0] * 24), "reference")
+    assert compiled.run({"x": normal(*[0] * 22, 1, 1)})[0].shape == (1, 4)
+
+
+def test_concat_skips_any_of_many_parts():
+    names = [f"x{n}" for n in range(7)]
+    inputs = ", ".join(f"float[?,?] {name}" for name in names)
+    proto = model(f"({inputs}) => (y) {{y = Concat<axis = 0>({', '.join(names)})}}")
+    draws = [[(0, n) if n % 3 != kept else (2, 9) for n in range(7)] for kept in range(4)]
+    check(proto, *({x: normal(*shape) for x, shape in zip(names, draw)} for draw in draws))
+
+
+@pytest.mark.parametrize("state", [{}, {"next": "h"}])
+def test_concat_skips_a_constant_placeholder(state):
+    graph = "(float[n,s,4] x, float h) => (y, next) {y = Concat<axis = 1>(none, x) next = Neg(h)}"
+    compiled = onnxsmith.compile(model(graph, none=normal(1, 0, 9)), "reference", state=state)
+    feeds = {"x": normal(2, 3, 4)} | ({} if state else {"h": normal()})
+    assert_same(compiled.run(feeds)[0], feeds["x"])
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,16 @@ def test_several_sizes_may_be_1(reader):
     check(proto, *({"x": normal(*shape)} for shape in shapes))
 
 
+@pytest.mark.parametrize(
+    ("reader", "target"), [("y = Shape(s)", "reference"), ("t = Transpose(s) y = Neg(t)", "cpu")]
+)
+def test_any_number_of_sizes_may_be_1(reader, target):
+    proto = build(f"s = Squeeze(x) {reader}", "float[a,b,c,1,d,e,f,g] x")
+    primitives(proto)
+    shapes = ["11111111", "12113114", "21111111", "23212322", "11310121"]
+    check(proto, *({"x": normal(*map(int, shape))} for shape in shapes), target=target)
+
+
 def test_an_axis_that_does_not_lead_moves_the_others():
     proto = build("s = Squeeze(x) y = Add(s, b)", "float[3,n] x")
     check(proto, *({"x": normal(3, n)} for n in (1, 3)))

@@ -70,12 +70,12 @@ def join(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     flag = condition.node.params["values"][0] if condition.node.op == "sizes" else None
     fresh: dict[tuple[Dim, Dim], Dim] = {}
 
-    def merge(a: Dim, b: Dim) -> Dim:
+    def merge(a: Dim, b: Dim, flag: Dim | None = None) -> Dim:
         if local.isdisjoint(shapes.symbols_of([a, b])):
             if a == b:
                 return a
             if flag is not None:
-                return b + flag * (a - b)  # type: ignore[no-any-return]
+                return b + flag * (a - b)
         if (a, b) not in fresh:
             fresh[a, b] = builder.fresh_symbol(0, SIZE_LIMIT)
         return fresh[a, b]
@@ -86,7 +86,10 @@ def join(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
             raise ShapeError(f"the branches give {a.node.type} and {b.node.type}")
         if a.rank != b.rank:
             raise needs_value(condition.node)
-        types.append(TensorType(a.dtype, tuple(map(merge, a.shape, b.shape))))
+        shape = tuple(merge(*pair, flag) for pair in zip(a.shape, b.shape))
+        if ops.has_long_product(shape):
+            shape = tuple(map(merge, a.shape, b.shape))
+        types.append(TensorType(a.dtype, shape))
     outputs = [[side.builder.capture(x.node) for x in side.results] for side in (then, otherwise)]
     captured = list(then.builder.captures | otherwise.builder.captures)
     node = emit(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -137,12 +138,22 @@ def with_shape(x: Tensor, shape: Sequence[Dim], what: str = "a tensor") -> Tenso
 def limit_complexity(x: Tensor) -> Tensor:
     """Give each size whose formula has grown too long a symbol of its own."""
     shape = tuple(map(_shortened, x.shape))
+    if has_long_product(shape):
+        shape = tuple(as_symbol(size) if has_long_product([size], 1) else size for size in shape)
     return x if shape == x.shape else emit("reshape", x, shape=shape)
 
 
+def has_long_product(shape: Sequence[Dim], most_terms: int = 256) -> bool:
+    """Whether the formula for the number of elements, multiplied out, may have more terms."""
+    return math.prod(len(n.terms) for n in shape if isinstance(n, shapes.Expr)) > most_terms
+
+
 def _shortened(size: Dim) -> Dim:
-    if shapes.complexity(size) <= MAX_COMPLEXITY:
-        return size
+    return size if shapes.complexity(size) <= MAX_COMPLEXITY else as_symbol(size)
+
+
+def as_symbol(size: Dim) -> Dim:
+    """A symbol that stands for this formula."""
     builder, key = current(), ("short", size)
     if key not in builder.memo:
         builder.memo[key] = short = builder.fresh_symbol(0, SIZE_LIMIT)

@@ -22,6 +22,9 @@ from onnxsmith.operators.forms import common_form
 from onnxsmith.operators.values import Case, Either, Reshaped, Value, describe
 from onnxsmith.shapes import Condition, Dim, Shape
 
+#: How many sizes one node may ask about. Each doubles its cases.
+MOST_QUESTIONS = 5
+
 
 @dataclass(frozen=True)
 class Side:
@@ -39,6 +42,30 @@ def chosen(value: Value) -> Value:
     while isinstance(case, Either):
         case = case.if_one if facts.is_one(case.size) else case.otherwise
     return _reshaped(case.data, case.shape)
+
+
+def without_ones(x: Tensor) -> Tensor | Either:
+    """Where too many axes may be 1 to ask about each, it has a case for each rank instead."""
+    if len({size for size in x.shape if facts.known_to_be_one(size) is None}) <= MOST_QUESTIONS:
+        return x.squeeze(*(axis for axis, size in enumerate(x.shape) if facts.is_one(size)))
+    sizes = ops.from_dims(x.shape)
+    stays = (sizes != 1).cast(INT64)
+    is_at = ops.cumulative("add", stays, 0) == ops.iota(x.rank)[:, None] + 1
+    formulas = (ops.sum(ops.where(is_at, sizes - 1, 0), 1) + 1).dims(low=0)
+    kept = list(map(ops.as_symbol, formulas))  # Their product would have too many terms.
+    rank = ops.as_symbol(ops.sum(stays, 0).dim(0))
+
+    def between(least: int, most: int) -> Case:
+        if least == most:
+            return Reshaped(x, tuple(kept[:least]))
+        middle = (least + most) // 2
+        is_low = shapes.indicator(shapes.ge(middle, rank))
+        low, high = between(least, middle), between(middle + 1, most)
+        return Either(x.dtype, size=is_low, if_one=low, otherwise=high)
+
+    cases = between(sum(facts.known_to_be_one(size) is False for size in x.shape), x.rank)
+    assert isinstance(cases, Either)
+    return cases
 
 
 def fork(size: Dim, trace: Callable[[], list[Value]], lenient: bool) -> list[Value]:

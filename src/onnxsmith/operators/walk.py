@@ -50,8 +50,6 @@ from onnxsmith.shapes import Shape, symbols_of
 #: What Python raises for a mistake in a definition.
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _LISTED_INPUTS = 8
-#: How many sizes one node may ask about. Each doubles its cases.
-_MOST_QUESTIONS = 5
 
 
 @dataclass
@@ -192,7 +190,7 @@ class Walk:
         try:
             if self.lenient and Opaque in map(type, inputs):
                 raise NeedsValueError("the rank of an input is not known")
-            return self._in_each_case(node, operation, opset, schema, _MOST_QUESTIONS)
+            return self._in_each_case(node, operation, opset, schema, cases.MOST_QUESTIONS)
         except UnsupportedError as error:
             if not self.lenient:
                 raise

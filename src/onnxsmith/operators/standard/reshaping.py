@@ -18,11 +18,10 @@ from onnxsmith.operators.arguments import (
     per_axis,
     scalars,
 )
+from onnxsmith.operators.cases import without_ones
 from onnxsmith.operators.registry import operator
+from onnxsmith.operators.values import Either
 from onnxsmith.shapes import Dim
-
-#: The formula for a size of a Concat doubles with each other size that the parts may have.
-_MOST_SKIPPED = 4
 
 
 @operator("Shape")
@@ -85,11 +84,11 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 
 @operator("Squeeze")
-def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
+def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor | Either:
     """As in onnxruntime, an empty list of axes is the same as none."""
     if axes is not None and axes.size != 0:
         return x.squeeze(*{x.axis(axis) for axis in axes.ints()})
-    return x.squeeze(*(axis for axis, size in enumerate(x.shape) if facts.is_one(size)))
+    return without_ones(x)
 
 
 @operator("Unsqueeze")
@@ -122,9 +121,11 @@ def concat(first: Tensor, *others: Tensor, axis: int) -> Tensor:
     # Exporters write an absent part as an empty vector, whatever the rank of the others.
     parts = [part for part in (first, *others) if part.shape != (0,)] or [first]
     axis = parts[0].axis(axis)
-    if facts.parts_fit() or len({(part.rank, part.dtype) for part in parts}) > 1:
+    if len({(part.rank, part.dtype) for part in parts}) > 1:
         return ops.concat(parts, axis)
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    if facts.parts_fit():
+        return ops.concat(parts, axis)
     lengths = [part.shape[axis] for part in parts]
     message = f"cannot join {', '.join(str(p.node.type) for p in parts[:8])} along axis {axis}"
     shape = [
@@ -148,14 +149,11 @@ def _size_across(sizes: Sequence[Dim], lengths: Sequence[Dim], message: str) -> 
     if not (certain := [size for size in votes if shapes.ge(votes[size], 1).holds]):
         votes[sizes[0]] += shapes.indicator(shapes.eq(shapes.total(lengths), 0))
     numbers = [size for size in votes if isinstance(size, int)]
-    if certain or len(numbers) == 1 or len(votes) > _MOST_SKIPPED:
+    if certain or len(numbers) == 1:
         # Kernels want a number, even at the price that a part which has it is not skipped.
         common = min(certain or votes, key=shapes.complexity)
     else:
-        common, *others = votes
-        for size in others:
-            # The maximum changes no value. It keeps the terms out of products of sizes.
-            common = shapes.maximum(shapes.choose(shapes.ge(votes[size], 1), size, common), 0)
+        common = shapes.maximum(0, *(size * shapes.minimum(n, 1) for size, n in votes.items()))
     for size, vote in votes.items():
         if size != common:
             ops.require(shapes.eq(size, common) | shapes.eq(vote, 0), message)
