@@ -1,5 +1,6 @@
 /* int16 by signed bytes, exactly, for machines that multiply no bytes but widen them as they load.
- * The weights lie as those of `qs16_gemm.h` do, in half the room. */
+ * The weights lie as those of `qs16_gemm.h` do, in half the room. A product's rows are dense, and
+ * its `scratch` is as large as they are. */
 #ifndef SMITH_QS16_QW8_GEMM_H
 #define SMITH_QS16_QW8_GEMM_H
 
