@@ -117,7 +117,7 @@ def test_branches_may_differ_in_size(builder, x):
 def test_a_loop_widens_only_the_sizes_that_change(builder, x):
     def body(step, carried):
         same, growing = carried
-        return control.Step([same + x, ops.concat([growing, same])], [step * 2])
+        return control.Iteration([same + x, ops.concat([growing, same])], [step * 2])
 
     (same, growing), (steps,) = control.loop(body, [x, x], trips=N)
     assert same.shape == steps.shape == (N,) != growing.shape

@@ -38,7 +38,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Step:
+class Iteration:
     """What one turn of a loop gives."""
 
     carried: Sequence[Tensor]
@@ -105,7 +105,7 @@ def join(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
 
 
 def loop(
-    body: Callable[[Tensor, list[Tensor]], Step],
+    body: Callable[[Tensor, list[Tensor]], Iteration],
     carried: Sequence[Tensor],
     trips: Dim | None = None,
     proceed: Tensor | bool = True,
@@ -118,7 +118,7 @@ def loop(
     """
     is_short = isinstance(trips, int) and 0 < trips <= MOST_UNROLLED
     if current().trace.unrolls and is_short and proceed is True:
-        steps = [Step(carried)]
+        steps = [Iteration(carried)]
         for index in range(cast(int, trips)):
             steps.append(body(as_tensor(index, INT64), list(steps[-1].carried)))
         if all(step.proceed is True for step in steps):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from onnxsmith.engine.pickling import reduced
 from onnxsmith.runtime.library import MismatchError
 from onnxsmith.runtime.ports import Port, unpack
-from onnxsmith.runtime.streams import Holder, Stream, left_in_call
+from onnxsmith.runtime.streams import Stream, StreamRunner, left_in_call
 
 if TYPE_CHECKING:
     from onnxsmith.engine.dispatch import Variants
@@ -35,7 +35,7 @@ class Runnable(Protocol):
         self, variant: Variant, arrays: list[Any], conflict: str | None
     ) -> list[Any]: ...
 
-    def holder(self) -> Holder:
+    def stream_runner(self) -> StreamRunner:
         """For the state of a new stream."""
 
     def settle(self) -> None:
@@ -102,7 +102,7 @@ class CompiledModel:
 
     def stream(self) -> Stream:
         """A new sequence of calls, each of which takes up the state that the last one left."""
-        return Stream(self._runnable.holder())
+        return Stream(self._runnable.stream_runner())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("CompiledModel", self._runnable.to_data())

@@ -13,12 +13,12 @@ from typing import Any
 
 from onnxsmith.engine import feeds as checks
 from onnxsmith.engine.source import Source, Summary
-from onnxsmith.engine.streams import new_holder
+from onnxsmith.engine.streams import new_runner
 from onnxsmith.engine.targets import Engine
 from onnxsmith.engine.variant import Choices, Variant, spell
 from onnxsmith.errors import InputError, ShapeError, UnsupportedError
 from onnxsmith.runtime.ports import unpack
-from onnxsmith.runtime.streams import Holder
+from onnxsmith.runtime.streams import StreamRunner
 
 #: The most variants that one variant keeps loaded.
 _MAX_SUCCESSORS = 256
@@ -85,8 +85,8 @@ class Variants:
                 edge, change = _supply(variant, feeds, flat, sizes, given)
             variant = self._successor(variant, edge, change, clash)
 
-    def holder(self) -> Holder:
-        return new_holder(self)
+    def stream_runner(self) -> StreamRunner:
+        return new_runner(self)
 
     def settle(self) -> None:
         self.engine.settle(self.source, self.first)

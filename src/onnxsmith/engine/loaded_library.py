@@ -15,7 +15,7 @@ from onnxsmith.runtime import exported
 from onnxsmith.runtime.exported import Manifest
 from onnxsmith.runtime.library import Library
 from onnxsmith.runtime.ports import unpack
-from onnxsmith.runtime.streams import Holder
+from onnxsmith.runtime.streams import StreamRunner
 from onnxsmith.runtime.strings import Tables
 from onnxsmith.runtime.threads import ThreadPool
 
@@ -67,7 +67,7 @@ class LoadedLibrary:
     def run_selected(self, variant: Variant, arrays: list[Any], conflict: str | None) -> list[Any]:
         return unpack(variant.outputs, self._library.run(arrays))
 
-    def holder(self) -> Holder:
+    def stream_runner(self) -> StreamRunner:
         return InContext(self._library, self.first.inputs, self.first.outputs, self.has_state)
 
     def settle(self) -> None:

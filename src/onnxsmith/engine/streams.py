@@ -11,14 +11,14 @@ import numpy as np
 from onnxsmith.engine import feeds as checks
 from onnxsmith.errors import InputError
 from onnxsmith.runtime.ports import Port, numpy_dtype, unpack
-from onnxsmith.runtime.streams import Growth, HeldState, Holder, left_in_call, placed
+from onnxsmith.runtime.streams import Growth, HeldState, StreamRunner, left_in_call, placed
 
 if TYPE_CHECKING:
     from onnxsmith.engine.dispatch import Variants
     from onnxsmith.engine.variant import Executable
 
 
-def new_holder(variants: Variants) -> Holder:
+def new_runner(variants: Variants) -> StreamRunner:
     first = variants.first
     if first.library and first.pairs:
         ports = left_in_call(first.inputs, first.outputs, first.pairs)
@@ -50,7 +50,7 @@ class InContext:
         arrays = [x for port in self._inputs for x in checks.flatten(port, inputs.get(port.name))]
         return unpack(self._outputs, self._context.resume(arrays))
 
-    def twin(self) -> Holder:
+    def twin(self) -> StreamRunner:
         return InContext(self._library, self._inputs, self._outputs, self._has_state, self._take)
 
     def read(self) -> Mapping[str, Any]:
@@ -103,7 +103,7 @@ class InArrays:
         self.growth = variant.growth
         return [results[port.name] for port in self._outputs]
 
-    def twin(self) -> Holder:
+    def twin(self) -> StreamRunner:
         twin = InArrays(self._variants)
         twin.growth = self.growth
         return twin

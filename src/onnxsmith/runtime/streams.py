@@ -63,38 +63,38 @@ class HeldState(Protocol):
     def growth(self) -> Growth: ...
 
 
-class Holder(HeldState, Protocol):
-    """Wherever the state lies."""
+class StreamRunner(HeldState, Protocol):
+    """Makes the calls of one stream, wherever its state lies."""
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]: ...
 
     def reset(self) -> None: ...
 
-    def twin(self) -> Holder:
+    def twin(self) -> StreamRunner:
         """An empty one for the same model."""
 
 
 class Stream:
     """One sequence of calls, with a state of its own. Threads that share it take turns."""
 
-    def __init__(self, holder: Holder) -> None:
-        self._holder, self._turn = holder, threading.Lock()
+    def __init__(self, runner: StreamRunner) -> None:
+        self._runner, self._turn = runner, threading.Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs that are not state. A call that fails leaves the state as it was."""
         with self._turn:
-            return self._holder.run(inputs)
+            return self._runner.run(inputs)
 
     def reset(self) -> None:
         """Start again from the empty state. Its memory is kept for the next sequence."""
         with self._turn:
-            self._holder.reset()
+            self._runner.reset()
 
     def fork(self) -> Stream:
         """A new stream with a copy of this one's state, such as that after a shared prompt."""
         with self._turn:
-            twin = self._holder.twin()
-            if state := self._holder.read():
+            twin = self._runner.twin()
+            if state := self._runner.read():
                 twin.write(state)
             return Stream(twin)
 
@@ -104,7 +104,7 @@ class Stream:
             raise InputError(f"rewind takes a number of positions, not {count!r}")
         with self._turn:
             if count:
-                self._holder.write(_rewound(self._holder, int(count)))
+                self._runner.write(_rewound(self._runner, int(count)))
 
     def reorder(self, rows: Sequence[int], axis: int | None = None) -> None:
         """Go on with these rows of the batch, as beam search does. Rows may repeat or be left out.
@@ -117,28 +117,28 @@ class Stream:
         except (TypeError, OverflowError) as error:
             raise InputError(f"reorder takes a list of rows and an axis: {error}") from None
         with self._turn:
-            _reorder(self._holder, picked, axis)
+            _reorder(self._runner, picked, axis)
 
 
-def _current(holder: Holder) -> dict[str, Any]:
-    if not (state := dict(holder.read())):
+def _current(runner: StreamRunner) -> dict[str, Any]:
+    if not (state := dict(runner.read())):
         raise InputError("the stream holds no state yet")
     return state
 
 
-def _rewound(holder: Holder, count: int) -> dict[str, Any]:
-    state = _current(holder)
+def _rewound(runner: StreamRunner, count: int) -> dict[str, Any]:
+    state = _current(runner)
     for name in state:
-        if name not in holder.growth:
+        if name not in runner.growth:
             raise InputError(
                 f"the state {name!r} cannot be rewound, since calls do not just append to it:"
                 " `fork` the stream beforehand"
             )
-    caches = {name: axis for name, axis in holder.growth.items() if axis is not None}
+    caches = {name: axis for name, axis in runner.growth.items() if axis is not None}
     if not caches:
         raise InputError("no state grows, so there is nothing to rewind")
     # A cache of fixed size is told by the next call where to write.
-    starts = {name: holder.starts[name][axis] for name, axis in caches.items()}
+    starts = {name: runner.starts[name][axis] for name, axis in caches.items()}
     caches = {name: caches[name] for name, n in starts.items() if isinstance(n, str) or n == 0}
     if (length := _common_size(state, caches, "lengths", count)) < count:
         raise InputError(f"cannot rewind by {count}: the state holds {length} positions")
@@ -146,9 +146,9 @@ def _rewound(holder: Holder, count: int) -> dict[str, Any]:
     return state | {name: state[name][_along(axis, kept)] for name, axis in caches.items()}
 
 
-def _reorder(holder: Holder, rows: Any, given: int | None) -> None:
-    state = _current(holder)
-    axes = _batch_axes(holder, len(rows)) if given is None else dict.fromkeys(state, given)
+def _reorder(runner: StreamRunner, rows: Any, given: int | None) -> None:
+    state = _current(runner)
+    axes = _batch_axes(runner, len(rows)) if given is None else dict.fromkeys(state, given)
     for name, axis in axes.items():
         if not 0 <= axis < state[name].ndim:
             raise InputError(f"the state {name!r} has no axis {axis}")
@@ -156,26 +156,26 @@ def _reorder(holder: Holder, rows: Any, given: int | None) -> None:
     if (outside := (rows < 0) | (rows >= batch)).any():
         raise InputError(f"the state's batch of {batch} has no row {rows[outside][0]}")
     if len(rows) != batch:
-        holder.write(state | {name: state[name][_along(axis, rows)] for name, axis in axes.items()})
+        runner.write(state | {name: state[name][_along(axis, rows)] for name, axis in axes.items()})
         return
     moved = np.flatnonzero(rows != np.arange(batch))  # Most steps leave some beams where they are.
     try:
         for name, axis in axes.items():
             state[name][_along(axis, moved)] = state[name][_along(axis, rows[moved])]
     except BaseException:
-        holder.reset()  # No call may take up a state that is half moved.
+        runner.reset()  # No call may take up a state that is half moved.
         raise
 
 
-def _batch_axes(holder: Holder, count: int) -> dict[str, int]:
+def _batch_axes(runner: StreamRunner, count: int) -> dict[str, int]:
     """Beside states that have a batch by name, one of a fixed shape is common to all rows."""
     axes = {
         name: next(axis for axis, size in enumerate(start) if isinstance(size, str))
-        for name, start in holder.starts.items()
+        for name, start in runner.starts.items()
         if any(isinstance(size, str) for size in start)
     }
     is_named = bool(axes)
-    for name, start in holder.starts.items():
+    for name, start in runner.starts.items():
         if name in axes or (is_named and 0 not in start):
             continue
         if is_named or start.count(count) != 1:

@@ -170,7 +170,7 @@ def test_branches_and_loops(opset):
     def function(x):
         def step(index, state):
             (y,) = control.cond(ops.sum(state[0]) > 0, lambda: [-x], lambda: [state[0] + 2])
-            return control.Step([y], [y])
+            return control.Iteration([y], [y])
 
         return control.loop(step, [x], trips=x.shape[0])[1][0]
 

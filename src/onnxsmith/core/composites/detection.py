@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxsmith.core import ops
 from onnxsmith.core.composites.definition import composite
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import BOOL
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.shapes import Dim
@@ -20,7 +20,7 @@ def suppress(boxes: Tensor, order: Tensor, overlap: Tensor, *, most: Dim) -> Ten
     edges, (count,) = ops.gather(boxes.mT, order, axis=1), order.shape
     places, area = ops.iota(count), (edges[2] - edges[0]) * (edges[3] - edges[1])
 
-    def keep_best(_: Tensor, carried: list[Tensor]) -> Step:
+    def keep_best(_: Tensor, carried: list[Tensor]) -> Iteration:
         alive, kept, best = carried
         box = ops.gather(edges, best, axis=1)
         height, width = (
@@ -31,7 +31,7 @@ def suppress(boxes: Tensor, order: Tensor, overlap: Tensor, *, most: Dim) -> Ten
         too_close = shared / (area + ops.gather(area, best) - shared) > overlap
         alive = alive & (places > best) & ~too_close
         following = ops.min(ops.where(alive, places, count))
-        return Step([alive, kept | (places == best), following], proceed=following < count)
+        return Iteration([alive, kept | (places == best), following], proceed=following < count)
 
     start = [ops.full([count], True, BOOL), ops.full([count], False, BOOL), as_tensor(0)]
     (_, kept, _), _ = loop(keep_best, start, trips=most, proceed=as_tensor(count) > 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from onnxsmith.core import ops
 from onnxsmith.core.composites.definition import composite
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.tensor import Tensor
 
 
@@ -20,9 +20,9 @@ def lstm(
     """The gates are in the order input, output, forget, candidate. `bias` is [4*hidden]."""
     projected = x @ w.mT + bias
 
-    def step(time: Tensor, state: list[Tensor]) -> Step:
+    def step(time: Tensor, state: list[Tensor]) -> Iteration:
         state = lstm_cell(ops.gather(projected, time), r, *state)
-        return Step(state, state[:1])
+        return Iteration(state, state[:1])
 
     states = [ops.with_shape(s, [x.shape[1], r.shape[1]], "a state") for s in (hidden, cell)]
     (hidden, cell), (every,) = loop(step, states, trips=x.shape[0])
@@ -36,9 +36,9 @@ def gru(
     """The gates are in the order update, reset, candidate; the reset follows the product."""
     projected = x @ w.mT + w_bias
 
-    def step(time: Tensor, state: list[Tensor]) -> Step:
+    def step(time: Tensor, state: list[Tensor]) -> Iteration:
         state = gru_cell(ops.gather(projected, time), r, r_bias, *state)
-        return Step(state, state)
+        return Iteration(state, state)
 
     start = ops.with_shape(hidden, [x.shape[1], r.shape[1]], "the state")
     (hidden,), (every,) = loop(step, [start], trips=x.shape[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxsmith.core import ops
 from onnxsmith.core.composites.definition import composite
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor
 
@@ -35,12 +35,12 @@ def trees(
     """
     rows = x.shape[0]
 
-    def descend(_: Tensor, state: list[Tensor]) -> Step:
+    def descend(_: Tensor, state: list[Tensor]) -> Iteration:
         (node,) = state
         value = ops.take_along_axis(x, ops.gather(features, node), axis=1)
         above = value > ops.gather(thresholds, node)
         second = above | (ops.isnan(value) & ops.gather(missing, node))
-        return Step([ops.gather(children, node).cast(INT64) + second.cast(INT64)])
+        return Iteration([ops.gather(children, node).cast(INT64) + second.cast(INT64)])
 
     roots = ops.iota(groups * count).broadcast_to([rows, groups * count])
     (leaves,), _ = loop(descend, [roots], trips=depth)

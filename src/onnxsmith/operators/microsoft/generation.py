@@ -6,7 +6,7 @@ import math
 
 from onnxsmith import shapes
 from onnxsmith.core import ops
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import INT32, INT64, UINT8
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ModelError
@@ -41,7 +41,7 @@ def dynamic_time_warping(costs: Tensor) -> Tensor:
     ops.require(shapes.ge(rows * columns, 1), "there is no path through an empty matrix")
     row = ops.iota(rows)
 
-    def advance(diagonal: Tensor, carried: list[Tensor]) -> Step:
+    def advance(diagonal: Tensor, carried: list[Tensor]) -> Iteration:
         older, left = carried
         above, corner = (ops.pad(totals, [1], [-1], math.inf) for totals in (left, older))
         corner = ops.where((diagonal == 0) & (row == 0), 0, corner)
@@ -51,15 +51,15 @@ def dynamic_time_warping(costs: Tensor) -> Tensor:
         totals = own + ops.where(slants, corner, ops.where(rises, above, left))
         totals = ops.where((column >= 0) & (column < columns), totals, math.inf)
         moves = ops.stack([slants | rises, ~rises], 1).cast(UINT8)
-        return Step([left, totals], [moves])
+        return Iteration([left, totals], [moves])
 
     unreached = ops.full([rows], math.inf, costs.dtype)
     _, (moves,) = loop(advance, [unreached, unreached], rows + columns - 1)
 
-    def retrace(_: Tensor, carried: list[Tensor]) -> Step:
+    def retrace(_: Tensor, carried: list[Tensor]) -> Iteration:
         (cell,) = carried
         previous = cell - ops.gather(moves, ops.sum(cell), cell[0]).cast(INT64)
-        return Step([previous], [cell], ops.min(previous >= 0))
+        return Iteration([previous], [cell], ops.min(previous >= 0))
 
     _, (path,) = loop(retrace, [ops.from_dims([rows - 1, columns - 1])], rows + columns)
     return ops.flip(path, 0).mT.cast(INT32)

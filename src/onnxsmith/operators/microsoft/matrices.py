@@ -29,7 +29,7 @@ def inverse(x: Tensor) -> Tensor:
     shape = [shapes.product(x.shape[:-2]), size, size]
     each, row = ops.iota(shape[0])[:, None], ops.iota(size)
 
-    def eliminate(column: Tensor, carried: list[Tensor]) -> control.Step:
+    def eliminate(column: Tensor, carried: list[Tensor]) -> control.Iteration:
         candidates = ops.where(row < column, -1, abs(ops.gather(carried[0], column, axis=2)))
         best = ops.argmax(candidates, 1, keepdims=True)
         swapped = ops.where(row == column, best, ops.where(row == best, column, row))
@@ -37,7 +37,7 @@ def inverse(x: Tensor) -> Tensor:
         top = ops.gather(rows, column, axis=1)[:, None]
         top = top / ops.gather(top, column, axis=2)[..., None]
         reduced = rows - ops.gather(rows, column, axis=2)[..., None] * top
-        return control.Step([ops.where((row == column)[:, None], top, reduced)])
+        return control.Iteration([ops.where((row == column)[:, None], top, reduced)])
 
     identity = (row[:, None] == row).cast(x.dtype).broadcast_to(shape)
     (solved,), _ = control.loop(eliminate, [ops.concat([x.reshape(shape), identity], 2)], size)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxsmith.core import ops
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import FLOAT32, INT64, Array
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError
@@ -139,21 +139,21 @@ def _couple(beats: Tensor) -> Tensor:
     diagonal = ops.sum(beats * beats, 1)
     q = ops.where(own, diagonal[:, None], -beats * beats.mT)
 
-    def improve(i: Tensor, state: list[Tensor]) -> Step:
+    def improve(i: Tensor, state: list[Tensor]) -> Iteration:
         p, qp = state
         slope = ops.sum(p * qp, 1) - ops.gather(qp, i, axis=1)
         change = (slope / ops.gather(diagonal, i, axis=1))[:, None]
         p += ops.where(ops.gather(own, i), change, 0)
         qp += change * ops.gather(q, i, axis=1)
-        return Step([p / (1 + change), qp / (1 + change)])
+        return Iteration([p / (1 + change), qp / (1 + change)])
 
-    def sweep(_: Tensor, state: list[Tensor]) -> Step:
+    def sweep(_: Tensor, state: list[Tensor]) -> Iteration:
         (p,) = state
         qp = ops.sum(q * p[:, None], 2)
         error = ops.max(abs(qp - ops.sum(p * qp, 1, keepdims=True)), 1, keepdims=True)
         unsettled = ~(error * classes < 0.005)
         (better, _), _stacked = loop(improve, [p, qp], trips=classes)
-        return Step([ops.where(unsettled, better, p)], proceed=ops.max(unsettled))
+        return Iteration([ops.where(unsettled, better, p)], proceed=ops.max(unsettled))
 
     (p,), _stacked = loop(sweep, [ops.full([rows, classes], 1.0) / classes], trips=100)
     return p

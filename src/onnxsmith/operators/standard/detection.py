@@ -9,7 +9,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.composites import widened
 from onnxsmith.core.composites.detection import suppress
 from onnxsmith.core.composites.interpolation import Tap, corners, neighbours, total, whole
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import INT64, wide_float
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ShapeError
@@ -55,17 +55,17 @@ def roi_align(
         taps = neighbours(ops.clamp(place, 0, size - 1), size, "linear", "border")
         return [Tap(tap.index, tap.weight, inside) for tap in taps]
 
-    def pool_region(index: Tensor, _: list[Tensor]) -> Step:
+    def pool_region(index: Tensor, _: list[Tensor]) -> Iteration:
         left, top, right, bottom = ops.gather(rois, index)
         rows = samples(top, bottom, output_height, x.shape[2], trailing=2)
         columns = samples(left, right, output_width, x.shape[3], trailing=0)
         terms = corners(image, [ops.gather(batch_indices, index)], [rows, columns])
         count = terms[0].shape[1] * terms[0].shape[3]
         if mode == "avg":
-            return Step([], [ops.sum(total(terms), (1, 3)) / shapes.maximum(count, 1)])
+            return Iteration([], [ops.sum(total(terms), (1, 3)) / shapes.maximum(count, 1)])
         # The standard's tests and onnxruntime take the greatest weighted corner, not their sum.
         greatest = ops.max(reduce(ops.maximum, terms), (1, 3))
-        return Step([], [ops.where(as_tensor(count) > 0, greatest, 0)])
+        return Iteration([], [ops.where(as_tensor(count) > 0, greatest, 0)])
 
     image = x.move_axis(1, -1)
     _, (pooled,) = loop(pool_region, [], trips=rois.shape[0])
@@ -90,7 +90,7 @@ def max_roi_pool(
         longest = ops.max(stop - first).dim(0)
         return ops.minimum(first[:, None] + ops.iota(longest), stop[:, None] - 1), stop > first
 
-    def pool_region(index: Tensor, _: list[Tensor]) -> Step:
+    def pool_region(index: Tensor, _: list[Tensor]) -> Iteration:
         left, top, right, bottom = ops.gather(boxes, index)
         (rows, has_rows), (columns, has_columns) = (
             bins_along(0, top, bottom),
@@ -98,7 +98,7 @@ def max_roi_pool(
         )
         batch = whole(ops.gather(rois[:, 0], index))
         greatest = ops.max(ops.gather(image, batch, rows[..., None, None], columns), (1, 3))
-        return Step([], [ops.where((has_rows[:, None] & has_columns)[..., None], greatest, 0)])
+        return Iteration([], [ops.where((has_rows[:, None] & has_columns)[..., None], greatest, 0)])
 
     image = x.move_axis(1, -1)
     _, (pooled,) = loop(pool_region, [], trips=rois.shape[0])
@@ -145,7 +145,7 @@ def non_max_suppression(
     ops.require_all((overlap >= 0) & (overlap <= 1), "iou_threshold must be from 0 to 1")
     trips = shapes.maximum(most.dim(), 0)
 
-    def suppress_class(row: Tensor, carried: list[Tensor]) -> Step:
+    def suppress_class(row: Tensor, carried: list[Tensor]) -> Iteration:
         image, label = row / classes, row % classes
         own = ops.gather(scores, image, label)
         if score_threshold is None:
@@ -157,7 +157,7 @@ def non_max_suppression(
         kept = ops.gather(order, ops.nonzero(suppress(own_edges, order, overlap, most=trips)))
         kept = kept.slice(0, None, trips)  # It is no longer, but that gives its size the bound.
         found = ops.stack([column.broadcast_to(kept.shape) for column in (image, label, kept)], 1)
-        return Step([ops.concat([carried[0], found])])
+        return Iteration([ops.concat([carried[0], found])])
 
     (selected,), _ = loop(suppress_class, [nothing], trips=batch * classes)
     return selected

@@ -77,10 +77,10 @@ def grouped_matmul(
     chosen = groups.cast(INT64).reshape([rows * choices])
     ops.require_all((chosen >= 0) & (chosen < count), "a group index is out of range")
 
-    def multiply(group: Tensor, carried: list[Tensor]) -> control.Step:
+    def multiply(group: Tensor, carried: list[Tensor]) -> control.Iteration:
         places = ops.nonzero(chosen == group)
         product = ops.gather(x, places / choices) @ ops.gather(weights, group)
-        return control.Step([ops.scatter(carried[0], product, places)])
+        return control.Iteration([ops.scatter(carried[0], product, places)])
 
     (result,), _ = control.loop(multiply, [ops.full([rows * choices, width], 0, x.dtype)], count)
     if bias is not None:
@@ -97,7 +97,7 @@ def det(x: Tensor) -> Tensor:
     count, row = shapes.product(x.shape[:-2]), ops.iota(size)
     each = ops.iota(count)[:, None]
 
-    def eliminate(column: Tensor, carried: list[Tensor]) -> control.Step:
+    def eliminate(column: Tensor, carried: list[Tensor]) -> control.Iteration:
         matrices, product = carried
         candidates = ops.where(row < column, -1, abs(ops.gather(matrices, column, axis=2)))
         best = ops.argmax(candidates, 1, keepdims=True)
@@ -108,7 +108,7 @@ def det(x: Tensor) -> Tensor:
         factors = ops.gather(matrices, column, axis=2) / pivot
         factors = ops.where((row > column) & (pivot != 0), factors, 0)
         signed = ops.where(best == column, pivot, -pivot)
-        return control.Step([matrices - factors[:, :, None] * top[:, None], product * signed])
+        return control.Iteration([matrices - factors[:, :, None] * top[:, None], product * signed])
 
     dtype = wide_float(x.dtype)
     start = [x.reshape([count, size, size]).cast(dtype), ops.full([count, 1], 1, dtype)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxsmith import shapes
 from onnxsmith.core import ops
 from onnxsmith.core.composites import repeat_heads
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.tensor import Tensor, as_tensor
 from onnxsmith.errors import ModelError
@@ -56,7 +56,7 @@ def linear_attention(
     if beta is not None:
         beta = beta.cast(FLOAT32).broadcast_to([batch, length, heads]).mT
 
-    def step(time: Tensor, carried: list[Tensor]) -> Step:
+    def step(time: Tensor, carried: list[Tensor]) -> Iteration:
         def now(x: Tensor) -> Tensor:
             return ops.gather(x, time, axis=2)
 
@@ -67,7 +67,7 @@ def linear_attention(
             written = now(beta)[..., None, None] * (written - now(key)[:, :, None] @ state)
         state = state + now(key)[..., None] * written
         read = (ops.gather(query, time, axis=3) @ state).reshape([batch, readers, width])
-        return Step([state], [read, state] if outputs > 2 else [read])
+        return Iteration([state], [read, state] if outputs > 2 else [read])
 
     shape = [batch, heads, depth, width]
     past = ops.full(shape, 0, dtype) if past is None else ops.with_shape(past, shape, "past_state")

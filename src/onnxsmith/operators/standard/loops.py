@@ -232,7 +232,7 @@ def _rolled(
         if all(map(current().sees, shapes.symbols_of(sizes))):
             forms, changing = list(hint[0]), set(hint[1])
 
-    def flat_step(index: Tensor, tensors: list[Tensor]) -> control.Step:
+    def flat_step(index: Tensor, tensors: list[Tensor]) -> control.Iteration:
         before = _rebuild(forms, tensors)
         after = step(index, list(before))
         if len(after.carried) != len(before):
@@ -245,7 +245,9 @@ def _rolled(
             forms[:] = wider
             changing.clear()
             raise _Widened
-        return control.Step(_flatten(forms, after.carried), _tensors(after.stacked), _flag(after))
+        return control.Iteration(
+            _flatten(forms, after.carried), _tensors(after.stacked), _flag(after)
+        )
 
     while True:
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.contents import dims_of
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import INT64
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.errors import ModelError, ShapeError
@@ -52,13 +52,13 @@ class _Pass:
         """The hidden state of every step, then the last states."""
         projected = self.x @ self.w.mT + bias
 
-        def step(time: Tensor, states: list[Tensor]) -> Step:
+        def step(time: Tensor, states: list[Tensor]) -> Iteration:
             new = cell(ops.gather(projected, time), states)
             if self.active is None:
-                return Step(new, new[:1])
+                return Iteration(new, new[:1])
             active = ops.gather(self.active, time)
             kept = [ops.where(active, *pair) for pair in zip(new, states)]
-            return Step(kept, [ops.where(active, new[0], 0)])
+            return Iteration(kept, [ops.where(active, new[0], 0)])
 
         last, every = loop(step, self.states, trips=self.x.shape[0])
         if self.active is not None:

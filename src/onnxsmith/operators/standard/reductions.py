@@ -106,11 +106,11 @@ def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
     axis = x.axis(axis)
     size = x.shape[axis]
 
-    def double(_: Tensor, carried: list[Tensor]) -> control.Step:
+    def double(_: Tensor, carried: list[Tensor]) -> control.Iteration:
         sums, span = carried
         earlier = ops.gather(sums, ops.maximum(ops.iota(size) - span, 0), axis=axis)
         joined = ops.where(ops.positions(x.shape, axis) < span, sums, _log_add_exp(earlier, sums))
-        return control.Step([joined, 2 * span], proceed=2 * span < size)
+        return control.Iteration([joined, 2 * span], proceed=2 * span < size)
 
     start = x.cast(wide_float(x.dtype))
     turns = max(shapes.bounds(size)[1] - 1, 0).bit_length()

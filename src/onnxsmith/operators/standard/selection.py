@@ -78,9 +78,9 @@ def _sort_rows(rows: Tensor) -> Tensor:
     if width == 1:
         return ops.argsort(rows[:, 0])
 
-    def by_column(step: Tensor, carried: list[Tensor]) -> control.Step:
+    def by_column(step: Tensor, carried: list[Tensor]) -> control.Iteration:
         keys = ops.gather(rows, carried[0], -1 - step)
-        return control.Step([ops.gather(carried[0], ops.argsort(keys))])
+        return control.Iteration([ops.gather(carried[0], ops.argsort(keys))])
 
     (order,), _ = control.loop(by_column, [ops.iota(count)], width)
     return order

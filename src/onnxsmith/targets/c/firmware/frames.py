@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnxsmith.core.control import Step, bounded_counter, loop
+from onnxsmith.core.control import Iteration, bounded_counter, loop
 from onnxsmith.core.graph import Graph, Node, TensorType
 from onnxsmith.core.primitives import VIEWS
 from onnxsmith.core.tensor import Tensor, emit
@@ -97,7 +97,7 @@ def _loop(end: Node, old_end: Node, body: _Body) -> Tensor:
     """`body` is in terms of the graph before the sweep, of which `end` is a plain copy."""
     count = end.shape[body[old_end]]
 
-    def turn(step: Tensor, _: list[Tensor]) -> Step:
+    def turn(step: Tensor, _: list[Tensor]) -> Iteration:
         frame, done = bounded_counter(step, count).dim(), dict[Node, Tensor]()
 
         def one_frame(node: Node, old: Node, axis: int | None) -> Tensor:
@@ -108,7 +108,7 @@ def _loop(end: Node, old_end: Node, body: _Body) -> Tensor:
                 done[old] = emit(node.primitive, *operands, **_narrowed(node, axis))
             return done[old]
 
-        return Step([], [one_frame(end, old_end, body[old_end]).squeeze(body[old_end])])
+        return Iteration([], [one_frame(end, old_end, body[old_end]).squeeze(body[old_end])])
 
     _, (stacked,) = loop(turn, [], trips=count)
     return stacked.move_axis(0, body[old_end])

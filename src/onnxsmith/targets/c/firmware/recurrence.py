@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.composites.recurrent import gru_cell, lstm_cell
-from onnxsmith.core.control import Step, bounded_counter, loop
+from onnxsmith.core.control import Iteration, bounded_counter, loop
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.passes.driver import Replacement, Uses, on
@@ -23,10 +23,10 @@ def step_by_step(node: Node, uses: Uses) -> Replacement:
     old = uses.previous(node)
     keeps_history = old is None or any(y.params["index"] == 0 for y in uses.graph.readers[old])
 
-    def step(counter: Tensor, states: list[Tensor]) -> Step:
+    def step(counter: Tensor, states: list[Tensor]) -> Iteration:
         now = x.narrow(0, bounded_counter(counter, steps).dim(), 1).squeeze(0)
         states = cell(now @ w.mT + bias, r, *biases, *states)
-        return Step(states, states[:1] if keeps_history else [])
+        return Iteration(states, states[:1] if keeps_history else [])
 
     starts = [ops.with_shape(start, type.shape, "a state") for start, type in zip(starts, finals)]
     states, stacked = loop(step, starts, trips=steps)

@@ -1,5 +1,6 @@
 /* The logarithms, powers, and trigonometric and hyperbolic functions of a float32. As those of
- * `scalar.h`, all but the remainder have no branches, and they are within 5e-7 of the true value, relatively. */
+ * `scalar.h`, all but the remainder have no branches, and they are within 5e-7 of the true
+ * value, relatively. */
 #ifndef SMITH_ELEMENTARY_H
 #define SMITH_ELEMENTARY_H
 

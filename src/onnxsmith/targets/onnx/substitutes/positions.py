@@ -6,7 +6,7 @@ from functools import reduce
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.composites import conv, pool
-from onnxsmith.core.control import Step, loop
+from onnxsmith.core.control import Iteration, loop
 from onnxsmith.core.dtypes import INT32, INT64, is_float, limits
 from onnxsmith.core.graph import Node
 from onnxsmith.core.primitives import VIEWS, identity
@@ -23,7 +23,7 @@ _TABLE_LIMIT = 2**22
 
 @substitute("iota")
 def _iota(node: Node) -> Tensor:
-    return loop(lambda step, _: Step([], [step]), [], trips=node.params["size"])[1][0]
+    return loop(lambda step, _: Iteration([], [step]), [], trips=node.params["size"])[1][0]
 
 
 @substitute("slice")
@@ -90,10 +90,10 @@ def _scatter(node: Node, x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor
     places = ops.iota(rows)[:, None]
     if not isinstance(size := rows * count * width, int) or not 0 < size <= _TABLE_LIMIT:
 
-        def write_one(step: Tensor, state: list[Tensor]) -> Step:
+        def write_one(step: Tensor, state: list[Tensor]) -> Iteration:
             update = ops.gather(updates, step)
             update = elementwise(combine, state[0], update) if combine else update
-            return Step([ops.where(places == ops.gather(offsets, step), update, state[0])])
+            return Iteration([ops.where(places == ops.gather(offsets, step), update, state[0])])
 
         return loop(write_one, [table], trips=count)[0][0].reshape(x.shape)
     hits = places == offsets
@@ -107,9 +107,9 @@ def _scatter(node: Node, x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor
 
 @substitute("nonzero")
 def _nonzero(node: Node, flags: Tensor) -> Tensor:
-    def look(step: Tensor, state: list[Tensor]) -> Step:
+    def look(step: Tensor, state: list[Tensor]) -> Iteration:
         found = ops.gather(flags, step).cast(INT64).dim(0)
-        return Step([ops.concat([state[0], step.broadcast_to([found])])])
+        return Iteration([ops.concat([state[0], step.broadcast_to([found])])])
 
     return loop(look, [ops.constant([], INT64)], trips=flags.size)[0][0]
 
@@ -130,8 +130,8 @@ def _cumulative(node: Node, x: Tensor) -> Tensor:
     if isinstance(size, int):
         return reduce(round, [2**k for k in range(max(size - 1, 0).bit_length())], x)
 
-    def step(_: Tensor, state: list[Tensor]) -> Step:
-        return Step([round(*state), state[1] * 2], proceed=state[1] * 2 < size)
+    def step(_: Tensor, state: list[Tensor]) -> Iteration:
+        return Iteration([round(*state), state[1] * 2], proceed=state[1] * 2 < size)
 
     return loop(step, [x, ops.constant(1, INT64)])[0][0]
 
