@@ -112,8 +112,12 @@ def conv(node: Node, target: Target) -> Tensor | None:
 
 
 def _fills_vectors(share: int, groups: int, target: Target) -> bool:
-    """Whether each vector of channels is a whole number of groups."""
-    return share > 0 and target.level.lanes % share == 0 and share * groups >= target.level.lanes
+    """Whether each vector of channels is a whole number of groups. Only x86 shuffles quickly."""
+    lanes = target.level.lanes
+    fits = share in (1, lanes) or (
+        target.level.family == "x86" and share > 0 and lanes % share == 0
+    )
+    return fits and share * groups >= lanes
 
 
 def _depthwise_as_loop(node: Node) -> Tensor:

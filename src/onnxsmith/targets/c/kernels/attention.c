@@ -27,7 +27,7 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *prod
     }
     const int64_t step = product->depth_step;
     const float *const end = panel + product->depth * PANEL;
-#ifndef __wasm__ /* See TILE_STEPS. */
+#if !defined(__wasm__) && !defined(__aarch64__) /* There, unrolled loads push the sums out. */
 #pragma GCC unroll 4
 #endif
     for (int64_t k = 0; panel != end; k += step, panel += PANEL)

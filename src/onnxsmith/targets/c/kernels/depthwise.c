@@ -96,7 +96,7 @@ static bool convolve_common_shapes(const smith_depthwise_call *call, const float
     if (x < -(size / 2) || x + (count - 1) * stride + size / 2 >= window->input[2]) return false;
 #define RUNS(kind, size, stride) convolve_runs(kind, size, stride, call, lines, x, count, row)
     if (call->share == LANES) return RUNS(GROUP, 3, 1) || RUNS(GROUP, 3, 2);
-    if (call->share > 1) return RUNS(GROUPS, 3, 1) || RUNS(GROUPS, 3, 2);
+    if (LANES > 4 && call->share > 1) return RUNS(GROUPS, 3, 1) || RUNS(GROUPS, 3, 2);
     return RUNS(OWN, 3, 1) || RUNS(OWN, 3, 2) || RUNS(OWN, 5, 1) || RUNS(OWN, 5, 2) || RUNS(OWN, 7, 1);
 #undef RUNS
 }

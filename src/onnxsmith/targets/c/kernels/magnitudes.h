@@ -16,6 +16,8 @@ enum {
 SMITH_INLINE vec_int smith_larger(vec_int a, vec_int b) {
 #if SMITH_LANES == 8 && defined(__AVX2__) && !defined(__clang__)
     return __builtin_ia32_pmaxsd256(a, b);
+#elif SMITH_LANES == 16 && defined(__AVX512F__) && !defined(__clang__)
+    return __builtin_ia32_pmaxsd512_mask(a, b, a, -1);
 #else
     return ((a > b) & a) | (~(a > b) & b);
 #endif

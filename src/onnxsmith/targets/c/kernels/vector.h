@@ -23,13 +23,13 @@ SMITH_INLINE vec vec_select(vec_int mask, vec yes, vec no) {
 
 /* In each lane, the lane of `from` that `places` names. */
 SMITH_INLINE vec vec_pick(vec from, vec_int places) {
-#ifdef __clang__
     vec picked;
-    SMITH_UNROLL for (int lane = 0; lane < LANES; lane++) picked[lane] = from[places[lane]];
-    return picked;
+#if (SMITH_LANES == 8 && defined(__AVX2__)) || (SMITH_LANES == 16 && defined(__AVX512F__))
+    __asm__("vpermps {%1, %2, %0|%0, %2, %1}" : "=v"(picked) : "v"(from), "v"(places));
 #else
-    return __builtin_shuffle(from, places);
+    SMITH_UNROLL for (int lane = 0; lane < LANES; lane++) picked[lane] = from[places[lane]];
 #endif
+    return picked;
 }
 
 /* Both give `b` where either is NaN. */
@@ -44,10 +44,11 @@ SMITH_INLINE vec vec_max(vec a, vec b) { return vec_select(a > b, a, b); }
 SMITH_INLINE vec vec_min(vec a, vec b) { return vec_select(a < b, a, b); }
 #endif
 
-/* sum + a*b, in the register of `sum`. With only 16 to choose from, gcc moves and spills. */
+/* sum + a*b, in the register of `sum`. With few to spare, gcc moves and spills. */
 SMITH_INLINE vec vec_accumulate(vec sum, vec a, vec b) {
-#if SMITH_LANES == 8 && defined(__FMA__) && !defined(__clang__)
-    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+#if (SMITH_LANES == 8 || (SMITH_LANES == 16 && defined(__AVX512F__))) && defined(__FMA__) && \
+    !defined(__clang__)
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else
     return sum + a * b;
@@ -64,10 +65,10 @@ SMITH_INLINE float vec_sum(vec value) {
  * chain alone would wait on every result. */
 enum { VEC_WAYS = 4 };
 #define EACH SMITH_UNROLL for (int i = 0; i < count; i++)
-#if SMITH_LANES == 8 && defined(__AVX__)
-#define IN_ORDER(v) __asm__ volatile("" : "+x"(v)) /* Or the chains are put back in a row. */
+#if (SMITH_LANES == 8 && defined(__AVX__)) || (SMITH_LANES == 16 && defined(__AVX512F__))
+#define IN_ORDER(x) __asm__ volatile("" : "+v"(x)) /* Or the chains are put back in a row. */
 #else
-#define IN_ORDER(v) (void)0
+#define IN_ORDER(x) (void)0
 #endif
 
 /* As `smith_tanh`. */
