@@ -52,8 +52,8 @@ def complete_pairs(editor: Editor, original: Collection[ir.Node], had_qlinear: b
         x, (y, *others) = node.inputs[0], node.outputs
         if node in original or others or x is None or writer(x, DEQUANTIZE) or not is_private(y):
             continue
-        (reader,) = y.consumers() or [None]
-        if reader and reader.op_type == QUANTIZE and x.producer() and (grid := _grid(reader)):
+        reader = next((other for other in y.consumers() if other.op_type == QUANTIZE), None)
+        if x.producer() and (grid := _grid(reader)):
             for op_type in PAIR:
                 x = editor.insert(node, op_type, [x, *grid]).outputs[0]
             editor.set_input(node, 0, x)

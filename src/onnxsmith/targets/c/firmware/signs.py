@@ -60,7 +60,7 @@ def sink_flip(node: Node, uses: Uses) -> Replacement:
     count = 1 if node.op == "gather" else len(node.inputs)
     if not picks or not any(map(_is_flipped, node.inputs[:count])):
         return None
-    operands = [*(signed(Tensor(x)) for x in node.inputs[:count]), *node.inputs[count:]]
+    operands = [signed(Tensor(x)) if i < count else Tensor(x) for i, x in enumerate(node.inputs)]
     if node.kind is composites.pool:
         return emit(_FLIP, composites.pool(*operands, **node.params))
     return emit(_FLIP, emit(node.op, *operands, **node.params))
