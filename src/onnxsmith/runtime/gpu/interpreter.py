@@ -57,6 +57,7 @@ def installed() -> Iterator[None]:
             (inner.ScanOps, {"generic_scan": _scan}),
             (tl.tensor, {"__index__": lambda self: int(self.handle.data.item())}),
             (_BUILDER, {"options": options, "cast_impl": _cast, "create_dot": _dot}),
+            (_BUILDER, {"get_all_ones_value": _all_ones}),
         ):
             stack.enter_context(patch.multiple(owner, **changes))
         yield
@@ -131,6 +132,11 @@ def _cast(source: Any, type: Any) -> Any:
     stored = inner._get_np_dtype(type)
     result = _numbers(source).astype(ml_dtypes.bfloat16 if type.scalar == tl.bfloat16 else stored)
     return inner.TensorHandle(result.view(stored), type.scalar)
+
+
+def _all_ones(type: Any) -> Any:
+    """Some releases make it from -1, which NumPy refuses for an unsigned type."""
+    return inner.TensorHandle(~np.zeros(1, inner._get_np_dtype(type)), type.scalar)
 
 
 def _dot(a: Any, b: Any, sums: Any, *_: Any) -> Any:
