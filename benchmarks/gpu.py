@@ -191,14 +191,19 @@ def milliseconds(call):
 
 
 def export(network, inputs, path, **names):
-    """By TorchScript, which is quick and needs no package but `onnx`."""
+    """By TorchScript, which is quick and needs no package but `onnx`. On the CPU, so that the file
+    is the same with a device and without."""
+    network, inputs = copy.deepcopy(network).cpu(), tuple(x.cpu() for x in inputs)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(network, inputs, path, opset_version=20, dynamo=False, **names)
     return path
 
 
 def check_stream(exact, network, inputs, path, target):
-    """Decodes from an empty cache, which stays in the model and grows. Returns the next step."""
+    """Decodes from an empty cache, which stays in the model and grows. Returns the next step.
+
+    The time until it is ready includes all these steps, and PyTorch's beside them.
+    """
     (token, cos, sin), cache = inputs[:3], inputs[3:]
     past, present = ([f"{tense}.{n}" for n in range(len(cache))] for tense in ("past", "present"))
     names = {"input_names": ["token", "cos", "sin", *past], "output_names": ["logits", *present]}

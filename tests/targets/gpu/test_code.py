@@ -40,13 +40,14 @@ def kinds(kernels):
     return {name.rstrip(string.digits) for name, _ in kernels}
 
 
-def test_a_layer_of_bert_base_takes_nine_launches():
-    feeds = gpu_models.encoder_inputs(1, 128, 768)
+@pytest.mark.parametrize(("length", "most"), [(128, 7), (512, 9)])
+def test_the_launches_for_a_layer_of_bert_base(length, most):
+    feeds = gpu_models.encoder_inputs(1, length, 768)
     one, two = (launches(gpu_models.encoder(layers, 768, 12), feeds) for layers in (1, 2))
-    assert len(two) - len(one) <= 9
+    assert len(two) - len(one) <= most
     for name, kernel in compiled_kernels(two):
         assert kernel.loads_vectors, name
-        assert kernel.uses_tensor_cores == name.startswith("attention")
+        assert kernel.uses_tensor_cores == name.startswith(("attention", "product"))
 
 
 def test_images_stay_channels_last():

@@ -94,6 +94,20 @@ def test_convolutions_and_pools():
     assert_same(emulated(half)({"x": x}), on_reference(half)({"x": x}), 0.01, 0.01)
 
 
+@pytest.mark.parametrize("depth", [24, 2100])
+def test_a_pointwise_convolution_of_halves_is_a_product(depth):
+    proto = model(
+        f"""(float16[n, {depth}, 5, 4] x, float16[n, 6, 5, 4] skip) => (float16[n, 6, 5, 4] y) {{
+            c = Conv(x, w, b)  s = Add(c, skip)  y = Relu(s)}}""",
+        w=normal(6, depth, 1, 1, dtype=np.float16) / 16,
+        b=normal(6, dtype=np.float16),
+    )
+    for batch in 1, 3:
+        x, skip = (normal(batch, n, 5, 4, dtype=np.float16) for n in (depth, 6))
+        feeds = {"x": x, "skip": skip}
+        assert_same(emulated(proto)(feeds), on_reference(proto)(feeds), 2e-3, 2e-3)
+
+
 @pytest.mark.parametrize(
     ("bits", "block", "depth", "zeros"),
     [(4, 32, 96, True), (4, 16, 601, False), (8, 24, 100, True), (8, 70, 70, False)],

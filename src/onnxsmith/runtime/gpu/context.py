@@ -185,8 +185,7 @@ class Context:
         with self._drafting(before):
             exact, sizes, shapes = self._module.rehearse(self, self._shapes)
             notes = self._noted()
-        if not all(-(2**63) <= size < 2**63 for size in sizes):
-            raise InputError("a size overflows 64 bits")
+        _check_range(sizes)
         rooms = (*map(room, sizes), *(buffer.numel() for buffer in self._buffers))
         self._largest_size = max(rooms, default=0)
         if self.sizes is None:
@@ -346,8 +345,7 @@ class Context:
         if not tiling.blocks:
             return
         sizes = [size for size in arguments if isinstance(size, int)]
-        if not all(-(2**63) <= size < 2**63 for size in sizes):
-            raise InputError("a size overflows 64 bits")
+        _check_range(sizes)
         reaches = [self._largest_size, *(extent(x) for x in arguments if isinstance(x, Tensor))]
         reaches += [abs(size) * VECTOR for size in sizes]  # A kernel may scale it, as a hint.
         constants["INDEX"] = tl.int32 if max(reaches) < _NARROW_INDEX else tl.int64
@@ -364,3 +362,8 @@ class Context:
 
     def copy(self, target: Tensor, source: Tensor) -> None:
         self.call(lambda: target.copy_(source))
+
+
+def _check_range(sizes: Sequence[int]) -> None:
+    if not all(-(2**63) <= size < 2**63 for size in sizes):
+        raise InputError("a size overflows 64 bits")

@@ -93,7 +93,8 @@ def copy_all(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
         groups[dtype].append((target, source if source.dtype == dtype else source.view(dtype)))
     for dtype, group in groups.items():
         if dtype.is_floating_point and len(group) >= _MANY_COPIES:
-            torch._foreach_copy_(*zip(*group))
+            targets, sources = zip(*group)
+            torch._foreach_copy_(targets, sources)
         else:
             for target, source in group:
                 target.copy_(source)

@@ -96,18 +96,19 @@ def product(rows: int, columns: int, depth: int, itemsize: int, bits: int) -> Ti
     With few rows the time goes in waiting for weights, so tiles are narrow and deep: then there
     are many blocks, each with much on its way.
     """
-    stages = 2
     if rows == 1:
         deep = min(max(power_of_two(depth), 64), 512 if bits else 1024)
         shape = 1, 4096 // deep, deep
     elif rows <= FEW_ROWS:
-        shape, stages = (
-            (16, 32 if columns >= 16 * _ENOUGH_BLOCKS else 16, 256 // max(itemsize, 2)),
-            4,
-        )
+        shape = 16, 32 if columns >= 16 * _ENOUGH_BLOCKS else 16, 256 // max(itemsize, 2)
+    elif itemsize == 4:
+        shape = 32, 64, 32
+    elif rows * columns < 16 * 64 * _ENOUGH_BLOCKS and depth >= 256:
+        shape = 32, 32, 128
     else:
-        shape = (32, 64, 32) if itemsize == 4 else (64, 64, 64)
+        shape = 64, 64, 64
     sizes = dict(zip(("ROWS", "COLUMNS", "DEPTH"), shape))
+    stages = 2 if bits and rows > FEW_ROWS else 4
     return Tiling(sizes, {"ROWS": rows, "COLUMNS": columns}, stages=stages)
 
 
@@ -115,12 +116,14 @@ def attention(heads: int, rows: int, keys: int, width: int, itemsize: int) -> Ti
     """`heads` counts those of the keys, over the whole batch. Where they give few blocks, as for
     one token after many, the keys are split as in Flash-Decoding."""
     row_bytes = max(power_of_two(width), 64) * itemsize
-    height = 64 if rows > FEW_ROWS and itemsize == 2 and width <= 128 else 16
-    sizes = {"ROWS": height, "KEYS": max(8192 // row_bytes, 16)}
-    warps = _WARPS if row_bytes <= 256 else _MOST_WARPS
-    whole = Tiling(sizes, {"ROWS": rows}, warps, 2 if row_bytes <= 512 else 1, heads)
-    splits = min(_ENOUGH_BLOCKS // max(whole.blocks, 1), keys // _LEAST_KEYS, MOST_SPLITS)
-    return whole._replace(splits=splits) if splits > 2 else whole
+    length, warps = max(8192 // row_bytes, 16), _WARPS if row_bytes <= 256 else _MOST_WARPS
+    stages = 2 if row_bytes <= 512 else 1
+    low = Tiling({"ROWS": LEAST_DOT, "KEYS": length}, {"ROWS": rows}, warps, stages, heads)
+    splits = min(_ENOUGH_BLOCKS // max(low.blocks, 1), keys // _LEAST_KEYS, MOST_SPLITS)
+    if splits > 2:
+        return low._replace(splits=splits)
+    is_tall = rows > FEW_ROWS and itemsize == 2 and width <= 128
+    return low._replace(sizes={"ROWS": 64, "KEYS": length}) if is_tall else low
 
 
 def merge(rows: int, width: int) -> Tiling:

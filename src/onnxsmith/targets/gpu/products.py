@@ -1,18 +1,23 @@
-"""Gives the library the products that it is better at: those of plain floats and many rows."""
+"""Gives the library the products that it is better at: the large ones, of plain floats."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from onnxsmith import shapes
-from onnxsmith.core.dtypes import FLOAT32, is_float
+from onnxsmith.core.dtypes import FLOAT32, HALVES, is_float
 from onnxsmith.runtime.gpu.tiles import FEW_ROWS
 from onnxsmith.schedule import terms
 from onnxsmith.schedule.steps import Branch, Call, Loop, Step, all_blocks
 from onnxsmith.schedule.terms import Buffer, Term, View
-from onnxsmith.shapes import Layout
+from onnxsmith.shapes import MAX_SIZE, Layout
 from onnxsmith.targets.gpu.calls import Gemm, Product
 from onnxsmith.targets.gpu.target import Target
+
+#: A product of halves with no more multiplications takes about as long as two launches.
+_SMALL = 1 << 29
+#: Up to the first depth a product is bound by memory. Beyond the second, a library would split it.
+_SHALLOW, _DEEP = 256, 2048
 
 
 def choose_products(steps: list[Step], target: Target) -> None:
@@ -24,10 +29,12 @@ def _chosen(step: Step) -> list[Step]:
     """Where the number of rows is not known, the host chooses in each call."""
     if not (isinstance(step, Call) and isinstance(call := step.arguments, Product)):
         return [step]
-    few = shapes.le(call.left.layout.shape[0], FEW_ROWS)
-    if few.holds or not is_float(call.dtype) or call.right.buffer.dtype != call.dtype:
+    if not is_float(call.dtype) or call.right.buffer.dtype != call.dtype:
         return [step]
     library = _by_library(step, call)
+    most = _most_fused_rows(call) if len(library) > 1 else FEW_ROWS
+    if most == MAX_SIZE or (few := shapes.le(call.left.layout.shape[0], most)).holds:
+        return [step]
     if few.holds is None:
         return [
             Branch(
@@ -39,6 +46,16 @@ def _chosen(step: Step) -> list[Step]:
         ]
     library[0].allocates += step.allocates
     return library
+
+
+def _most_fused_rows(call: Product) -> int:
+    """Up to here our kernel's epilogue saves more than the library's better product would."""
+    columns, depth = call.right.layout.shape
+    if call.dtype not in HALVES or not (isinstance(columns, int) and isinstance(depth, int)):
+        return FEW_ROWS
+    if depth <= _SHALLOW:
+        return MAX_SIZE
+    return max(_SMALL // max(columns * depth, 1), FEW_ROWS) if depth <= _DEEP else FEW_ROWS
 
 
 def _by_library(step: Call, call: Product) -> list[Step]:

@@ -147,29 +147,27 @@ class Statements:
             checked = len(lines) if self._checks > checks else checked
         if signals and checked:
             lines.insert(checked, "gpu.signal()")
-        return lines or ["pass"]
+        return lines
 
     def rehearsal(self, block: Sequence[steps.Step]) -> Iterator[str]:
         """Only what the host does by itself."""
         for step in block:
             if isinstance(step, steps.Branch):
-                sides = (list(self.rehearsal(side)) for side in step.blocks())
-                yield from (f"if {self.size(step.condition)}:", *indented(next(sides) or ["pass"]))
-                yield from ("else:", *indented(next(sides) or ["pass"]))
+                then, otherwise = (list(self.rehearsal(side)) for side in step.blocks())
+                yield from self._branch(step, then, otherwise)
             elif isinstance(step, _ON_HOST):
                 yield from self._action(step)
 
     def _description(self, step: steps.Loop | steps.Bundle | steps.Call) -> str:
-        parts: Sequence[steps.Loop | steps.Call] = (
-            step.loops if isinstance(step, steps.Bundle) else [step]
-        )
-        name, flops = (
-            (part.function, part.flops)
-            if isinstance(part := parts[0], steps.Call)
-            else (part.kind, 0)
-        )
+        match step:
+            case steps.Call():
+                name, flops, size = step.function, step.flops, traffic(step)
+            case steps.Loop():
+                name, flops, size = step.kind, 0, traffic(step)
+            case steps.Bundle():
+                name, flops, size = "maps", 0, total(map(traffic, step.loops))
         nodes = tuple(dict.fromkeys(o.name or f"{o.op_type}:{o.output}" for o in step.origins))
-        costs = f"{self.size(flops)}, {self.size(total(map(traffic, parts)))}"
+        costs = f"{self.size(flops)}, {self.size(size)}"
         return f"gpu.step({name!r}, {nodes[:_MOST_ORIGINS_SHOWN]!a}, {costs})"
 
     def _action(self, step: steps.Step) -> Iterator[str]:
@@ -184,10 +182,9 @@ class Statements:
                 yield f"gpu.launch({launch}, PRECISION=gpu.precision)"
             case steps.Call(arguments=Attention() as call):
                 launch = self._launch("attention", write_attention(call, self.drift))
-                out = (
-                    f"out={self.name(call.out.buffer)}, width={self.size(call.out.layout.shape[3])}"
-                )
-                yield f"calls.attention(gpu, {launch}, {out}, zeroed={call.zeroed!r})"
+                out, width = self.name(call.out.buffer), self.size(call.out.layout.shape[3])
+                keywords = f"out={out}, width={width}, zeroed={call.zeroed!r}"
+                yield f"calls.attention(gpu, {launch}, {keywords})"
             case steps.Call():
                 yield from self._call(step)
             case steps.Copy():
@@ -210,16 +207,18 @@ class Statements:
             case steps.Check():
                 yield from self.check(step.requirement)
             case steps.Branch():
-                yield f"if {self.size(step.condition)}:"
-                yield from indented(self.block(step.then))
-                yield from (
-                    ["else:", *indented(self.block(step.otherwise))] if step.otherwise else ()
-                )
+                yield from self._branch(step, self.block(step.then), self.block(step.otherwise))
             case steps.Repeat():
                 counter = self.variable(step.counter)
                 limit = "" if step.trips is None else f" and {counter} < {self.size(step.trips)}"
                 yield from (f"{counter} = 0", f"while {self.variable(step.proceed)}{limit}:")
                 yield from indented(["gpu.poll()", *self.block(step.body), f"{counter} += 1"])
+
+    def _branch(self, step: steps.Branch, then: list[str], otherwise: list[str]) -> list[str]:
+        if not (then or otherwise):
+            return []
+        lines = [f"if {self.size(step.condition)}:", *indented(then or ["pass"])]
+        return [*lines, "else:", *indented(otherwise)] if otherwise else lines
 
     def check(self, requirement: Requirement) -> list[str]:
         relations = requirement.condition.alternatives
