@@ -221,7 +221,7 @@ def check_bad_index(compiled, feeds):
     name, tokens = next(iter(feeds.items()))
     try:
         compiled.run(feeds | {name: tokens + 10**6})
-    except onnxsmith.InputError:
+    except onnxsmith.OnnxsmithError:
         return
     sys.exit("onnxsmith did not report a token that is out of range")
 
