@@ -182,12 +182,18 @@ def sort_key(x):
 
 @triton.jit
 def checked(index, size, live, report):
-    """The index from the front. A bad one gives 0, and goes to `report` with 1 + the size."""
+    """The index from the front. A bad one gives 0, and goes to `report` with 1 + the size.
+
+    A block reports once: an atomic for each element would take many registers. The index 0 is
+    never bad, since the host has refused any index into nothing.
+    """
     index = index.to(tl.int64)
     outside = (index < -size) | (index >= size)
-    report += index * 0
-    tl.atomic_xchg(report, index, outside & live, sem="relaxed")
-    tl.atomic_xchg(report + 1, index * 0 + size + 1, outside & live, sem="relaxed")
+    bad = tl.where(outside & live, index, 0).to(tl.uint64)
+    if len(bad.shape) > 0:
+        bad = tl.max(bad)
+    tl.atomic_xchg(report, bad.to(tl.int64), bad != 0, sem="relaxed")
+    tl.atomic_xchg(report + 1, tl.cast(size, tl.int64) + 1, bad != 0, sem="relaxed")
     return tl.where(outside, 0, tl.where(index < 0, index + size, index))
 
 
