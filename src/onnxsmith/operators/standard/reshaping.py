@@ -23,6 +23,9 @@ from onnxsmith.operators.registry import operator
 from onnxsmith.operators.values import Either
 from onnxsmith.shapes import Dim
 
+#: A size of a Concat that may be any of more is a symbol, for each part's requirement repeats it.
+_MOST_SPELT_OUT = 4
+
 
 @operator("Shape")
 def shape_of(x: Tensor, *, start: int, end: int | None = None) -> Tensor:
@@ -153,7 +156,10 @@ def _size_across(sizes: Sequence[Dim], lengths: Sequence[Dim], message: str) -> 
         # Kernels want a number, even at the price that a part which has it is not skipped.
         common = min(certain or votes, key=shapes.complexity)
     else:
-        common = shapes.maximum(0, *(size * shapes.minimum(n, 1) for size, n in votes.items()))
+        common = 0
+        for size, vote in votes.items():
+            common = shapes.maximum(common, size * shapes.minimum(vote, 1))
+            common = ops.as_symbol(common) if len(votes) > _MOST_SPELT_OUT else common
     for size, vote in votes.items():
         if size != common:
             ops.require(shapes.eq(size, common) | shapes.eq(vote, 0), message)
