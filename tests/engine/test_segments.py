@@ -55,5 +55,5 @@ def test_strings_run_between_native_segments_and_are_reported():
     compiled = check(proto, *feeds, target="cpu")
     named = {entry.split("'")[1] for entry in compiled.interpreted}
     assert named == {"spell", "repeat", "join", "read"}
-    with pytest.raises(InputError, match="'suffix' must hold strings, not int"):
-        compiled.run({"x": np.arange(1), "suffix": np.array([1], object)})
+    with pytest.raises(InputError, match="'suffix' must hold strings, not dict"):
+        compiled.run({"x": np.arange(1), "suffix": np.array([{}], object)})

@@ -63,6 +63,16 @@ def test_a_library_takes_strings(pipeline, tmp_path):
         assert_same(loaded.run(rows(5, seed)), run_onnxruntime(pipeline, rows(5, seed)))
 
 
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_numbers_in_a_column_of_strings_are_spelt_out(target):
+    encoder = 'LabelEncoder<keys_strings = ["7", "2.5", "True"], values_int64s = [1, 2, 3]>'
+    proto = model(f"(string[n] x) => (int64[n] y) {{y = ai.onnx.ml.{encoder}(x)}}", domains=ML)
+    feeds = {"x": np.array(["7", 7, 7.0, np.int8(7), 2.5, True], object)}
+    compiled = onnxsmith.compile(proto, target)
+    for _ in range(2):  # The second call takes a shorter way.
+        assert_same(compiled.run(feeds), run_onnxruntime(proto, feeds))
+
+
 def test_a_session_without_initializers_takes_onnxruntimes_own_options():
     proto = model(f"(string[n] x) => (int64[n] y) {{{LOOK_UP}(x)}}", domains=ML)
     session = onnxsmith.InferenceSession(proto.SerializeToString(), onnxruntime.SessionOptions())
@@ -76,7 +86,7 @@ def test_missing_values_and_other_arrays(target):
     missing = np.array(["a", None, np.nan, np.float32("nan"), "née", "?"], object)
     for x in missing, WORDS, missing, np.repeat(WORDS, 2)[::2], np.array(["a", "née", "?"] * 2):
         assert_same(compiled.run({"x": x}), run_onnxruntime(proto, {"x": x.astype(object)}))
-    for wrong in 7, {}:
+    for wrong in object(), {}:
         with pytest.raises(InputError, match=f"'x' must hold strings, not {type(wrong).__name__}"):
             compiled.run({"x": np.array([*"abcde", wrong], object)})
     with pytest.raises(InputError, match="'x' has type int32"):

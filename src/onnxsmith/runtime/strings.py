@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -40,13 +41,13 @@ class Tables:
 
 
 def as_text(item: object) -> str:
-    """An element of a string input. As in onnxruntime, a missing one is "None", "nan" or "<NA>"."""
+    """An element of a string input. As in onnxruntime, a number or a missing one is spelt out."""
     if isinstance(item, str):
         return item
     if isinstance(item, bytes):
         return item.decode(errors="surrogateescape")
-    is_nan = isinstance(item, float | np.floating) and item != item
-    if item is None or is_nan or item is getattr(sys.modules.get("pandas"), "NA", None):
+    is_missing = item is None or item is getattr(sys.modules.get("pandas"), "NA", None)
+    if is_missing or isinstance(item, Real | np.bool_):
         return str(item)
     raise TypeError(f"must hold strings, not {type(item).__name__}")
 

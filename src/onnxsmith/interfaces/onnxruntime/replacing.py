@@ -21,6 +21,10 @@ _EXTENSION = "onnxruntime.capi.onnxruntime_pybind11_state"
 _REFUSED = (
     "AdapterFormat ModelCompiler OrtCompileApiFlags OrtEpDevice OrtExecutionProviderDevicePolicy"
     " OrtHardwareDevice OrtHardwareDeviceType OrtSparseFormat OrtSyncStream SparseTensor"
+    " OrtDeviceMemoryType OrtDeviceVendorId OrtEpAssignedNode OrtEpAssignedSubgraph"
+    " OrtEpContextData OrtEpContextDataBuffer OrtExternalInitializerInfo OrtMemoryInfoDeviceType"
+    " ModelPackage ModelPackageComponentContext ModelPackageContext ModelPackageOptions"
+    " ModelPackageWriteMode"
     " register_execution_provider_library unregister_execution_provider_library"
 )
 
@@ -42,12 +46,17 @@ def replace_onnxruntime() -> None:
 
     names: dict[str, Any] = {name: getattr(interface, name) for name in interface.__all__}
     names |= {name: refused(f"onnxruntime.{name}", "is not supported") for name in _REFUSED.split()}
+    names["SessionIOBinding"] = interface.IOBinding
     release = {"__version__": environment.VERSION, "package_name": _NAME, "cuda_version": ""}
-    low_level: dict[str, Any] = names | exceptions.ALL | {"SessionIOBinding": interface.IOBinding}
+    low_level: dict[str, Any] = names | exceptions.ALL
     if folder:
         low_level["__getattr__"] = partial(_from_extension, folder)
     home = folder or Path(__file__).with_name("absent")
-    _add(_NAME, names | release | {"__onnxsmith__": True}, [str(home)])
+    _add(
+        _NAME,
+        names | release | {"version": environment.VERSION, "__onnxsmith__": True},
+        [str(home)],
+    )
     _add("onnxruntime.capi", {}, [str(home / "capi")])
     _add("onnxruntime.capi._pybind_state", low_level)
     _add(_EXTENSION, low_level)
