@@ -182,3 +182,16 @@ def test_the_command_reads_external_data(tmp_path, capsys):
     assert cli.main(["edit", str(path), "--join", str(path), "--rename", "y=twice"]) == 0
     assert "the outputs agree" in capsys.readouterr().out
     assert_same(run_onnxruntime(onnx.load(tmp_path / "m.edited.onnx"), feeds), want, atol=1e-4)
+
+
+@pytest.mark.parametrize("verb", ["join", "quantize"])
+def test_the_weights_of_no_input_are_replaced(verb, tmp_path):
+    proto = model("(float[n,3] y) => (float[n,90] z) {z = MatMul(y, w)}", w=normal(3, 90))
+    path, weights = tmp_path / "in.onnx", tmp_path / "weights"
+    onnx.save(proto, path, save_as_external_data=True, location=weights.name, size_threshold=0)
+    attempts = {
+        "join": lambda: onnxsmith.edit(CHAIN, join=path, output=weights),
+        "quantize": lambda: onnxsmith.quantize(path, to="float16", output=weights),
+    }
+    with pytest.raises(OnnxsmithError, match="holds the weights"):
+        attempts[verb]()

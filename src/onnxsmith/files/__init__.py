@@ -5,6 +5,7 @@ from onnxsmith.files.read import (
     all_graphs,
     external_files,
     external_locations,
+    inherit_files,
     load,
     subgraphs,
 )
@@ -16,6 +17,7 @@ __all__ = [
     "all_graphs",
     "external_files",
     "external_locations",
+    "inherit_files",
     "load",
     "save",
     "stored_bytes",

@@ -51,6 +51,12 @@ def external_locations(model: ir.Model) -> dict[str, Path]:
     return dict(model.meta.get(_FILES, {}))
 
 
+def inherit_files(model: ir.Model, source: ir.Model) -> None:
+    """Note that `model` is made from `source`, whose data files it must then not replace."""
+    inherited = {str(path): path for path in external_files(source)}
+    model.meta[_FILES] = external_locations(model) | inherited
+
+
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, the bodies of functions, and all their subgraphs."""
     pending = [model.graph, *(function.graph for function in model.functions.values())]

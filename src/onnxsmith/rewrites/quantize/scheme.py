@@ -9,6 +9,7 @@ from typing import ClassVar, Protocol
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from onnxsmith import files
 from onnxsmith.core.dtypes import FLOAT32, HALVES, Array, DType
 from onnxsmith.rewrites.conversion import find_obstacles
 from onnxsmith.rewrites.editor import Editor
@@ -55,6 +56,7 @@ class Scheme(ABC):
 
     def quantised(self, chosen: Collection[str], copy: ir.Model | None = None) -> ir.Model:
         copy = copy or self.model.clone()
+        files.inherit_files(copy, self.model)
         with Editor(copy) as editor:
             self.write(editor, chosen)
             editor.prune()

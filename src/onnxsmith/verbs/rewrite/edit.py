@@ -122,6 +122,7 @@ def edited_model(
             second = files.load(edits.join)
             connected = joining.connections(model, second, edits.connect)
             joining.join(model, second, connected)
+            files.inherit_files(model, second)
             if check:
                 files.save(model, joined, external=True)
                 refuse_if_different(compare_joined(source, edits.join, connected, joined, seed))
