@@ -183,3 +183,41 @@ def test_arm_multiplies_float16_and_an_older_processor_gets_a_message(tmp_path):
 def test_winograd_stays_where_it_is_quicker(size, kernel):
     text = f"(float[1,64,{size},{size}] x) => (y) {{y = Conv<pads=[1,1,1,1]>(x, w)}}"
     assert kernel in native.kernels(model(text, w=normal(64, 64, 3, 3)), level=V3, fast=True)
+
+
+def attention(mask="", attributes=""):
+    inputs = "float[1,4,n,64] q, float[1,2,m,64] k, float[1,2,m,32] v" + mask
+    names = "q, k, v" + ", mask" * bool(mask)
+    return model(f"({inputs}) => (y) {{y = Attention{attributes}({names})}}", opset=23)
+
+
+def heads(queries, keys):
+    sizes = {"q": (4, queries, 64), "k": (2, keys, 64), "v": (2, keys, 32)}
+    return {name: normal(1, *shape) for name, shape in sizes.items()}
+
+
+def error_of_queries(run, proto, feeds):
+    (got,), (want,) = run(feeds), run_onnxruntime(proto, feeds)
+    return error(got.reshape(-1, 32), want.reshape(-1, 32))
+
+
+@pytest.mark.parametrize("level", [V3, LEVELS["x86-64-v4"]], ids=lambda level: level.name)
+def test_attention_multiplies_int16(level):
+    proto = attention(attributes="<is_causal = 1>")
+    run = native.build(proto, level, fast=True)
+    for queries, keys in (67, 67), (203, 203):
+        assert 1e-5 < error_of_queries(run, proto, heads(queries, keys)) < 2 * BOUND
+
+
+def test_a_huge_hidden_value_and_extreme_scales_leave_attention_right():
+    proto = attention(", bool[n,m] mask")
+    run, feeds = native.build(proto, V3, fast=True), heads(40, 201)
+    feeds["mask"] = np.broadcast_to(np.arange(201) != 7, (40, 201)).copy()
+    feeds["v"][:, :, 7] *= 1e6
+    assert error_of_queries(run, proto, feeds) < 2 * BOUND
+    feeds["q"] *= 1e20
+    feeds["k"] /= 1e20
+    assert error_of_queries(run, proto, feeds) < 2 * BOUND
+    feeds = heads(40, 201) | {"mask": feeds["mask"]}
+    feeds["q"][0, 1, 5, 3] = np.nan
+    assert np.argwhere(np.isnan(run(feeds)[0]).any(-1)).tolist() == [[0, 1, 5]]

@@ -28,6 +28,7 @@ _MOST_ORIGINS_SHOWN = 12
 _WORK_WORTH_A_POLL = 100_000
 #: The kernels whose header is not named as their arguments are.
 _SOURCES = {
+    "fast_attention": "fast_attention",
     "argsort": "search",
     "nonzero": "search",
     "suppress": "search",

@@ -74,6 +74,11 @@ class Attention(Arguments):
     few: int
 
 
+def _suits_int16(target: Target, *widths: Dim) -> bool:
+    are_whole = all(width != 0 and width % (2 * target.level.lanes) == 0 for width in widths)
+    return target.fast and target.heap and "int16 pairs" in target.instructions and are_whole
+
+
 @kernel
 def fused_attention(block: Block[Target], node: Node) -> View:
     batch, heads, queries, value_width = node.shape
@@ -89,7 +94,8 @@ def fused_attention(block: Block[Target], node: Node) -> View:
 
     panel = block.target.level.panel
     query_block = _QUERY_BLOCK if block.target.heap else panel
-    each = (query_block + _KEY_BLOCK) * (width + value_width + 2 + panel)
+    fast = _suits_int16(block.target, width, value_width)
+    each = (query_block + _KEY_BLOCK) * (width + value_width + 2 + panel) * (1 + fast)
     stride, offset = ceil_div(each, 16) * 16, node.params["causal_offset"]
     threads, few = block.target.threads, le(queries, _FEW).holds
     are_few, few_queries = few is True, 0 if few is False else minimum(queries, _FEW)
@@ -125,5 +131,5 @@ def fused_attention(block: Block[Target], node: Node) -> View:
         few=_FEW,
     )
     flops = 2 * product([batch, heads, queries, keys, width + value_width])
-    block.add(Call("attention", arguments, flops))
+    block.add(Call("fast_attention" if fast else "attention", arguments, flops))
     return out

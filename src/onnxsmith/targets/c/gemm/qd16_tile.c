@@ -15,10 +15,10 @@
 #include "qd16_tile.h"
 
 enum { CACHED_WORDS = 66000, MOST_ROWS = 300 };
+/* Each addition in float16 rounds, so such sums move to float32 after this many words. */
+enum { SUMMED_WORDS = 32 };
 
 #if SMITH_FLOAT16_PRODUCTS
-/* Each addition in float16 rounds, so sums move to float32 after this many words. */
-enum { SUMMED_WORDS = 32 };
 #define PAIRS FLOAT16_PAIRS
 SMITH_INLINE vec widen_sums(vec_int sums) {
     vec low, high;
@@ -28,42 +28,60 @@ SMITH_INLINE vec widen_sums(vec_int sums) {
     return low;
 }
 #else
-enum { SUMMED_WORDS = LONGEST_SEGMENT / 2 };
 #define PAIRS INT16_PAIRS
 SMITH_INLINE vec widen_sums(vec_int sums) { return __builtin_convertvector(sums, vec); }
 #endif
 
+/* Of one tap. */
 SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block, int64_t row,
                                 int64_t column, const float *panel, smith_lookahead ahead) {
     vec totals[TILE_ROWS][TILE_VECTORS];
-    smith_start_tile(rows, vectors, totals, block, row, column);
     const int64_t words = block->depth - 1, end = block->offset + words;
-    const float *const *table = block->table + row;
-    for (int64_t taps = block->taps; taps; taps--, table += block->rows, panel += PANEL) {
-        const float *left[TILE_ROWS], *const units = panel + words * PANEL;
-        SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
-        for (int64_t k = block->offset; k < end;) {
-            vec_int sums[TILE_ROWS][TILE_VECTORS];
+    const float *left[TILE_ROWS], *const units = panel + words * PANEL;
+    SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = block->table[row + r];
+    if (words >= LONG_TILE / 2) smith_fetch_results(rows, vectors, block, row, column);
+    int64_t k = block->offset;
+    do {
+        vec_int sums[TILE_ROWS][TILE_VECTORS];
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (vec_int){0};
+        const bool is_first = !SMITH_FLOAT16_PRODUCTS || k == block->offset;
+        const int64_t stop = SMITH_FLOAT16_PRODUCTS ? size_min(k + SUMMED_WORDS, end) : end;
+        do {
+            smith_fetch_ahead(&ahead);
+            SMITH_UNROLL for (int i = 0; i < TILE_STEPS; i++)
+                smith_dot_step(PAIRS, rows, vectors, sums, left, k + i, panel + i * PANEL);
+        } while (panel += TILE_STEPS * PANEL, (k += TILE_STEPS) < stop);
+        vec wide[TILE_ROWS][TILE_VECTORS];
+        SMITH_UNROLL for (int r = 0; r < rows; r++)
+            SMITH_UNROLL for (int v = 0; v < vectors; v++) wide[r][v] = widen_sums(sums[r][v]);
+        /* Unless these are in memory, what follows pushes the sums out of their registers. */
+        __asm__("" : "+m"(wide));
+        if (SMITH_FLOAT16_PRODUCTS) __asm__("" : "+m"(totals));
+        SMITH_UNROLL for (int v = 0; v < vectors; v++) {
+            const float *bias = block->epilogue.bias;
+            const vec start = bias ? vec_load(bias + column + v * LANES) : (vec){0};
             SMITH_UNROLL for (int r = 0; r < rows; r++)
-                SMITH_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (vec_int){0};
-            const int64_t stop = size_min(k + SUMMED_WORDS, end);
-            for (; k < stop; k += TILE_STEPS, panel += TILE_STEPS * PANEL) {
-                smith_fetch_ahead(&ahead);
-                SMITH_UNROLL for (int i = 0; i < TILE_STEPS; i++)
-                    smith_dot_step(PAIRS, rows, vectors, sums, left, k + i, panel + i * PANEL);
-            }
-            __asm__("" : "+m"(totals)); /* In registers, they would push the sums out. */
-            SMITH_UNROLL for (int r = 0; r < rows; r++)
-                SMITH_UNROLL for (int v = 0; v < vectors; v++)
-                    totals[r][v] += widen_sums(sums[r][v]) * vec_load(units + v * LANES) * left[r][end];
+                totals[r][v] = wide[r][v] * vec_load(units + v * LANES) * left[r][end] +
+                               (is_first ? start : totals[r][v]);
         }
-    }
+    } while (SMITH_FLOAT16_PRODUCTS && k < end);
     smith_store_tile(rows, vectors, totals, block, row, column);
 }
 
 SMITH_DEFINE_TILES(tiles);
 
-void smith_multiply_narrow_block(const smith_block *block) { smith_multiply_tiles(block, tiles); }
+void smith_multiply_narrow_block(const smith_block *block) {
+    smith_block part = *block;
+    part.taps = 1;
+    for (int64_t tap = 0; tap < block->taps; tap++, part.table += block->rows) {
+        const bool last = tap == block->taps - 1;
+        part.panels = block->panels + tap * block->depth * PANEL;
+        part.next_panel = last ? block->next_panel : part.panels + block->depth * PANEL;
+        part.epilogue = smith_pass_epilogue(block->epilogue, block, tap == 0, last);
+        smith_multiply_tiles(&part, tiles);
+    }
+}
 
 void smith_block_by_segments(int64_t segment, smith_blocking *blocking) {
     blocking->pass_depth = segment / 2 + 1;

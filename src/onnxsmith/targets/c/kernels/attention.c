@@ -47,9 +47,8 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *prod
         multiply_tile(rows, vectors, product, left, out);                                \
     }
 SMITH_TILE_SHAPES(DEFINE)
-#define LIST(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
 static void (*const tiles[TILE_VECTORS][TILE_ROWS])(const panel_product *, const float *,
-                                                    float *) = {SMITH_TILE_SHAPES(LIST)};
+                                                    float *) = {SMITH_TILE_SHAPES(SMITH_LIST_TILE)};
 
 static void multiply(const panel_product *product, const float *left, int64_t count,
                      int64_t vectors, float *out) {
@@ -94,14 +93,9 @@ static void apply_masks(const smith_attention_call *call, const head *at, float 
 
 /* Turns scores into weights under the new peak, and says how much of the old sums to keep. */
 static void soften(float *scores, int64_t keys, float *peak, float *total, float *keep) {
-    const vec before = vec_load(peak);
+    const vec before = vec_load(peak), most = smith_peak_of_scores(scores, keys, before);
     const int64_t whole = keys - keys % VEC_WAYS;
-    vec most = before, sum = {0}, x[VEC_WAYS];
-    for (int64_t k = 0; k < whole; k += VEC_WAYS) {
-        SMITH_UNROLL for (int i = 0; i < VEC_WAYS; i++) x[i] = vec_load(scores + (k + i) * PANEL);
-        most = vec_max(vec_max(vec_max(x[0], x[1]), vec_max(x[2], x[3])), most);
-    }
-    for (int64_t k = whole; k < keys; k++) most = vec_max(vec_load(scores + k * PANEL), most);
+    vec sum = {0}, x[VEC_WAYS];
     const vec kept = vec_decay(before - most);
     for (int64_t k = 0; k < whole; k += VEC_WAYS) {
         float *row = scores + k * PANEL;
@@ -119,6 +113,23 @@ static void soften(float *scores, int64_t keys, float *peak, float *total, float
     vec_store(keep, kept);
     vec_store(total, vec_load(total) * kept + sum);
 }
+
+static void score(const smith_attention_call *call, const smith_key_block *block,
+                  const smith_query_panel *panel) {
+    const panel_product product = {panel->queries, NULL, call->width, call->width, 1};
+    multiply(&product, block->keys, panel->seen, size_ceil(panel->lanes, LANES), panel->scores);
+}
+
+static void blend(const smith_attention_call *call, const smith_key_block *block,
+                  const smith_query_panel *panel) {
+    float keep[PANEL];
+    for (int64_t lane = 0; lane < panel->lanes; lane += LANES)
+        soften(panel->scores + lane, panel->seen, panel->peaks + lane, panel->totals + lane, keep + lane);
+    const panel_product product = {panel->scores, keep, panel->seen, 1, call->value_width};
+    multiply(&product, block->values, call->value_width, size_ceil(panel->lanes, LANES), panel->sums);
+}
+
+static const smith_arithmetic floats = {.score = score, .blend = blend};
 
 static void normalise_panel(const smith_attention_call *call, float *sums, const float *totals) {
     for (int lane = 0; lane < PANEL; lane += LANES) {
@@ -183,6 +194,7 @@ static bool are_moderate(const float *row, int64_t rows, int64_t width, int64_t 
 
 typedef struct {
     const smith_attention_call *call;
+    const smith_arithmetic *narrow;
     int64_t panels, blocks;
 } attention_job;
 
@@ -202,6 +214,8 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     float *peaks = totals + padded, *scores = peaks + padded;
     float *key_copy = scores + call->key_block * PANEL;
     float *value_copy = key_copy + call->key_block * width;
+    float *rounded_queries = value_copy + call->key_block * value_width;
+    bool rounds = job->narrow;
     memset(queries, 0, (size_t)(peaks - queries) * sizeof *queries);
     for (int64_t q = 0; q < padded; q++) peaks[q] = -__FLT_MAX__;
     for (int64_t q = 0, stride = call->query_strides[2]; q < count; q += PANEL) {
@@ -210,6 +224,7 @@ static void attend_block(const void *shared, int64_t task, int thread) {
             fetch_row(from + row * stride, width);
         smith_transpose(queries + q * width, PANEL, from, stride, size_min(PANEL, count - q), width,
                         call->scale, SMITH_WRITE);
+        rounds = rounds && job->narrow->round_queries(width, queries + q * width, rounded_queries + q * width);
     }
 
     const int64_t key_stride = call->key_strides[2], value_stride = call->value_strides[2];
@@ -229,22 +244,24 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     const int64_t key_block = reach ? size_ceil(reach, size_ceil(reach, call->key_block)) : 1;
     for (int64_t key = 0; key < reach; key += key_block) {
         const int64_t present = size_min(key_block, reach - key);
-        const float *keys =
-            gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride);
-        const float *values =
-            gather_rows(value_copy, at.value + key * value_stride, present, value_width, value_stride);
+        const smith_key_block keys = {
+            gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride),
+            gather_rows(value_copy, at.value + key * value_stride, present, value_width, value_stride),
+            present,
+            rounded_queries + padded * width,
+        };
+        const smith_arithmetic *way = rounds && job->narrow->round_block(call, &keys) ? job->narrow : &floats;
         for (int64_t q = 0; q < count; q += PANEL) {
-            const int64_t lanes = size_min(PANEL, count - q), vectors = size_ceil(lanes, LANES);
-            const int64_t seen = size_min(present, reaches[q / PANEL] - key);
-            if (seen <= 0) continue;
-            float keep[PANEL];
-            const panel_product score = {queries + q * width, NULL, width, width, 1};
-            multiply(&score, keys, seen, vectors, scores);
-            apply_masks(call, &at, scores, first + q, lanes, key, seen);
-            for (int64_t lane = 0; lane < lanes; lane += LANES)
-                soften(scores + lane, seen, peaks + q + lane, totals + q + lane, keep + lane);
-            const panel_product blend = {scores, keep, seen, 1, value_width};
-            multiply(&blend, values, value_width, vectors, sums + q * value_width);
+            const smith_query_panel panel = {
+                queries + q * width,        rounded_queries + q * width,
+                size_min(PANEL, count - q), size_min(present, reaches[q / PANEL] - key),
+                scores,                     peaks + q,
+                totals + q,                 sums + q * value_width,
+            };
+            if (panel.seen <= 0) continue;
+            way->score(call, &keys, &panel);
+            apply_masks(call, &at, scores, first + q, panel.lanes, key, panel.seen);
+            way->blend(call, &keys, &panel);
         }
     }
 
@@ -257,7 +274,8 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     }
 }
 
-void smith_attention(smith_context *context, const smith_attention_call *call) {
+void smith_attend(smith_context *context, const smith_attention_call *call,
+                  const smith_arithmetic *narrow) {
     const int64_t heads = call->batch * call->heads;
     const double cycles = (double)call->keys * (call->width + call->value_width + 24) / (2 * LANES);
     if (!heads || !call->queries) return;
@@ -266,9 +284,13 @@ void smith_attention(smith_context *context, const smith_attention_call *call) {
         return;
     }
     const int threads = smith_threads_for(context, cycles * heads * call->queries);
-    attention_job job = {call, size_ceil(call->queries, PANEL), 0};
+    attention_job job = {call, call->queries < 4 * LANES ? NULL : narrow, size_ceil(call->queries, PANEL), 0};
     job.blocks = size_max(size_ceil(call->queries, call->query_block), size_ceil(threads, heads));
     job.blocks = size_min(job.blocks, job.panels);
     if (threads > 1) smith_parallel(context, attend_block, &job, heads * job.blocks);
     else for (int64_t task = 0; task < heads * job.blocks; task++) attend_block(&job, task, 0);
+}
+
+void smith_attention(smith_context *context, const smith_attention_call *call) {
+    smith_attend(context, call, NULL);
 }

@@ -1,9 +1,9 @@
-/* What the two attention kernels share. */
+/* What the attention kernels share. */
 #ifndef SMITH_HEADS_H
 #define SMITH_HEADS_H
 
 #include "attention.h"
-#include "vector.h"
+#include "tile.h"
 
 #define MASKED (-__builtin_inff())
 
@@ -47,6 +47,43 @@ SMITH_INLINE int64_t visible(const smith_attention_call *call, int64_t query) {
 SMITH_INLINE bool gives_zeros(const smith_attention_call *call, float total) {
     const bool masked = total == 0 && (call->zero_masked_rows || !call->keys);
     return masked || (call->zero_nan_rows && !(total > 0));
+}
+
+/* Some keys and their values, in dense rows. */
+typedef struct {
+    const float *keys, *values;
+    int64_t count;
+    float *rounded; /* Room for both, in another arithmetic. */
+} smith_key_block;
+
+/* Up to PANEL queries, one in each lane, which see the first `seen` keys of a block. */
+typedef struct {
+    const float *queries, *rounded;
+    int64_t lanes, seen;
+    float *scores, *peaks, *totals, *sums;
+} smith_query_panel;
+
+/* How a block is multiplied. Where rounding returns false, that part stays in float32. */
+typedef struct {
+    bool (*round_queries)(int64_t width, const float *panel, float *to);
+    bool (*round_block)(const smith_attention_call *, const smith_key_block *);
+    void (*score)(const smith_attention_call *, const smith_key_block *, const smith_query_panel *);
+    /* Turns the scores into weights, and adds the weighted values to the sums. */
+    void (*blend)(const smith_attention_call *, const smith_key_block *, const smith_query_panel *);
+} smith_arithmetic;
+
+/* `narrow` may be NULL. */
+void smith_attend(smith_context *context, const smith_attention_call *call,
+                  const smith_arithmetic *narrow);
+
+SMITH_INLINE vec smith_peak_of_scores(const float *scores, int64_t keys, vec most) {
+    int64_t k = 0;
+    for (vec x[4]; k + 4 <= keys; k += 4) {
+        SMITH_UNROLL for (int i = 0; i < 4; i++) x[i] = vec_load(scores + (k + i) * PANEL);
+        most = vec_max(vec_max(vec_max(x[0], x[1]), vec_max(x[2], x[3])), most);
+    }
+    for (; k < keys; k++) most = vec_max(vec_load(scores + k * PANEL), most);
+    return most;
 }
 
 #endif

@@ -111,6 +111,15 @@ SMITH_INLINE void smith_fetch_rows(int rows, int vectors, const float *matrix, i
             __builtin_prefetch(matrix + (row + r) * stride + column + at);
 }
 
+/* Long tiles follow each other too slowly for the processor to foresee their results' lines. */
+SMITH_INLINE void smith_fetch_results(int rows, int vectors, const smith_block *block, int64_t row,
+                                      int64_t column) {
+    const smith_epilogue *epilogue = &block->epilogue;
+    smith_fetch_rows(rows, vectors, block->out, row, block->out_stride, column);
+    if (epilogue->residual)
+        smith_fetch_rows(rows, vectors, epilogue->residual, row, epilogue->residual_stride, column);
+}
+
 /* The sums start as the bias. */
 SMITH_INLINE void smith_start_tile(int rows, int vectors, vec sums[TILE_ROWS][TILE_VECTORS],
                                    const smith_block *block, int64_t row, int64_t column) {
@@ -119,13 +128,7 @@ SMITH_INLINE void smith_start_tile(int rows, int vectors, vec sums[TILE_ROWS][TI
         const vec bias = epilogue->bias ? vec_load(epilogue->bias + column + v * LANES) : (vec){0};
         SMITH_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
     }
-    /* Long tiles follow each other too slowly for the processor to foresee their results' lines. */
-    if (block->depth * block->taps >= LONG_TILE) {
-        smith_fetch_rows(rows, vectors, block->out, row, block->out_stride, column);
-        if (epilogue->residual)
-            smith_fetch_rows(rows, vectors, epilogue->residual, row, epilogue->residual_stride,
-                             column);
-    }
+    if (block->depth * block->taps >= LONG_TILE) smith_fetch_results(rows, vectors, block, row, column);
 }
 
 SMITH_INLINE void smith_store_tile(int rows, int vectors, vec sums[TILE_ROWS][TILE_VECTORS],
