@@ -255,6 +255,12 @@ def test_a_convolution_with_few_outputs_is_a_product(shape, kernel, attributes):
     agree(proto, {"x": normal(*shape)})
 
 
+def test_few_outputs_of_a_wide_kernel_share_a_vector_with_a_line_of_taps():
+    graph = "(float[n,16,h,w] x) => (y) {y = Conv<pads=[3,6,2,5], dilations=[1,2]>(x, k, b)}"
+    proto, level = model(graph, k=weights(3, 16, 7, 7), b=normal(3)), LEVELS["x86-64-v3"]
+    agree(proto, {"x": normal(2, 16, 9, 13)}, {"x": normal(1, 16, 2, 2)}, level=level)
+
+
 WINDOWS = {
     "tiles of four": ((2, 48, 30, 31), (48, 48, 3, 3), "pads=[1,1,1,1]"),
     "tiles of two": ((1, 80, 7, 7), (80, 80, 3, 3), "pads=[2,0,0,2]"),

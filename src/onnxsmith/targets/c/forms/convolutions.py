@@ -100,8 +100,8 @@ def conv(node: Node, target: Target) -> Tensor | None:
         source, slope = _before_leaky_relu(node.inputs[0])
         x, zeros = channels_last(source, share), ops.full([share], 0.0)
         return slide(winograd_line, node, window, x, zeros, *both, *bias, plan=line, slope=slope)
-    if _has_few_outputs(node, target):
-        return _multiply_then_shift(node, x, target)
+    if axes := _axes_to_shift(node, target):
+        return _multiply_then_shift(node, axes, target)
 
     x, window, pixels = join_taps(node, x, window, 0)
     zeros = ops.full([groups * share * pixels], 0.0)
@@ -138,28 +138,36 @@ def _before_leaky_relu(node: Node) -> tuple[Tensor, float]:
     return Tensor(node), 1.0
 
 
-def _has_few_outputs(node: Node, target: Target) -> bool:
-    """Whether all the taps' outputs side by side fill at most half as many vectors."""
+def _axes_to_shift(node: Node, target: Target) -> int:
+    """Of how many last axes the taps' outputs, side by side, fill at most half as many vectors."""
     outputs, channels, *sizes = map(typical, node.inputs[1].shape)
-    taps, lanes = math.prod(sizes), target.level.lanes
-    few = 2 * math.ceil(taps * outputs / lanes) <= taps <= _MOST_SHIFTS
-    return reads_everything(node) and few and channels >= 4 * lanes
+    lanes = target.level.lanes
+    for axes in range(len(sizes), 0, -1):
+        taps, depth = math.prod(sizes[-axes:]), channels * math.prod(sizes[:-axes])
+        few = 2 * math.ceil(taps * outputs / lanes) <= taps <= _MOST_SHIFTS
+        if few and depth >= 4 * lanes and reads_everything(node):
+            return axes
+    return 0
 
 
-def _multiply_then_shift(node: Node, x: Tensor, target: Target) -> Tensor:
-    """One product gives what each pixel adds through each tap. Shifted, those sum to the result."""
-    w, *bias = map(Tensor, node.inputs[1:])
-    outputs, channels, *sizes = w.shape
-    taps = list(itertools.product(*(range(typical(size)) for size in sizes)))
-    matrix = w.move_axis(0, -1).reshape([channels, len(taps) * outputs])
-    spare = -matrix.shape[1] % target.level.lanes
-    parts = x @ ops.pad(matrix, [0, 0], [0, spare])
-    parts = ops.pad(parts, [0, *node.params["before"], 0], [0, *node.params["after"], 0])
+def _multiply_then_shift(node: Node, axes: int, target: Target) -> Tensor:
+    """What each pixel adds through each tap of the last axes. Shifted, those sum to the result."""
+    x, w, *bias = map(Tensor, node.inputs)
+    outputs, kept = w.shape[0], w.rank - 2 - axes
+    taps = list(itertools.product(*(range(typical(size)) for size in w.shape[-axes:])))
+    w = w.transpose([*range(w.rank - axes, w.rank), *range(w.rank - axes)])
+    w = w.reshape([len(taps) * outputs, *w.shape[axes + 1 :], *[1] * axes])
+    pads = {side: node.params[side][:kept] + (0,) * axes for side in ("before", "after")}
+    parts = composites.conv(x, ops.pad_to_multiple(w, 0, target.level.lanes), **node.params | pads)
+    around = ([0] * (1 + kept) + [*node.params[side][kept:], 0] for side in pads)
+    parts = ops.pad(parts.move_axis(1, -1), *around)
     addends = []
     for index, tap in enumerate(taps):
         part = parts.narrow(x.rank - 1, index * outputs, outputs)
-        for axis, (place, dilation) in enumerate(zip(tap, node.params["dilations"]), 1):
-            part = part.narrow(axis, place * dilation, node.shape[axis + 1])
+        for axis, place in enumerate(tap, kept):
+            part = part.narrow(
+                axis + 1, place * node.params["dilations"][axis], node.shape[axis + 2]
+            )
         addends.append(part)
     return sum(addends[1:] + bias, addends[0]).move_axis(-1, 1)
 
