@@ -112,7 +112,7 @@ def test_quantised_values_may_fall_either_way_but_hide_no_fault(error, ok, monke
         proto, "onnxruntime", target="reference", inputs={"x": normal(4000, 64)}
     )
     assert result.ok == ok
-    assert ("the other way" in str(result)) == ok
+    assert ("rounding inside" in str(result)) == ok
 
 
 @pytest.mark.parametrize(("switch", "test"), [("bool", "Identity(s)"), ("int64", "Equal(s, rate)")])
@@ -127,6 +127,20 @@ def test_each_branch_that_an_input_picks_is_tried(switch, test, wrong):
         model(x, rate=np.int64(16000)) for x in (graph, graph.replace(wrong, wrong[:4] + "Sin"))
     )
     assert not onnxsmith.verify(*pair, target="reference").ok
+
+
+@pytest.mark.parametrize(("error", "ok"), [(2.0**-20, True), (2.0**-12, False)])
+def test_a_model_of_tokens_may_magnify_rounding_but_no_more(error, ok, monkeypatch):
+    def product(a, b):
+        return a @ b * (1 + error)
+
+    monkeypatch.setitem(DEFINITIONS, ("", "MatMul"), Definition("", "MatMul", product))
+    graph = "(int64[50] ids) => (y) {e = Gather(table, ids) p = MatMul(e, w) y = Sub(p, offset)}"
+    offset = np.float32([0, 999.99] * 32)  # Every other result cancels, nearly.
+    weights = {"table": np.ones((9, 1), "f"), "w": 1000 + normal(1, 64) / 100, "offset": offset}
+    result = onnxsmith.verify(model(graph, **weights), "onnxruntime", target="reference")
+    assert result.ok == ok
+    assert ("rounding inside" in str(result)) == ok
 
 
 def test_other_random_outputs_are_left_out_and_reported():

@@ -21,7 +21,7 @@ _OLDEST_OPSET = 11
 
 def fixable_draws(graph: ir.Graph) -> list[ir.Node]:
     """Not those in loops, which may go on until a draw comes out otherwise."""
-    found = []
+    found: list[ir.Node] = []
     for node in (node for node in graph if not node.domain):
         if node.op_type == "If":
             found += (inner for branch in bodies(node) for inner in fixable_draws(branch))
@@ -57,8 +57,9 @@ def _table(node: ir.Node, generator: np.random.Generator) -> Array:
 
 
 def _looked_up(write: Writer, node: ir.Node, like: Value | None, table: Array) -> Value:
-    shape = write("Shape", like) if like else np.array(attribute(node, "shape"), INT64)
-    count = write("Size", like) if like else np.array(np.prod(shape), INT64)
+    sizes = np.array(attribute(node, "shape", ()), INT64)
+    shape = write("Shape", like) if like else sizes
+    count = write("Size", like) if like else np.array(sizes.prod())
     places = write("Range", np.array(0, INT64), count, np.array(1, INT64))
     flat = write("Gather", table, write("Mod", places, np.array(len(table), INT64)))
     draws = write("Reshape", flat, shape)

@@ -77,7 +77,7 @@ class TargetAndJudge:
             got = untie(self.reference(), feeds, got, want, self.tolerance)
             found = differences(names, got, want, self.tolerance, nearby=nearby)
         if any(item.problem for item in found) and not self.rivals:
-            found = excuse_rounding(self.reference(), feeds, got, want, found)
+            found = excuse_rounding(self.reference(), feeds, got, want, found, self.tolerance)
         random = self.random_values(feeds) if any(item.problem for item in found) else ()
         return {item.name: item for item in found if item.name not in random}
 
