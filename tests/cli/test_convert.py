@@ -38,12 +38,12 @@ def test_it_reports_checks_and_writes_beside_the_input(saved, capsys):
 
 
 def test_a_mismatch_writes_nothing_unless_unchecked(saved, capsys, monkeypatch):
-    monkeypatch.setitem(substitutes.SUBSTITUTES, "erf", lambda node, x: x + 1)
-    path = saved("y = Erf(x)")
-    assert convert(path, "--without", "Erf") == 1
+    monkeypatch.setitem(substitutes.SUBSTITUTES, "atan", lambda node, x: x + 1)
+    path = saved("y = Atan(x)")
+    assert convert(path, "--without", "Atan") == 1
     assert "nothing was written" in capsys.readouterr().err
     assert list(path.parent.glob("*.onnx")) == [path]
-    assert convert(path, "--without", "Erf", "--no-check") == 0
+    assert convert(path, "--without", "Atan", "--no-check") == 0
 
 
 def test_a_model_that_cannot_run_is_written_unchecked(saved, capsys):
