@@ -36,12 +36,14 @@ def test_callers_and_streams_share_one_pool(monkeypatch, cores):
     streams, callers = [compiled.stream() for _ in range(4)], set()
 
     def call(number):
-        callers.add(str(threading.get_native_id()))
         x = np.round(normal(200 + number % 3, 200 + number % 3) * 4)  # Its sums are exact.
         runner = streams[number % 4] if number % 5 == 0 else compiled
         np.testing.assert_array_equal(runner.run({"x": x})[0], np.einsum("ij,jk", x, x))
 
-    with ThreadPoolExecutor(16) as pool:
+    call(1)  # Among many callers, none may ever need the pool.
+    with ThreadPoolExecutor(
+        16, initializer=lambda: callers.add(str(threading.get_native_id()))
+    ) as pool:
         list(pool.map(call, range(48)))
     assert len(set(os.listdir("/proc/self/task")) - before - callers) == 3
 

@@ -158,9 +158,11 @@ def _multiply_then_shift(node: Node, axes: int, target: Target) -> Tensor:
     w = w.transpose([*range(w.rank - axes, w.rank), *range(w.rank - axes)])
     w = w.reshape([len(taps) * outputs, *w.shape[axes + 1 :], *[1] * axes])
     pads = {side: node.params[side][:kept] + (0,) * axes for side in ("before", "after")}
-    parts = composites.conv(x, ops.pad_to_multiple(w, 0, target.level.lanes), **node.params | pads)
-    around = ([0] * (1 + kept) + [*node.params[side][kept:], 0] for side in pads)
-    parts = ops.pad(parts.move_axis(1, -1), *around)
+    w = ops.pad_to_multiple(w, 0, target.level.lanes)
+    before, after = ([0] * (1 + kept) + [*node.params[side][kept:], 0] for side in pads)
+    parts = ops.pad(
+        composites.conv(x, w, **{**node.params, **pads}).move_axis(1, -1), before, after
+    )
     addends = []
     for index, tap in enumerate(taps):
         part = parts.narrow(x.rank - 1, index * outputs, outputs)
