@@ -75,10 +75,9 @@ Where the standard's text, its function bodies and the engines disagree:
 - A dilated AveragePool with `ceil_mode` and `count_include_pad` counts what `ceil_mode` adds, as
   the standard's test does. onnxruntime does not.
 - Concat skips an input of length 0 along its axis whatever its other sizes, as onnxruntime does.
-  Exceptions: a size that only this input has as a constant, and a model compiled with `state`.
+  It is refused if its length is 0 only in some calls, and it alone has a constant size on another
+  axis or the model is compiled with `state`.
 - Squeeze with an empty list of axes removes every axis of size 1, as onnxruntime does.
-- An attribute such as a scale or a threshold is rounded to the type of a half-precision input,
-  except in Gemm and the normalisations. onnxruntime keeps it in float32.
 """
 
 #: Why these operators, or this whole domain, run in onnxruntime and have no definition here.

@@ -77,7 +77,7 @@ def test_only_the_main_thread_asks_python_for_signals(monkeypatch):
         y = Loop<body = step(int64 i, bool on, float a) => (bool again, float b) {
             again = Identity(on)  b = Cos(a)}>(n, "", x)}"""
     feeds, asked = {"x": np.ones((), "f"), "n": np.array(3)}, []
-    monkeypatch.setattr(interrupts, "_run_check", lambda: asked.append(threading.current_thread()))
+    monkeypatch.setattr(interrupts, "run_check", lambda: asked.append(threading.current_thread()))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(onnxsmith.compile(model(graph)).run, feeds).result()
     onnxsmith.compile(model(graph)).run(feeds)
