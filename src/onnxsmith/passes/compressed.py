@@ -27,6 +27,8 @@ from onnxsmith.shapes.axes import merged_axes
 
 #: With fewer codes to a scale than this, the scales are the greater part.
 LEAST_BLOCK = 4
+#: Elements that are tested at a time, since the first few mostly settle it.
+_PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -144,8 +146,9 @@ def one_of_each(parameter: Tensor, runs: Sequence[int]) -> Tensor:
 def narrowed(values: Tensor, dtypes: Sequence[DType]) -> Tensor:
     """A constant in the first of these types that holds it exactly, if one does."""
     array = values.value()
+    pieces = np.array_split(array, 1 + array.size // _PIECE)
     with np.errstate(all="ignore"):
-        exact = (dtype for dtype in dtypes if np.array_equal(convert(array, dtype), array))
+        exact = (t for t in dtypes if all(np.array_equal(convert(x, t), x) for x in pieces))
         return values.cast(next(exact, values.dtype), rounds=True)
 
 

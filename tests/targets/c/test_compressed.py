@@ -110,6 +110,48 @@ def test_transposed_weights_and_blocks_that_the_kernel_lacks(axis, block, compre
     assert kernels(proto).count("compressed_product") == compressed
 
 
+def exported_halves(dtype, columns=301):
+    return normal(451, columns).astype(dtype).astype(np.float32)
+
+
+def product(w, rows="n"):
+    return model(f"(float[{rows},451] x) => (float[{rows},301] y) {{y = MatMul(x, w)}}", w=w)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_floats_that_came_from_halves_are_stored_so_and_lose_nothing(dtype):
+    proto = product(w := exported_halves(dtype))
+    compiled = check(proto, *feeds(451), target="cpu", atol=1e-4)
+    for rows in np.eye(451, dtype=np.float32), np.eye(2, 451, 449, dtype=np.float32):
+        assert_same(compiled.run({"x": rows}), [rows @ w], 0, 0)
+    assert generated(proto).weights.size < 0.6 * w.nbytes
+
+
+@pytest.mark.parametrize("value", [1 + 2.0**-12, 1e-30 / 3, np.nan])
+def test_one_float_that_needs_its_bits_keeps_the_matrix_wide(value):
+    w = exported_halves(np.float16)
+    w[-1, -1] = value
+    assert kernels(product(w)) == ["product"]
+
+
+@pytest.mark.parametrize("rows", ["100", "n,50", "n,h,w"])
+def test_floats_stay_wide_where_rows_are_always_many(rows):
+    assert kernels(product(exported_halves(np.float16), rows)) == ["product"]
+
+
+def test_siblings_are_narrowed_each_for_itself():
+    proto = model(
+        """(float[n,451] x) => (float[n,150] q, float[n,151] k, float[n,152] v) {
+            q = MatMul(x, a)  k = MatMul(x, b)  v = MatMul(x, c)
+        }""",
+        a=normal(451, 150),
+        b=exported_halves(np.float16, 151),
+        c=exported_halves(ml_dtypes.bfloat16, 152),
+    )
+    check(proto, *feeds(451), target="cpu", atol=1e-4)
+    assert sorted(kernels(proto)) == ["compressed_product", "compressed_product", "product"]
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_widened_halves_are_exact_and_not_scaled_ahead(dtype):
     w, factors = normal(271, 125).astype(dtype), normal(125)

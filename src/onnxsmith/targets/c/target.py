@@ -47,6 +47,11 @@ class Level:
         return self.cross is None
 
     @property
+    def widens_float16(self) -> bool:
+        """Whether one instruction does that to a vector."""
+        return self.family == "x86" or self.name == "aarch64"
+
+    @property
     def panel(self) -> int:
         """Columns in a panel of packed weights."""
         return self.lanes * self.tile_vectors

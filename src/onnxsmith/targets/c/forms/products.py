@@ -7,15 +7,17 @@ from onnxsmith.core.dtypes import FLOAT32, is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.schedule.block import storage_type
-from onnxsmith.shapes import le, product
+from onnxsmith.shapes import evaluate, le, product, symbols_of
 from onnxsmith.targets.c.forms import gemm
 from onnxsmith.targets.c.gemm import choose
-from onnxsmith.targets.c.gemm.f32_qw_gemm import mixed_pieces
+from onnxsmith.targets.c.gemm.f32_qw_gemm import mixed_pieces, without_spare_bits
 from onnxsmith.targets.c.gemm.operands import Operands
 from onnxsmith.targets.c.target import Target
 
 #: Matrices up to this size fill no tile.
 _SMALL = 8
+#: These take less time than reading the weights does.
+_FEW_ROWS = 16
 
 
 def is_single(node: Node) -> bool:
@@ -31,6 +33,8 @@ def matmul(node: Node, target: Target) -> Tensor:
     if b.node.op == "broadcast" and product(b.node.inputs[0].shape[:-2]) == 1:
         shared = Tensor(b.node.inputs[0])
         b = shared.reshape(shared.shape[-2:]).broadcast_to(b.shape[-2:])
+    if _may_be_few_rows(a):
+        b = without_spare_bits(b, target)
     if pieces := mixed_pieces(b, target):
         return ops.concat([a @ piece for piece in pieces], axis=-1)
     matrices, depth, columns = product(b.shape[:-2]), *b.shape[-2:]
@@ -40,6 +44,12 @@ def matmul(node: Node, target: Target) -> Tensor:
         return _as_loop(a, b)
     left = a.reshape([matrices, rows, depth])
     return gemm.multiply(choice, left, columns, node.dtype).reshape(node.shape)
+
+
+def _may_be_few_rows(a: Tensor) -> bool:
+    """At its least. With more axes it is an image, which has many."""
+    rows = product(a.shape[:-1])
+    return a.rank <= 3 and evaluate(rows, dict.fromkeys(symbols_of([rows]), 1)) <= _FEW_ROWS
 
 
 def _repays_no_packing(a: Tensor, b: Tensor) -> bool:

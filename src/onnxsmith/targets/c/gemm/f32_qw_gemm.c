@@ -132,7 +132,6 @@ SMITH_INLINE void unpack_panel(smith_coding coding, const smith_gemm_call *call,
     const smith_codes *codes = call->parameters;
     const int each = codes_in_word(coding);
     const uint32_t *words = words_at(coding, call, column, k);
-    const uintptr_t ahead = (uintptr_t)words_at(coding, call, column + PANEL, k) - (uintptr_t)words;
     int64_t parameter = parameter_at(codes, column, k), block_end = k - k % codes->block;
     for (; k < end; parameter += STRIP) {
         const int64_t stop = size_min(end, block_end += codes->block);
@@ -143,7 +142,6 @@ SMITH_INLINE void unpack_panel(smith_coding coding, const smith_gemm_call *call,
             load_scales(TILE_VECTORS, codes, parameter, scales);
         }
         for (; k < stop; k += each, words += PANEL) {
-            __builtin_prefetch((const void *)((uintptr_t)words + ahead), 0, 2);
             SMITH_UNROLL for (int place = 0; place < each; place++, panel += PANEL)
                 SMITH_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
                     const vec wide = decode(coding, words, place, v * LANES, nibble_masks);
@@ -172,6 +170,7 @@ static void multiply_panels(const smith_gemm_call *call, const smith_block *whol
         for (int64_t column = 0; column < whole->columns; column += PANEL) {
             const smith_epilogue epilogue = smith_epilogue_at(&whole->epilogue, 0, column);
             smith_unpack_panel(call, block.offset, end, first + column, panel);
+            smith_foresee_codes(call, &block, block.offset, end, first, column, whole->columns);
             block.columns = size_min(PANEL, whole->columns - column);
             block.out = whole->out + column;
             block.epilogue = smith_pass_epilogue(epilogue, &block, block.offset == 0, end == depth);
@@ -193,6 +192,7 @@ static void multiply(const smith_pass *pass) {
 static void adjust(const smith_gemm_call *call, smith_blocking *blocking) {
     smith_block_by_strips(call, blocking);
     blocking->most_rows = MOST_ROWS;
+    blocking->least_rows = UNPACKING_ROWS;
     if (call->rows > FEW_ROWS) blocking->column_unit = PANEL;
 }
 

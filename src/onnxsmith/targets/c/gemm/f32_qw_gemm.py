@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxsmith.core import ops
-from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, UINT16, DType, is_signed
+from onnxsmith.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, UINT16, DType, is_signed
 from onnxsmith.core.tensor import Tensor, fixed
 from onnxsmith.passes.compressed import (
     Compressed,
@@ -22,6 +22,8 @@ from onnxsmith.targets.c.gemm.operands import Operands, Packed
 from onnxsmith.targets.c.target import Target
 
 _STRIP_VECTORS = 8
+#: Fewer floats stay in the cache.
+_LEAST_TO_NARROW = 1 << 17
 _CODES_IN_WORD = {"uint4": 8, "int8": 4, "float16": 2, "bfloat16": 2}
 
 
@@ -62,6 +64,20 @@ def mixed_pieces(matrix: Tensor, target: Target) -> list[Tensor]:
     pieces = _pieces(matrix)
     mixed = any(map(parts_of, pieces)) and not parts_of(matrix) and not _is_sliver(matrix, target)
     return pieces if mixed else []
+
+
+def without_spare_bits(matrix: Tensor, target: Target) -> Tensor:
+    """Widened from 16 bits if that loses nothing, as when such a checkpoint was exported."""
+    pieces = _pieces(matrix)
+    if not pieces or matrix.dtype != FLOAT32 or fixed(matrix.size) < _LEAST_TO_NARROW:
+        return matrix
+    if any(as_compressed(piece.node) for piece in pieces):
+        return matrix
+    dtypes = [BFLOAT16, FLOAT16] if target.level.widens_float16 else [BFLOAT16]
+    halves = [narrowed(piece, dtypes) for piece in pieces]
+    if all(piece.dtype == FLOAT32 for piece in halves):
+        return matrix
+    return ops.concat([piece.cast(FLOAT32) for piece in halves], axis=1)
 
 
 def _is_sliver(matrix: Tensor, target: Target) -> bool:

@@ -39,6 +39,7 @@ static smith_blocking usual_blocking(const gemm_job *job) {
     smith_blocking blocking = {
         .most_rows = job->bundle > 1 ? BUNDLE_ROWS : CONV_ROWS,
         .most_columns = smith_round_up(call->columns, ROW_PANELS * PANEL),
+        .least_rows = 4 * TILE_ROWS,
         .row_unit = TILE_ROWS,
         .column_unit = call->rows == 1 ? ROW_PANELS * PANEL : PANEL,
         .pass_depth = size_max(call->depth, 1),
@@ -94,7 +95,7 @@ static int plan_cells(const smith_context *context, gemm_job *job, int64_t bundl
     int64_t down = size_ceil(row_units, size_max(blocking->most_rows / blocking->row_unit, 1));
     /* Each thread reads all of the operand that is not cut, so the larger one is. */
     if (rows >= columns && threads > 1) {
-        down = size_max(down, size_min(wanted, rows / (4 * TILE_ROWS)));
+        down = size_max(down, size_min(wanted, rows / blocking->least_rows));
         down = size_min(smith_round_up(down, threads), row_units);
     }
     int64_t across = size_ceil(wanted, down);

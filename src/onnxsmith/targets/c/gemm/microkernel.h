@@ -15,6 +15,7 @@ enum {
 /* How a call is cut up. The driver starts from what suits the tile of `tile.h`. */
 typedef struct {
     int64_t most_rows, most_columns; /* In a cell. */
+    int64_t least_rows;              /* In a cell that is cut only to share it out. */
     int64_t row_unit, column_unit;   /* A cell starts at a multiple of these. */
     int64_t pass_depth;              /* The most words of one tap in a pass. */
     double cost;                     /* Of a word by a column, in float32 multiplications. */

@@ -20,6 +20,7 @@ static void prepare(smith_context *context, smith_gemm_call *call) {
 
 static void adjust(const smith_gemm_call *call, smith_blocking *blocking) {
     smith_block_by_segments(((const smith_codes *)call->parameters)->segment, blocking);
+    blocking->least_rows = UNPACKING_ROWS;
 }
 
 /* Turns a panel of `segment` rows of floats into one of words, in place. */
@@ -57,6 +58,7 @@ static void multiply(const smith_pass *pass) {
         smith_unpack_panel(pass->call, k, k + count, pass->column + column, panel);
         __builtin_memset(panel + count * PANEL, 0, (size_t)(segment - count) * PANEL * sizeof *panel);
         narrow_panel(panel, segment);
+        smith_foresee_codes(pass->call, &block, k, k + count, pass->column, column, pass->block.columns);
         block.columns = size_min(PANEL, pass->block.columns - column);
         block.out = pass->block.out + column;
         block.epilogue = smith_epilogue_at(&pass->block.epilogue, 0, column);

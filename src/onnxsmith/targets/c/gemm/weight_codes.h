@@ -11,6 +11,8 @@ enum {
     BYTES_AHEAD = 512,
     /* The rows of a panel that are unpacked at once, to the stack. */
     UNPACKED_DEPTH = PANEL > 16 ? 128 : 768,
+    /* Each cell unpacks anew, and this many rows repay it. */
+    UNPACKING_ROWS = 160,
 };
 
 typedef smith_f32_qw_gemm_parameters smith_codes;
@@ -140,6 +142,18 @@ SMITH_INLINE void smith_for_strips(const smith_pass *pass,
 static inline void smith_block_by_strips(const smith_gemm_call *call, smith_blocking *blocking) {
     blocking->column_unit = STRIP;
     blocking->pass_depth = call->depth;
+}
+
+/* Has the block prefetch the codes that follow rows `k` to `end` of the panel at `column`, in a cell
+ * that has `columns` from `first` on. */
+SMITH_INLINE void smith_foresee_codes(const smith_gemm_call *call, smith_block *block, int64_t k,
+                                      int64_t end, int64_t first, int64_t column, int64_t columns) {
+    const smith_codes *codes = call->parameters;
+    block->next_size = (end - k) / codes_in_word(codes->coding) * PANEL;
+    column += PANEL;
+    if (column >= columns && end < codes->depth) column = 0, k = end; /* The next pass. */
+    else if (column >= columns) k = 0;                                /* The next cell. */
+    block->next_panel = (const float *)words_at(codes->coding, call, first + column, k);
 }
 
 /* Rows `k` to `end` of the panel that starts at this column, as floats. */
