@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from itertools import permutations
 from math import prod
 
 from onnxsmith.core import composites, ops
+from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.passes.driver import Uses, on
-from onnxsmith.shapes import ceil_div, le, product
+from onnxsmith.shapes import ceil_div, le, product, typical
 
 #: How many windows an element must lie in for two passes to pay.
 _WIDE_POOL = 16
+#: With these the weights are so much smaller than the image that they can be packed in each call.
+_PIXELS_FOR_EACH_OUTPUT = 4
 _NO_WINDOW = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after": 0}
 
 
@@ -90,3 +94,28 @@ def repeat_channels(node: Node, uses: Uses) -> Tensor | None:
     repeated = pixels[..., None].broadcast_to([*pixels.shape, outputs // groups])
     x = repeated.reshape([*pixels.shape[:-1], outputs]).move_axis(-1, 1)
     return composites.conv(x, w, *bias, **{**node.params, "groups": outputs})
+
+
+@on(composites.conv)
+def scale_weights_instead(node: Node, uses: Uses) -> Tensor | None:
+    """Squeeze-and-excitation scales each channel of an image, which the next weights can do."""
+    scaled, w, *bias = node.inputs
+    outputs, channels, *kernel = w.shape
+    neutral = all(
+        set(node.params[name]) == {_NO_WINDOW[name]} for name in ("strides", "before", "after")
+    )
+    if scaled.op != "mul" or uses.count(scaled) > 1 or node.dtype != FLOAT32 or not neutral:
+        return None
+    batch, _, *sizes = node.shape
+    is_pointwise = set(kernel) == {1} and node.params["groups"] == 1
+    if not is_pointwise or typical(product(sizes)) < _PIXELS_FOR_EACH_OUTPUT * typical(outputs):
+        return None
+    for x, factors in permutations(scaled.inputs):
+        if factors.op == "broadcast" and factors.inputs[0].shape == (batch, channels, *kernel):
+            matrix = Tensor(w).reshape([outputs, channels]).mT
+            weights = Tensor(factors.inputs[0]).reshape([batch, channels, 1]) * matrix
+            rows = Tensor(x).move_axis(1, -1).reshape([batch, product(sizes), channels])
+            result = (rows @ weights).reshape([batch, *sizes, outputs])
+            result = result + Tensor(bias[0]) if bias else result
+            return ops.with_shape(result.move_axis(-1, 1), node.shape)
+    return None

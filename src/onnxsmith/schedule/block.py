@@ -167,6 +167,13 @@ class Block(Generic[T]):
             return self.dense(node)
         return view if node.shape[-1] == 1 or view.layout.strides[-1] == 1 else self.dense(node)
 
+    def band(self, node: Node) -> View:
+        """The node in memory, row-major with any gap after each row, as a part of a split is."""
+        view = None if node.static else self.values[node].view
+        if view and view.buffer.dtype == storage_type(node.dtype) and view.pitch is not None:
+            return view
+        return self.dense(node)
+
     def dense(self, node: Node, dtype: DType | None = None) -> View:
         """The node in memory, row-major without gaps."""
         dtype = dtype or storage_type(node.dtype)

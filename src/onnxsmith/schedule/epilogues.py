@@ -8,7 +8,7 @@ from onnxsmith.schedule import terms
 from onnxsmith.schedule.capabilities import Capabilities
 from onnxsmith.schedule.steps import Call, Loop, Step, all_blocks, count_touches
 from onnxsmith.schedule.terms import Buffer, View
-from onnxsmith.shapes import Dim, Layout, Shape, exact_div, merge_axes
+from onnxsmith.shapes import Dim, Layout, Shape, exact_div, merge_axes, product
 
 
 def fuse_epilogues(steps: list[Step], target: Capabilities) -> None:
@@ -25,20 +25,24 @@ def fuse_epilogues(steps: list[Step], target: Capabilities) -> None:
                         moved.add(producers[buffer])
                         step = block[index] = merged
                         break
-            if isinstance(step, Call) and step.epilogue and step.result.buffer.role == "temporary":
-                producers[step.result.buffer] = index
+            result = step.result if isinstance(step, Call) and step.epilogue else None
+            if result and result.is_whole and result.buffer.role == "temporary":
+                producers[result.buffer] = index
         block[:] = [step for index, step in enumerate(block) if index not in moved]
 
 
 def _merge(call: Step, loop: Loop, result: Buffer) -> Call | None:
     assert isinstance(call, Call) and call.epilogue
     target = loop.target.view
-    if target is None or loop.allocates != [target.buffer] or target.buffer.count != result.count:
+    if target is None or product(loop.shape) != result.count:
         return None
     if target.buffer.dtype != result.dtype and not call.arguments.converts:
         return None
     order = terms.storage_order(target.layout)
-    if not View(target.buffer, target.layout.transpose(order)).is_whole:
+    target = View(target.buffer, target.layout.transpose(order))
+    is_new = target.is_whole and loop.allocates == [target.buffer]
+    is_part = target.buffer.role == "temporary" and set(loop.allocates) <= {target.buffer}
+    if not (is_new or (is_part and call.arguments.takes_bands)):
         return None
     value = terms.viewed(loop.value, lambda layout: layout.transpose(order))
     reads = [term for term in terms.walk(value) if term.buffer is result]
@@ -51,12 +55,14 @@ def _merge(call: Step, loop: Loop, result: Buffer) -> Call | None:
     if later is None or earlier is None or len(terms.walk(later, earlier)) > terms.LONGEST_FORMULA:
         return None
     value = terms.inlined(later, result, earlier)
-    stored = View(target.buffer, Layout.dense(shape)).load(loop.target.dtype)
+    place = Layout.dense(shape) if is_new else target.layout.reshape(shape)
+    if place is None or (stored := View(target.buffer, place)).pitch is None:
+        return None
     return replace(
         call,
-        epilogue=Loop("map", shape, stored, value),
+        epilogue=Loop("map", shape, stored.load(loop.target.dtype), value),
         origins=tuple(dict.fromkeys(call.origins + loop.origins)),
-        allocates=[target.buffer if buffer is result else buffer for buffer in call.allocates],
+        allocates=[buffer for buffer in call.allocates if buffer is not result] + loop.allocates,
     )
 
 

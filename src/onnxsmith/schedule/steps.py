@@ -79,6 +79,16 @@ class Arguments:
     converts: ClassVar[bool] = False
     #: The fields that hold nothing before or after the call.
     scratch_fields: ClassVar[tuple[str, ...]] = ("scratch",)
+    #: Whether the rows of its result may lie apart, and perhaps its operand's. See `bands`.
+    takes_bands: ClassVar[bool] = False
+
+    @property
+    def operand(self) -> View | None:
+        """The one whose rows might."""
+        return None
+
+    def with_operand(self, band: View) -> Arguments | None:
+        return None
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,15 @@ class View:
         return Term("load", dtype or self.buffer.dtype, (), self.layout, self.buffer)
 
     @property
+    def pitch(self) -> Dim | None:
+        """From each row to the next, if that is always as far and the last axis is dense."""
+        *outer, columns = self.layout.shape
+        matrix = self.layout.reshape((product(outer), columns))
+        if matrix is None or (columns != 1 and matrix.strides[1] != 1):
+            return None
+        return columns if matrix.shape[0] == 1 else matrix.strides[0]
+
+    @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in row-major order."""
         layout = self.layout

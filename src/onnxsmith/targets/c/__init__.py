@@ -16,6 +16,7 @@ from onnxsmith.runtime import library, machine
 from onnxsmith.runtime.code import CODE, Code
 from onnxsmith.runtime.streams import Pair
 from onnxsmith.schedule import Pipeline, Schedule, fuse_epilogues, fuse_rows
+from onnxsmith.schedule.bands import keep_parts_in_place
 from onnxsmith.schedule.native import has_native_form, without_native_form
 from onnxsmith.schedule.weights import Weights
 from onnxsmith.targets.c import building, firmware
@@ -44,6 +45,7 @@ __all__ = [
 PIPELINE = Pipeline[Target](
     {"forms": choose_forms},
     {
+        "bands": keep_parts_in_place,
         "epilogues": fuse_epilogues,
         "rows": fuse_rows,
         "chains": join_chains,

@@ -288,6 +288,7 @@ class Statements:
             fields["slope"] = leaky_slope(step.prologue)
         if step.epilogue:
             fields["out"] = None if step.arguments.converts else step.result
+            fields["out_stride"] = step.result.pitch if step.arguments.takes_bands else None
             fields["finisher" if step.arguments.converts else "epilogue"] = self.epilogue(step)
         if isinstance(step.arguments, Gemm):
             self.sources.add(kernel := step.arguments.kernel)

@@ -15,8 +15,13 @@ from onnxsmith.core.composite import Composite
 from onnxsmith.core.composites import inline
 from onnxsmith.core.dtypes import INT32
 from onnxsmith.core.graph import Graph, Kind, Node
-from onnxsmith.passes import borders, caches, norms, reductions, rotary
-from onnxsmith.passes.convolutions import repeat_channels, separate_pool, split_phases
+from onnxsmith.passes import borders, caches, concatenations, norms, reductions, rotary
+from onnxsmith.passes.convolutions import (
+    repeat_channels,
+    scale_weights_instead,
+    separate_pool,
+    split_phases,
+)
 from onnxsmith.passes.driver import Replacement, Rule, Uses, rewrite
 from onnxsmith.passes.quantised import has_quantised_values
 from onnxsmith.passes.quantisers import open_quantisers
@@ -80,7 +85,10 @@ def choose_forms(graph: Graph, target: Target) -> Graph:
         separate_pool,
         borders.copy_interior,
         repeat_channels,
+        concatenations.undo_split,
+        concatenations.extend_earlier,
     ]
+    rules += [scale_weights_instead] * (target.heap and not target.fast)
     rules += [reductions.in_two_stages] * target.threaded
     rules += [partial(tables.share_tied_table, target=target)]
     rules += [chooser(FORMS), _open_composite, find_windows]

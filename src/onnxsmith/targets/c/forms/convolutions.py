@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from typing import ClassVar
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32
@@ -200,6 +201,17 @@ class Winograd(Arguments):
     block: int
     columns: Dim
 
+    takes_bands: ClassVar[bool] = True
+
+    @property
+    def operand(self) -> View:
+        return self.input
+
+    def with_operand(self, band: View) -> Winograd | None:
+        if band.pitch is None:
+            return None
+        return replace(self, input=band, window=replace(self.window, pitch=band.pitch))
+
 
 @dataclass(frozen=True)
 class Winograd1d(Arguments):
@@ -232,15 +244,16 @@ def _call(
 def depthwise(block: Block[Target], node: Node) -> View:
     image, *rest = map(block.dense, node.inputs)
     combine, share = node.params["combine"], node.params["share"]
-    arguments = Depthwise(image, geometry(node), combine, share, *rest[:2])
+    arguments = Depthwise(image, geometry(node, image), combine, share, *rest[:2])
     return _call(block, node, arguments, share, rest[2:])
 
 
 @kernel
 def winograd_conv(block: Block[Target], node: Node) -> View:
-    image, zeros, panels, direct, *bias = map(block.dense, node.inputs)
+    image = block.band(node.inputs[0])
+    zeros, panels, direct, *bias = map(block.dense, node.inputs[1:])
     size, tiles = astuple(node.params["plan"])
-    window, panel = geometry(node), block.target.level.panel
+    window, panel = geometry(node, image), block.target.level.panel
     points, depth = (size + typical(window.kernel[2]) - 1) ** 2, window.kernel[0] * window.channels
     scratch = block.new(FLOAT32, (block.target.threads, points, tiles + 1, depth + 3 * panel))
     arguments = Winograd(image, zeros, panels, direct, scratch, window, size, tiles, node.shape[-1])
@@ -251,7 +264,7 @@ def winograd_conv(block: Block[Target], node: Node) -> View:
 def winograd_line(block: Block[Target], node: Node) -> View:
     image, zeros, panels, direct, *bias = map(block.dense, node.inputs)
     pieces, runs = astuple(node.params["plan"])
-    window, panel = geometry(node), block.target.level.panel
+    window, panel = geometry(node, image), block.target.level.panel
     tiles = (runs + pieces) * window.dilations[2] + 1
     scratch = block.new(FLOAT32, (block.target.threads, 8, tiles, window.channels + 2 * panel))
     arguments = Winograd1d(

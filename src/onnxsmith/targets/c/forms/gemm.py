@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from onnxsmith.core import ops
 from onnxsmith.core.dtypes import FLOAT32, FLOAT64, INT32, DType, is_integer
@@ -34,14 +34,32 @@ class Gemm(Arguments):
     window: sliding.Geometry | None = None
     padding: View | None = None
 
+    takes_bands: ClassVar[bool] = True
+
+    @property
+    def operand(self) -> View:
+        return self.left
+
+    def with_operand(self, band: View) -> Gemm | None:
+        if self.window is None:
+            *strides, step = band.layout.strides
+            return replace(self, left=band, left_strides=tuple(strides)) if step == 1 else None
+        if band.pitch is None or self.groups * self.depth != self.window.channels:
+            return None  # A tap that reads several pixels needs them side by side.
+        return replace(self, left=band, window=replace(self.window, pitch=band.pitch))
+
 
 class IntegerGemm(Gemm):
     converts = True
+    takes_bands = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class DoubleGemm(Gemm):
     out: View
+    out_stride: Dim
+
+    takes_bands = False
 
 
 def multiply(choice: Choice, left: Tensor, columns: Dim, dtype: DType) -> Tensor:
@@ -88,7 +106,10 @@ def gemm(block: Block[Target], node: Node) -> View:
     if source.dtype == FLOAT64:
         return _double_gemm(block, node)
     integers, each = is_integer(source.dtype), 4 // storage_type(source.dtype).itemsize
-    left = block.dense(source) if slides or integers else block.strided(source)
+    if integers or (slides and params["groups"] * params["depth"] != source.shape[-1]):
+        left = block.dense(source)
+    else:
+        left = block.band(source) if slides else block.strided(source)
     views = dict(zip(params["names"], map(block.dense, node.inputs[1:])))
     weights, padding, bias = (
         views.pop("weights"),
@@ -108,7 +129,7 @@ def gemm(block: Block[Target], node: Node) -> View:
         depth=depth // each,
         columns=params["columns"],
         left_strides=tuple(n // each for n in ((depth, 0) if slides else left.layout.strides[:2])),
-        window=sliding.geometry(node, each) if slides else None,
+        window=sliding.geometry(node, left, each) if slides else None,
         padding=padding,
     )
     summed = [1 if params["label"].endswith("depthwise") else depth]
@@ -126,6 +147,7 @@ def _double_gemm(block: Block[Target], node: Node) -> View:
         left=left,
         weights=weights,
         out=block.new(FLOAT64, node.shape),
+        out_stride=2 * columns,
         groups=groups,
         rows=rows,
         depth=2 * depth,

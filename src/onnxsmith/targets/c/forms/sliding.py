@@ -10,6 +10,7 @@ from onnxsmith.core import ops
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Operand, Tensor, emit
 from onnxsmith.schedule.block import Kernel
+from onnxsmith.schedule.terms import View
 from onnxsmith.shapes import Dim, Shape
 
 #: With fewer channels than this, one tap is too short a run, and a line of the kernel is one tap.
@@ -68,6 +69,7 @@ class Geometry:
 
     images: Dim
     channels: Dim
+    pitch: Dim
     input: Shape
     output: Shape
     kernel: Shape
@@ -76,10 +78,12 @@ class Geometry:
     before: Shape
 
 
-def geometry(node: Node, channels_in_word: int = 1) -> Geometry:
+def geometry(node: Node, image: View, channels_in_word: int = 1) -> Geometry:
     """Of a node that `slide` made."""
     *counts, before = node.params["window"]
     images, *sizes, channels = node.inputs[0].shape
     missing = 3 - len(sizes)
     rows = [(*[1] * missing, *row) for row in (sizes, node.shape[1:-1], *counts)]
-    return Geometry(images, channels // channels_in_word, *rows, before=(*[0] * missing, *before))  # type: ignore[misc]
+    assert image.pitch is not None
+    words = channels // channels_in_word, image.pitch // channels_in_word
+    return Geometry(images, *words, *rows, before=(*[0] * missing, *before))  # type: ignore[misc]

@@ -182,7 +182,7 @@ static void multiply_in_place(const void *shared, int64_t task, int thread) {
     const smith_gemm_call *call = job->call;
     const gemm_cell cell = cell_of(job, task);
     const int64_t row = result_row(call, &cell), column = result_column(call, &cell);
-    const int64_t stride = (call->padding ? call->groups : 1) * call->columns;
+    const int64_t stride = call->out_stride;
     const smith_epilogue epilogue = smith_epilogue_at(&call->epilogue, row, column);
     (void)thread;
     run_passes(job, &cell, call->out + row * stride + column, stride, &epilogue);

@@ -23,6 +23,7 @@ typedef struct {
     const void *left;
     const void *weights, *parameters; /* As the microkernel's header says. */
     float *out, *scratch;
+    int64_t out_stride;
     /* A product's groups lie one below the other in the result, a convolution's side by side. */
     int64_t groups, rows, depth, columns;
     int64_t left_strides[2]; /* Of a group, and of a product's row. */

@@ -161,14 +161,14 @@ bool smith_narrow_rows(smith_context *context, smith_gemm_call *call, int64_t se
     const smith_window *window = &call->window;
     const int64_t inputs = call->padding ? window->images * smith_volume(window->input) : call->rows;
     const bool gathers = call->rows < inputs && smith_count_taps(call) == 1;
-    const int64_t stride = call->padding ? window->channels : call->left_strides[1];
+    const int64_t stride = call->padding ? window->pitch : call->left_strides[1];
     const int64_t words = size_ceil(call->depth, segment) * (segment / 2 + 1);
     bool ordinary = true;
     const narrowing_job job = {call, factors, segment, stride, words, gathers, &ordinary};
     smith_split(context, narrow_span, &job, gathers ? call->rows : inputs, 4.0 * call->depth / LANES + 30);
     if (gathers) call->padding = NULL; /* What is left is a product. */
     call->left = call->scratch;
-    call->depth = call->left_strides[1] = call->window.channels = words;
+    call->depth = call->left_strides[1] = call->window.pitch = words;
     return ordinary;
 }
 

@@ -12,6 +12,7 @@ static smith_gemm_call recurrence(const smith_recurrent_call *call, int64_t gate
         .left = call->hidden,
         .weights = call->panels,
         .out = call->gates,
+        .out_stride = gates * call->width,
         .groups = 1,
         .rows = call->batch,
         .depth = call->width,

@@ -29,13 +29,13 @@ static void multiply_rows(const smith_gemm_call *call, int64_t from, int64_t to,
         .columns = call->columns,
         .panels = call->weights,
         .panel_stride = call->depth * PANEL,
-        .out_stride = call->columns,
+        .out_stride = call->out_stride,
     };
     for (; rows; rows -= block.rows, from += block.rows, to += block.rows) {
         block.rows = rows > MOST_ROWS ? size_min(MOST_ROWS, rows / 2) : rows;
         for (int64_t r = 0; r < block.rows; r++)
             table[r] = (const float *)call->left + (from + r) * call->left_strides[1];
-        block.out = call->out + to * call->columns;
+        block.out = call->out + to * call->out_stride;
         block.epilogue = smith_epilogue_at(&call->epilogue, to, 0);
         smith_multiply_block(&block);
         smith_finish_block(&call->epilogue, to, block.rows, 0, call->columns);
@@ -70,7 +70,7 @@ static void fetch_border(const separable_job *job, int64_t own, int64_t other) {
     const smith_separable_call *call = job->call;
     const smith_window *window = &call->filter.window;
     const int64_t read = window->input[2] * window->channels;
-    const int64_t written = window->output[2] * call->project.columns;
+    const int64_t written = window->output[2] * call->project.out_stride;
     if (job->ring || !call->project.out || window->input[1] != window->output[1]) return;
     if (other < 0 || other >= job->lines || read + written > BORDER_FLOATS) return;
     for (int64_t at = 0; at < read; at += CACHE_LINE / 4)

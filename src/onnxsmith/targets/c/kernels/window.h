@@ -6,6 +6,7 @@
 
 typedef struct {
     int64_t images, channels;
+    int64_t pitch; /* From pixel to pixel. Only `gemm.h` and `winograd.h` take more than `channels`. */
     int64_t input[3], output[3], kernel[3], strides[3], dilations[3], before[3];
 } smith_window;
 
@@ -46,7 +47,7 @@ SMITH_INLINE const float *smith_line(const smith_window *window, const float *in
     const int64_t y = smith_source(window, pixel, 1, tap_y);
     if (z < 0 || z >= window->input[0] || y < 0 || y >= window->input[1]) return NULL;
     const int64_t line = (pixel->image * window->input[0] + z) * window->input[1] + y;
-    return input + line * window->input[2] * window->channels;
+    return input + line * window->input[2] * window->pitch;
 }
 
 /* Fills [taps][rows] with what each tap reads for each of a run of output pixels. */
@@ -54,7 +55,7 @@ SMITH_INLINE void smith_point_at_pixels(const smith_window *window, const float 
                                         const float *padding, int64_t row, int64_t rows,
                                         int64_t first_tap, int64_t taps, const float **table) {
     const int64_t *kernel = window->kernel, stride = window->strides[2];
-    const int64_t channels = window->channels, width = window->input[2];
+    const int64_t pitch = window->pitch, width = window->input[2];
     const int64_t first_line = first_tap / kernel[2];
     const int64_t first[3] = {first_line / kernel[1], first_line % kernel[1], first_tap % kernel[2]};
     smith_pixel pixel = smith_pixel_at(window, row);
@@ -69,7 +70,7 @@ SMITH_INLINE void smith_point_at_pixels(const smith_window *window, const float 
             while (start < end && x + start * stride < 0) start++;
             while (start < end && x + (end - 1) * stride >= width) end--;
             for (int64_t i = 0; i < start; i++) to[i] = padding;
-            for (int64_t i = start; i < end; i++) to[i] = line + (x + i * stride) * channels;
+            for (int64_t i = start; i < end; i++) to[i] = line + (x + i * stride) * pitch;
             for (int64_t i = end; i < run; i++) to[i] = padding;
             if (++tap_x == kernel[2] && (tap_x = 0, ++tap_y == kernel[1])) tap_y = 0, tap_z++;
         }

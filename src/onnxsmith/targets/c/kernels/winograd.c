@@ -116,7 +116,7 @@ SMITH_INLINE bool transform_plane(int span, const winograd_job *job, const place
         const float *line = smith_line(window, call->input, &tile->corner, plane, y);
         for (int i = 0; i < span; i++) {
             const int64_t x = smith_source(window, &tile->corner, 2, i);
-            sources[y][i] = line && x >= 0 && x < window->input[2] ? line + x * channels : call->zeros;
+            sources[y][i] = line && x >= 0 && x < window->input[2] ? line + x * window->pitch : call->zeros;
         }
     }
     const bool usable = span == 4 && window->kernel[2] == 2 ? is_narrow(4, 1, call, tile, sources)
@@ -154,7 +154,7 @@ SMITH_INLINE void transform_output(int span, int size, const winograd_job *job, 
                                    const float *from, int64_t column, int64_t end) {
     const smith_winograd_call *call = job->call;
     const smith_epilogue epilogue = call->epilogue;
-    const int64_t stride = job->sums_stride, out_stride = call->columns;
+    const int64_t stride = job->sums_stride, out_stride = call->out_stride;
     const int64_t step = call->window.dilations[2];
     const int64_t line_step = call->window.dilations[1] * call->window.output[2];
     const int64_t lines = tile->lines, pixels = tile->pixels;
@@ -203,13 +203,13 @@ static void convolve_directly(const smith_winograd_call *call, const place *tile
         .depth = window->channels,
         .columns = end - column,
         .panels = call->direct + column * taps * window->channels,
-        .out_stride = call->columns,
+        .out_stride = call->out_stride,
     };
     for (int64_t y = 0; y < tile->lines; y++)
         for (int64_t x = 0; x < tile->pixels; x += block.rows) {
             const int64_t row = tile->row + y * window->dilations[1] * window->output[2] + x * step;
             smith_point_at_pixels(window, call->input, call->zeros, row, block.rows, 0, taps, table);
-            block.out = call->out + row * call->columns + column;
+            block.out = call->out + row * call->out_stride + column;
             block.epilogue = smith_epilogue_at(&call->epilogue, row, column);
             smith_multiply_block(&block);
         }

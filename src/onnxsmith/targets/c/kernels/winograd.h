@@ -18,6 +18,7 @@ typedef struct {
     const float *direct; /* [panels, taps*channels, PANEL] */
     const float *zeros;  /* A pixel of them. */
     float *out;
+    int64_t out_stride;
     /* For each thread, [points, block + 1, planes*channels + 3*PANEL]. */
     float *scratch;
     smith_window window;
