@@ -215,6 +215,6 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     )
 
 
-def typical(dim: Dim) -> int:
-    """A guess at a size, for choices that affect only speed."""
-    return evaluate(dim, dict.fromkeys(symbols_of([dim]), 100))
+def typical(dim: Dim, each: int = 100) -> int:
+    """A guess at a size, with `each` for every symbol, for choices that affect only speed."""
+    return evaluate(dim, dict.fromkeys(symbols_of([dim]), each))

@@ -217,6 +217,17 @@ def test_winograd_with_few_tiles_and_many(size):
     agree(proto, *({"x": normal(n, 80, size, size)} for n in (1, 9)), level=LEVELS["x86-64-v3"])
 
 
+def test_a_deep_layer_of_an_image_of_any_size_takes_winograd_unless_it_is_tiny():
+    graph = """(float[n,128,h,w] x) => (float[n,128,?,?] y) {
+        p = MaxPool<kernel_shape=[1,1], strides=[32,32]>(x)
+        c = Conv<pads=[1,1,1,1]>(p, k, b)  s = Add(c, p)  y = Tanh(s)
+    }"""
+    proto, level = model(graph, k=weights(128, 128, 3, 3), b=normal(128)), LEVELS["x86-64-v3"]
+    assert "winograd" in native.kernels(proto, level=level)
+    sizes = (1, 1), (97, 130), (33, 900)
+    agree(proto, *({"x": normal(1, 128, *size)} for size in sizes), level=level)
+
+
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (4, 2), (5, 6), (7, 12), (9, 1), (11, 5)])
 def test_winograd_along_a_line(taps, dilation):
     reach = (taps - 1) * dilation

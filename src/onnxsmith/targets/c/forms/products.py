@@ -7,7 +7,7 @@ from onnxsmith.core.dtypes import FLOAT32, is_float
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor
 from onnxsmith.schedule.block import storage_type
-from onnxsmith.shapes import evaluate, le, product, symbols_of
+from onnxsmith.shapes import le, product, typical
 from onnxsmith.targets.c.forms import gemm
 from onnxsmith.targets.c.gemm import choose
 from onnxsmith.targets.c.gemm.f32_qw_gemm import mixed_pieces, without_spare_bits
@@ -48,8 +48,7 @@ def matmul(node: Node, target: Target) -> Tensor:
 
 def _may_be_few_rows(a: Tensor) -> bool:
     """At its least. With more axes it is an image, which has many."""
-    rows = product(a.shape[:-1])
-    return a.rank <= 3 and evaluate(rows, dict.fromkeys(symbols_of([rows]), 1)) <= _FEW_ROWS
+    return a.rank <= 3 and typical(product(a.shape[:-1]), each=1) <= _FEW_ROWS
 
 
 def _repays_no_packing(a: Tensor, b: Tensor) -> bool:

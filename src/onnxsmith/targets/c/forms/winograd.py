@@ -21,6 +21,8 @@ from onnxsmith.targets.c.target import Target
 #: For each width of kernel, the sizes of tile that `winograd.c` has.
 _SIZES = {2: [3], 3: [2, 4], 5: [2]}
 _MOST_PLANES = 7
+#: Of an input whose size is free. The kernel goes direct by itself where an image is tiny.
+_IMAGE_SIDE, _VOLUME_SIDE = 320, 100
 #: The finite points. A tile with a shorter span takes the first.
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
 #: A weight that comes from main memory takes as long as multiplying it by this many rows.
@@ -63,7 +65,8 @@ def choose(node: Node, target: Target) -> Plan | None:
     if channels < lanes or planes > _MOST_PLANES:
         return None
     depth, columns, taps = planes * channels, math.ceil(outputs / lanes) * lanes, kernel[-1]
-    *layers, height, width = map(typical, node.shape[2:])
+    side = _IMAGE_SIDE if len(kernel) == 2 else _VOLUME_SIDE
+    *layers, height, width = (typical(size, each=side) for size in node.shape[2:])
 
     def cost(rows: int, points: int, transform: int) -> int:
         rows *= math.prod(layers)

@@ -1,9 +1,12 @@
 #include "winograd.h"
 
+#include "f32_gemm.h"
 #include "magnitudes.h"
 #include "tile.h"
 
 enum { MOST_SPAN = 6, MOST_SIZE = 4, MOST_TILES = 64, MOST_TAPS = 25 * SMITH_MOST_PLANES };
+/* A weight that comes from main memory takes as long as multiplying it by this many rows. */
+enum { ROWS_PER_FETCH = 12 };
 
 typedef struct {
     const smith_winograd_call *call;
@@ -291,6 +294,24 @@ static void multiply_shared(const void *shared, int64_t panel, int thread) {
     multiply_panels(job, job->first, job->count, job->call->scratch, panel, 1, thread);
 }
 
+static void convolve_all_directly(smith_context *context, const smith_winograd_call *call,
+                                  int64_t pixels) {
+    smith_gemm(context, &(smith_gemm_call){
+        .kernel = &smith_f32_gemm,
+        .left = call->input,
+        .weights = call->direct,
+        .out = call->out,
+        .out_stride = call->out_stride,
+        .groups = 1,
+        .rows = pixels,
+        .depth = call->window.channels,
+        .columns = call->columns,
+        .window = call->window,
+        .padding = call->zeros,
+        .epilogue = call->epilogue,
+    });
+}
+
 void smith_winograd(smith_context *context, const smith_winograd_call *call) {
     const smith_window *window = &call->window;
     winograd_job job = {
@@ -302,6 +323,11 @@ void smith_winograd(smith_context *context, const smith_winograd_call *call) {
         .sums_stride = (call->block | 1) * PANEL,
     };
     job.points = job.span * job.span;
+    const int64_t pixels = window->images * smith_volume(window->output);
+    if (pixels * window->kernel[1] * window->kernel[2] <= ROWS_PER_FETCH * job.points) {
+        convolve_all_directly(context, call, pixels); /* It has fewer weights to wait for. */
+        return;
+    }
     job.tile_stride = (size_ceil(job.depth, PANEL) + 1) * PANEL;
     job.tiles = window->images * window->output[0] * job.down * job.across;
     job.point_stride = (call->block | 1) * job.tile_stride;

@@ -64,6 +64,7 @@ int smith_run(smith_context *context, void **data, int64_t *shapes) {
         .columns = 2,
         .left_strides = {0, 4},
         .out = (float *)data[1],
+        .out_stride = 2,
         .epilogue = {.bias = (const float *)(context->weights + 256), .rest = smith_map_0,
             .values = (smith_value[]){{(float *)data[1]}}},
     });
