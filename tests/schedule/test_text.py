@@ -97,6 +97,18 @@ def test_upsampling_writes_its_part_of_a_concatenation():
     assert_reads(proto, "rows", after)
 
 
+def test_a_stack_of_transposed_parts_is_merged_with_no_copy():
+    proto = model(
+        """(float[n,4,32] a, float[n,4,32] b) => (float[n,32,1] y) {
+            s = Transpose<perm=[0,2,1]>(a)  t = Transpose<perm=[0,2,1]>(b)
+            u = Unsqueeze(s, axis)  v = Unsqueeze(t, axis)  both = Concat<axis=2>(u, v)
+            flat = Reshape(both, shape)  y = ReduceMax(flat, axis)}""",
+        axis=np.array([2]),
+        shape=np.array([0, 32, 8]),
+    )
+    assert schedule(proto, "lowered").count("map [") == 2
+
+
 @pytest.mark.parametrize("stage", ["traced", "forms", "lowered", "epilogues"])
 def test_the_manual_shows_what_is_printed(stage):
     assert (

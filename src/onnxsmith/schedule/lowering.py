@@ -182,6 +182,8 @@ def _view(change: Callable[..., Layout]) -> Callable[[Block[Any], Node], Term]:
 def _assemble(block: Block[Any], node: Node, parts: Sequence[tuple[Term, Shape, Shape]]) -> Term:
     """Write each (formula, start, shape) into its place in one new buffer."""
     order = terms.preferred_order([part for part, _, _ in parts], len(node.shape))
+    if node.op == "concat" and all(shape[node.params["axis"]] == 1 for _, _, shape in parts):
+        _place_stacked_axis(order, node.params["axis"], node.shape)
     readers = block.graph.readers[node]
     if not readers or any(isinstance(reader.primitive, Kernel) for reader in readers):
         order.sort()
@@ -189,6 +191,14 @@ def _assemble(block: Block[Any], node: Node, parts: Sequence[tuple[Term, Shape, 
     for value, start, shape in parts:
         block.write(View(whole.buffer, whole.layout.slice(start, [1] * len(shape), shape)), value)
     return whole.load(node.dtype)
+
+
+def _place_stacked_axis(order: list[int], axis: int, shape: Shape) -> None:
+    """The parts say nothing of it. Just outside the next axis, a reshape can merge the two."""
+    following = next((at for at in range(axis + 1, len(shape)) if shape[at] != 1), None)
+    if following is not None:
+        order.remove(axis)
+        order.insert(order.index(following), axis)
 
 
 def _concat(block: Block[Any], node: Node) -> Term:
