@@ -387,3 +387,34 @@ def test_a_nan_shows_through_a_mask_that_is_added():
     keys, mask = normal(1, 1, 9, 8), np.float32([0] * 8 + [-np.inf])
     keys[0, 0, 8, 0] = np.nan
     agree(proto, {"x": normal(1, 1, 40, 8), "keys": keys, "mask": mask})
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("f").min])
+def test_a_sliding_window_skips_only_what_has_no_effect(hidden, fast):
+    proto = model(
+        """(float[1,2,n,32] x, float[1,2,n,32] k, float[1,2,n,32] v, float[n,n] mask)
+            => (float[1,2,n,32] y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(x, t)  m = Add(s, mask)
+            p = Softmax(m)  y = MatMul(p, v)
+        }"""
+    )
+    run, places = native.build(proto, LEVELS["x86-64-v3"], fast=fast), np.arange(601)
+    window = np.where(abs(places[:, None] - places) < 40, 0, hidden).astype("f")
+    global_key, blind_row = window.copy(), window.copy()
+    global_key[500, 3], blind_row[400] = 0, hidden
+    x, k, v = (normal(1, 2, 601, 32) / 2 for _ in range(3))
+    spoilt = np.where(places[:, None] == 2, np.float32(np.nan), v)
+    for mask, values in (window, v), (global_key, v), (blind_row, v), (window, spoilt):
+        feeds = {"x": x, "k": k, "v": values, "mask": mask}
+        assert_same(run(feeds), run_onnxruntime(proto, feeds), atol=2e-3 if fast else 1e-5)
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("LSTM<", 4), ("GRU<linear_before_reset=1,", 3)])
+def test_threads_share_the_steps_of_one_wide_sequence(operator, gates):
+    proto = model(
+        f"(float[n,1,9] x) => (float[n,1,1,371] y) {{y = {operator}hidden_size=371>(x, w, r)}}",
+        w=normal(1, gates * 371, 9),
+        r=normal(1, gates * 371, 371) / 20,
+    )
+    agree(proto, {"x": normal(5, 1, 9)})

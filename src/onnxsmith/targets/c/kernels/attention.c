@@ -158,24 +158,48 @@ static const float *gather_rows(float *to, const float *from, int64_t rows, int6
     return to;
 }
 
-/* How many keys matter to a query. A mask from data is often causal too, and then hides half. */
-static int64_t needed(const smith_attention_call *call, const head *at, int64_t query) {
-    const int64_t seen = visible(call, query);
-    int64_t count = seen;
+typedef struct {
+    int64_t start, end;
+} key_range;
+
+#define HIDDEN -1e30f
+
+SMITH_INLINE bool are_hidden(const float *mask) {
+    int hidden = 0;
+    SMITH_ROLLED for (int key = 0; key < 2 * LANES; key++) hidden += mask[key] <= HIDDEN;
+    return hidden == 2 * LANES;
+}
+
+/* Less the keys at either end that a row of a mask hides. The start moves no further than `limit`. */
+SMITH_INLINE key_range trim(key_range keys, const float *row, int64_t step, int64_t limit) {
+    while (step == 1 && keys.end >= 2 * LANES && are_hidden(row + keys.end - 2 * LANES)) keys.end -= 2 * LANES;
+    while (keys.end && row[(keys.end - 1) * step] <= HIDDEN) keys.end--;
+    limit = size_min(limit, keys.end);
+    while (step == 1 && keys.start + 2 * LANES <= limit && are_hidden(row + keys.start)) keys.start += 2 * LANES;
+    while (keys.start < limit && row[keys.start * step] <= HIDDEN) keys.start++;
+    return keys;
+}
+
+/* Widens a range to the keys that matter to a query. A mask from data is often causal too, and then
+ * hides half; a sliding window hides nearly all. */
+static void add_needed(const smith_attention_call *call, const head *at, int64_t query,
+                       key_range *range) {
+    const key_range seen = {0, visible(call, query)};
+    key_range keys = seen;
     for (int index = call->mask_count - 1; index >= 0; index--) {
         const smith_mask *mask = &call->masks[index];
-        const float *row = at->masks[index] + query * mask->strides[2];
-        while (count && row[(count - 1) * mask->strides[3]] <= -1e30f) count--;
+        keys = trim(keys, at->masks[index] + query * mask->strides[2], mask->strides[3], range->start);
         if (mask->replaces) break; /* It may bring back what earlier masks hide. */
     }
     /* Those get no weight beside an ordinary score, but a row of nothing else weighs them all. */
     float last = 0;
-    for (int index = 0; count && index < call->mask_count; index++) {
+    for (int index = 0; keys.end && index < call->mask_count; index++) {
         const smith_mask *mask = &call->masks[index];
-        const int64_t place = query * mask->strides[2] + (count - 1) * mask->strides[3];
+        const int64_t place = query * mask->strides[2] + (keys.end - 1) * mask->strides[3];
         last = mask_score(mask->replaces, last, at->masks[index][place]);
     }
-    return count && last > -1e20f ? count : seen;
+    if (!keys.end || !(last > -1e20f)) keys = seen;
+    *range = (key_range){size_min(range->start, keys.start), size_max(range->end, keys.end)};
 }
 
 /* Whether these rows could be left out: a NaN would show through an added mask, or a weight of 0. */
@@ -190,6 +214,34 @@ static bool are_moderate(const float *row, int64_t rows, int64_t width, int64_t 
         squares += own;
     }
     return vec_sum(squares) + rest < 1e24f;
+}
+
+static bool may_skip(const smith_attention_call *call, const head *at, int64_t start, int64_t end) {
+    const int64_t keys = call->key_strides[2], values = call->value_strides[2];
+    return are_moderate(at->key + start * keys, end - start, call->width, keys) &&
+           are_moderate(at->value + start * values, end - start, call->value_width, values);
+}
+
+/* The keys that each panel of these queries must read. Returns those that any must. */
+static key_range find_ranges(const smith_attention_call *call, const head *at, int64_t first,
+                             int64_t count, key_range *ranges) {
+    const int64_t panels = size_ceil(count, PANEL), seen = visible(call, first + count - 1);
+    key_range common = {0, seen}, any = {seen, 0};
+    for (int64_t panel = 0; panel < panels; panel++) {
+        key_range *range = &ranges[panel];
+        *range = (key_range){seen, 0};
+        for (int64_t q = panel * PANEL; q < size_min(count, (panel + 1) * PANEL); q++)
+            add_needed(call, at, first + q, range);
+        common = (key_range){size_max(common.start, range->start), size_min(common.end, range->end)};
+    }
+    const bool skips = !call->mask_count ||
+                       (may_skip(call, at, 0, common.start) && may_skip(call, at, common.end, seen));
+    for (int64_t panel = 0; panel < panels; panel++) {
+        key_range *range = &ranges[panel];
+        if (!skips) *range = (key_range){0, visible(call, first + size_min(count, (panel + 1) * PANEL) - 1)};
+        any = (key_range){size_min(any.start, range->start), size_max(any.end, range->end)};
+    }
+    return any;
 }
 
 typedef struct {
@@ -228,22 +280,12 @@ static void attend_block(const void *shared, int64_t task, int thread) {
     }
 
     const int64_t key_stride = call->key_strides[2], value_stride = call->value_strides[2];
-    const int64_t panels = padded / PANEL, end = visible(call, first + count - 1);
-    int64_t reach = 0, skipped = end, reaches[MOST_PANELS] = {0};
-    for (int64_t q = 0; q < count; q++)
-        reaches[q / PANEL] = size_max(reaches[q / PANEL], needed(call, &at, first + q));
-    for (int64_t panel = 0; call->mask_count && panel < panels; panel++)
-        skipped = size_min(skipped, reaches[panel]);
-    const bool may_skip =
-        are_moderate(at.key + skipped * key_stride, end - skipped, width, key_stride) &&
-        are_moderate(at.value + skipped * value_stride, end - skipped, value_width, value_stride);
-    for (int64_t panel = 0; panel < panels; panel++) {
-        if (!may_skip) reaches[panel] = visible(call, first + size_min(count, (panel + 1) * PANEL) - 1);
-        reach = size_max(reach, reaches[panel]);
-    }
-    const int64_t key_block = reach ? size_ceil(reach, size_ceil(reach, call->key_block)) : 1;
-    for (int64_t key = 0; key < reach; key += key_block) {
-        const int64_t present = size_min(key_block, reach - key);
+    key_range ranges[MOST_PANELS];
+    const key_range reach = find_ranges(call, &at, first, count, ranges);
+    const int64_t length = reach.end - reach.start;
+    const int64_t key_block = length ? size_ceil(length, size_ceil(length, call->key_block)) : 1;
+    for (int64_t key = reach.start; key < reach.end; key += key_block) {
+        const int64_t present = size_min(key_block, reach.end - key);
         const smith_key_block keys = {
             gather_rows(key_copy, at.key + key * key_stride, present, width, key_stride),
             gather_rows(value_copy, at.value + key * value_stride, present, value_width, value_stride),
@@ -254,11 +296,11 @@ static void attend_block(const void *shared, int64_t task, int thread) {
         for (int64_t q = 0; q < count; q += PANEL) {
             const smith_query_panel panel = {
                 queries + q * width,        rounded_queries + q * width,
-                size_min(PANEL, count - q), size_min(present, reaches[q / PANEL] - key),
+                size_min(PANEL, count - q), size_min(present, ranges[q / PANEL].end - key),
                 scores,                     peaks + q,
                 totals + q,                 sums + q * value_width,
             };
-            if (panel.seen <= 0) continue;
+            if (panel.seen <= 0 || key + present <= ranges[q / PANEL].start) continue;
             way->score(call, &keys, &panel);
             apply_masks(call, &at, scores, first + q, panel.lanes, key, panel.seen);
             way->blend(call, &keys, &panel);

@@ -21,14 +21,19 @@ static smith_gemm_call recurrence(const smith_recurrent_call *call, int64_t gate
     };
 }
 
-/* One sequence of a small layer is bound by the level 2 cache. Going through the weights forwards
- * and backwards in turn finds those read last still in level 1. */
-static void recur(smith_context *context, const smith_gemm_call *product, int64_t step) {
-    const int64_t strip = ROW_PANELS * PANEL, strips = size_ceil(product->columns, strip);
-    if (product->rows != 1 || product->depth * product->columns > 1 << 17) {
-        smith_gemm(context, product);
-        return;
-    }
+enum { STRIP = ROW_PANELS * PANEL };
+
+typedef struct {
+    const smith_gemm_call *product;
+    int64_t shares;
+    bool backwards;
+} step_job;
+
+static void multiply_share(const void *shared, int64_t share, int thread) {
+    const step_job *job = shared;
+    const smith_gemm_call *product = job->product;
+    const int64_t strips = size_ceil(product->columns, STRIP);
+    const int64_t first = strips * share / job->shares, end = strips * (share + 1) / job->shares;
     const float *left = product->left, *panels = product->weights;
     smith_block block = {
         .table = &left,
@@ -37,14 +42,28 @@ static void recur(smith_context *context, const smith_gemm_call *product, int64_
         .depth = product->depth,
         .panel_stride = product->depth * PANEL,
     };
-    for (int64_t index = 0; index < strips; index++) {
-        const int64_t column = (step % 2 ? strips - 1 - index : index) * strip;
-        block.columns = size_min(strip, product->columns - column);
+    (void)thread;
+    for (int64_t index = first; index < end; index++) {
+        const int64_t column = (job->backwards ? first + end - 1 - index : index) * STRIP;
+        block.columns = size_min(STRIP, product->columns - column);
         block.panels = panels + column * product->depth;
         block.out = product->out + column;
         block.epilogue = smith_epilogue_at(&product->epilogue, 0, column);
         smith_multiply_block(&block);
     }
+}
+
+/* One sequence waits for its weights, at about a vector in two cycles. Each thread goes through
+ * its share forwards and backwards in turn, and so finds those read last still in its cache. */
+static void recur(smith_context *context, const smith_gemm_call *product, int64_t step) {
+    if (product->rows != 1) {
+        smith_gemm(context, product);
+        return;
+    }
+    const int threads = smith_threads_for(context, 2.0 * product->depth * product->columns / LANES);
+    const step_job job = {product, threads, step % 2};
+    if (threads > 1) smith_parallel(context, multiply_share, &job, threads);
+    else multiply_share(&job, 0, 0);
 }
 
 /* scale*tanh(scale*x) + 1 - scale, which is tanh for 1 and the logistic function for a half. */
