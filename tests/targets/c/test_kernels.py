@@ -418,3 +418,22 @@ def test_threads_share_the_steps_of_one_wide_sequence(operator, gates):
         r=normal(1, gates * 371, 371) / 20,
     )
     agree(proto, {"x": normal(5, 1, 9)})
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("LSTM<", 4), ("GRU<linear_before_reset=1,", 3)])
+def test_threads_take_sequences_of_their_own(operator, gates):
+    proto = model(
+        f"""(float[n,b,9] x, float[1,b,70] h) => (float[n,1,b,70] y, float[1,b,70] last) {{
+            y, last = {operator}hidden_size=70>(x, w, r, , , h)
+        }}""",
+        w=normal(1, gates * 70, 9),
+        r=normal(1, gates * 70, 70) / 10,
+    )
+    agree(proto, *({"x": normal(40, b, 9), "h": normal(1, b, 70)} for b in (2, 3, 20)))
+
+
+@every_tile
+def test_a_dilation_as_wide_as_the_image(level):
+    proto = conv("n,20,h,w", (35, 20, 3, 3), "pads=[12,24,12,24], dilations=[12,24]")
+    sizes = (33, 33), (13, 5), (1, 26)
+    agree(proto, *({"x": normal(2, 20, *size)} for size in sizes), level=level)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from statistics import mean
 
 import numpy as np
 
@@ -82,6 +83,11 @@ def choose(node: Node, target: Target) -> Plan | None:
 
     size = min(_SIZES[taps], key=tiled)
     direct = relative_cost(channels, outputs, target) * cost(height * width, taps**2, 0)
+    for length, step in zip((height, width), node.params["dilations"][-2:]):
+        if step > 1:  # It skips the taps that read padding.
+            direct *= mean(
+                max(1 - abs(tap - taps // 2) * step / max(length, 1), 0) for tap in range(taps)
+            )
     if tiled(size) >= 0.9 * direct or not _is_allowed(node, target):
         return None
     tiles = _CACHED_FLOATS // ((size + taps - 1) ** 2 * depth) // 6 * 6

@@ -3,7 +3,8 @@
 #include "microkernel.h"
 
 static void multiply(const smith_pass *pass) {
-    const smith_block block = smith_block_with_panels(pass, pass->length);
+    smith_block block = smith_block_with_panels(pass, pass->length);
+    block.zeros = pass->call->padding;
     smith_multiply_block(&block);
 }
 

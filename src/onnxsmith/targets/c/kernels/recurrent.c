@@ -6,22 +6,23 @@
 #include "scalar.h"
 #include "tile.h"
 
-static smith_gemm_call recurrence(const smith_recurrent_call *call, int64_t gates) {
+enum { STRIP = ROW_PANELS * PANEL, CACHED_WEIGHTS = 1 << 16 };
+
+static smith_gemm_call recurrence(const smith_recurrent_call *call, int64_t gates, int64_t first,
+                                  int64_t last) {
     return (smith_gemm_call){
         .kernel = &smith_f32_gemm,
-        .left = call->hidden,
+        .left = call->hidden + first * call->width,
         .weights = call->panels,
-        .out = call->gates,
+        .out = call->gates + first * gates * call->width,
         .out_stride = gates * call->width,
         .groups = 1,
-        .rows = call->batch,
+        .rows = last - first,
         .depth = call->width,
         .columns = gates * call->width,
         .left_strides = {0, call->width},
     };
 }
-
-enum { STRIP = ROW_PANELS * PANEL };
 
 typedef struct {
     const smith_gemm_call *product;
@@ -84,16 +85,19 @@ SMITH_INLINE void squash(float *to, const float *from, int64_t count, float scal
 static void open_gates(float *gates, int64_t count) { squash(gates, gates, count, 0.5f); }
 static void apply_tanh(float *to, const float *from, int64_t count) { squash(to, from, count, 1); }
 
-void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
-    const int64_t width = call->width, state = call->batch * width;
-    smith_gemm_call product = recurrence(call, 4);
+/* Both run all steps of some of the sequences. */
+static void run_lstm(smith_context *context, const smith_recurrent_call *call, int64_t first,
+                     int64_t last) {
+    const int64_t width = call->width, state = call->batch * width, start = first * width;
+    const size_t bytes = (size_t)((last - first) * width) * sizeof(float);
+    smith_gemm_call product = recurrence(call, 4, first, last);
     product.epilogue.residual_stride = 4 * width;
-    memcpy(call->last_cell, call->extra, (size_t)state * sizeof(float));
+    memcpy(call->last_cell + start, call->extra + start, bytes);
     for (int64_t step = 0; step < call->steps; step++) {
-        product.epilogue.residual = call->projected + step * 4 * state;
+        product.epilogue.residual = call->projected + 4 * (step * state + start);
         recur(context, &product, step);
-        product.left = call->every + step * state;
-        for (int64_t at = 0; at < state; at += width) {
+        product.left = call->every + step * state + start;
+        for (int64_t at = start; at < last * width; at += width) {
             float *gates = call->gates + 4 * at, *cell = call->last_cell + at;
             float *hidden = call->every + step * state + at;
             open_gates(gates, 3 * width);
@@ -104,18 +108,19 @@ void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
             SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++) hidden[i] *= gates[width + i];
         }
     }
-    memcpy(call->last_hidden, product.left, (size_t)state * sizeof(float));
+    memcpy(call->last_hidden + start, product.left, bytes);
 }
 
-void smith_gru(smith_context *context, const smith_recurrent_call *call) {
-    const int64_t width = call->width, state = call->batch * width;
-    smith_gemm_call product = recurrence(call, 3);
+static void run_gru(smith_context *context, const smith_recurrent_call *call, int64_t first,
+                    int64_t last) {
+    const int64_t width = call->width, state = call->batch * width, start = first * width;
+    smith_gemm_call product = recurrence(call, 3, first, last);
     product.epilogue.bias = call->extra;
     for (int64_t step = 0; step < call->steps; step++) {
         recur(context, &product, step);
-        for (int64_t at = 0; at < state; at += width) {
+        const float *before = product.left;
+        for (int64_t at = start; at < last * width; at += width, before += width) {
             const float *fresh = call->projected + 3 * (step * state + at);
-            const float *before = (const float *)product.left + at;
             float *gates = call->gates + 3 * at, *hidden = call->every + step * state + at;
             SMITH_INDEPENDENT for (int64_t i = 0; i < 2 * width; i++) gates[i] += fresh[i];
             open_gates(gates, 2 * width);
@@ -125,7 +130,41 @@ void smith_gru(smith_context *context, const smith_recurrent_call *call) {
             SMITH_INDEPENDENT for (int64_t i = 0; i < width; i++)
                 hidden[i] = (1 - gates[i]) * hidden[i] + gates[i] * before[i];
         }
-        product.left = call->every + step * state;
+        product.left = call->every + step * state + start;
     }
-    memcpy(call->last_hidden, product.left, (size_t)state * sizeof(float));
+    memcpy(call->last_hidden + start, product.left, (size_t)((last - first) * width) * sizeof(float));
+}
+
+typedef void (*sequence_runner)(smith_context *, const smith_recurrent_call *, int64_t, int64_t);
+typedef struct {
+    sequence_runner run;
+    const smith_recurrent_call *call;
+    int64_t shares;
+} batch_job;
+
+static void run_share(const void *shared, int64_t share, int thread) {
+    const batch_job *job = shared;
+    const int64_t batch = job->call->batch;
+    smith_context alone = {.threads = 1};
+    (void)thread;
+    job->run(&alone, job->call, batch * share / job->shares, batch * (share + 1) / job->shares);
+}
+
+/* Threads that have sequences of their own never wait for each other, but each reads all the
+ * weights. That pays if those stay in its cache, or if it has a tile's rows. */
+static void run_batch(smith_context *context, const smith_recurrent_call *call, sequence_runner run) {
+    const double weights = 4.0 * call->width * call->width;
+    const int threads = smith_threads_for(context, weights * call->steps * call->batch / (2 * LANES));
+    const batch_job job = {run, call, threads};
+    const int64_t least_rows = weights <= CACHED_WEIGHTS ? 1 : TILE_ROWS;
+    if (threads > 1 && call->batch >= threads * least_rows) smith_parallel(context, run_share, &job, threads);
+    else run(context, call, 0, call->batch);
+}
+
+void smith_lstm(smith_context *context, const smith_recurrent_call *call) {
+    run_batch(context, call, run_lstm);
+}
+
+void smith_gru(smith_context *context, const smith_recurrent_call *call) {
+    run_batch(context, call, run_gru);
 }

@@ -4,6 +4,13 @@ SMITH_INLINE int64_t count_fetches(const smith_block *block) {
     return block->taps * (block->depth / TILE_STEPS);
 }
 
+/* With a wide dilation, most taps of most pixels are. */
+SMITH_INLINE bool is_padding(int rows, const float *const *left, const float *zeros) {
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        if (__builtin_expect(left[r] != zeros, 1)) return false;
+    return true;
+}
+
 SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block, int64_t row,
                                 int64_t column, const float *panel, smith_lookahead ahead) {
     vec sums[TILE_ROWS][TILE_VECTORS];
@@ -13,6 +20,10 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const smith_block *block,
     for (int64_t taps = block->taps; taps; taps--, table += block->rows) {
         const float *left[TILE_ROWS];
         SMITH_UNROLL for (int r = 0; r < rows; r++) left[r] = table[r];
+        if (is_padding(rows, left, block->zeros)) {
+            panel += block->depth * PANEL;
+            continue;
+        }
         ptrdiff_t k = block->offset;
         for (; k < end - (TILE_STEPS - 1); k += TILE_STEPS, panel += TILE_STEPS * PANEL) {
             SMITH_KEEP_COUNTERS(k, panel);

@@ -69,6 +69,7 @@ SMITH_INLINE void smith_tile_step(int rows, int vectors, vec sums[TILE_ROWS][TIL
 typedef struct {
     const float *const *table; /* [taps][rows]: where each run starts. */
     int64_t offset;            /* Added to all of them. */
+    const float *zeros;        /* If any: the run of padding, which a whole tile need not read. */
     int64_t rows, taps, depth, columns;
     const float *panels;
     int64_t panel_stride;
