@@ -434,6 +434,6 @@ def test_threads_take_sequences_of_their_own(operator, gates):
 
 @every_tile
 def test_a_dilation_as_wide_as_the_image(level):
-    proto = conv("n,20,h,w", (35, 20, 3, 3), "pads=[12,24,12,24], dilations=[12,24]")
+    proto = conv("n,35,h,w", (35, 35, 3, 3), "pads=[12,24,12,24], dilations=[12,24]")
     sizes = (33, 33), (13, 5), (1, 26)
-    agree(proto, *({"x": normal(2, 20, *size)} for size in sizes), level=level)
+    agree(proto, *({"x": normal(2, 35, *size)} for size in sizes), level=level)
