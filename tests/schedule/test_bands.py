@@ -92,13 +92,22 @@ def test_rows_that_are_rounded_first_come_from_a_band():
         assert_same(run(feeds), run_onnxruntime(proto, feeds), atol=2e-2)
 
 
-def test_a_part_that_a_pool_reads_is_copied():
+def test_a_pool_reads_one_part_and_writes_another():
     proto = network(
         f"""b = MaxPool<kernel_shape=[3,3], {SAME}>(a)
         all = Concat<axis=1>(a, b)  y = Conv(all, last)""",
         last=(8, 128, 1, 1),
     )
-    assert len(inner_loops(proto)) == 2
+    assert inner_loops(proto) == []
+    check(proto, *images(), target="cpu", atol=1e-4)
+
+
+def test_a_part_is_copied_if_a_kernel_needs_it_dense():
+    proto = network(
+        """b = Softmax<axis=1>(a)  all = Concat<axis=1>(a, b)  y = Conv(all, last)""",
+        last=(8, 128, 1, 1),
+    )
+    assert inner_loops(proto)
     check(proto, *images(), target="cpu", atol=1e-4)
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32
@@ -180,26 +180,9 @@ def _is_plain(node: Node) -> bool:
 
 
 @dataclass(frozen=True)
-class Depthwise(Arguments):
+class _OnBands(Arguments):
     input: View
     window: Geometry
-    combine: str
-    share: int
-    zeros: View | None = None
-    weights: View | None = None
-
-
-@dataclass(frozen=True)
-class Winograd(Arguments):
-    input: View
-    zeros: View
-    panels: View
-    direct: View
-    scratch: View
-    window: Geometry
-    size: int
-    block: int
-    columns: Dim
 
     takes_bands: ClassVar[bool] = True
 
@@ -207,10 +190,29 @@ class Winograd(Arguments):
     def operand(self) -> View:
         return self.input
 
-    def with_operand(self, band: View) -> Winograd | None:
+    def with_operand(self, band: View) -> Self | None:
         if band.pitch is None:
             return None
         return replace(self, input=band, window=replace(self.window, pitch=band.pitch))
+
+
+@dataclass(frozen=True)
+class Depthwise(_OnBands):
+    combine: str
+    share: int
+    zeros: View | None = None
+    weights: View | None = None
+
+
+@dataclass(frozen=True)
+class Winograd(_OnBands):
+    zeros: View
+    panels: View
+    direct: View
+    scratch: View
+    size: int
+    block: int
+    columns: Dim
 
 
 @dataclass(frozen=True)
@@ -242,7 +244,7 @@ def _call(
 
 @kernel
 def depthwise(block: Block[Target], node: Node) -> View:
-    image, *rest = map(block.dense, node.inputs)
+    image, rest = block.band(node.inputs[0]), [*map(block.dense, node.inputs[1:])]
     combine, share = node.params["combine"], node.params["share"]
     arguments = Depthwise(image, geometry(node, image), combine, share, *rest[:2])
     return _call(block, node, arguments, share, rest[2:])
@@ -256,7 +258,7 @@ def winograd_conv(block: Block[Target], node: Node) -> View:
     window, panel = geometry(node, image), block.target.level.panel
     points, depth = (size + typical(window.kernel[2]) - 1) ** 2, window.kernel[0] * window.channels
     scratch = block.new(FLOAT32, (block.target.threads, points, tiles + 1, depth + 3 * panel))
-    arguments = Winograd(image, zeros, panels, direct, scratch, window, size, tiles, node.shape[-1])
+    arguments = Winograd(image, window, zeros, panels, direct, scratch, size, tiles, node.shape[-1])
     return _call(block, node, arguments, window.channels, bias)
 
 

@@ -8,7 +8,7 @@ enum { RUN = 4, LONG_RUN = 7, SEGMENT = 8 * RUN * LONG_RUN };
 SMITH_INLINE void finish(const smith_depthwise_call *call, int pixels, vec *sums, int64_t row,
                          int64_t channel) {
     const smith_epilogue *epilogue = &call->epilogue;
-    const int64_t channels = call->window.channels;
+    const int64_t stride = call->out_stride;
     if (epilogue->residual)
         SMITH_UNROLL for (int p = 0; p < pixels; p++)
             sums[p] += vec_load(epilogue->residual + (row + p) * epilogue->residual_stride + channel);
@@ -16,8 +16,8 @@ SMITH_INLINE void finish(const smith_depthwise_call *call, int pixels, vec *sums
         const vec low = vec_splat(epilogue->low), high = vec_splat(epilogue->high);
         SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] = vec_min(high, vec_max(low, sums[p]));
     }
-    float *out = call->out + row * channels + channel;
-    SMITH_UNROLL for (int p = 0; p < pixels; p++, out += channels) vec_store(out, sums[p]);
+    float *out = call->out + row * stride + channel;
+    SMITH_UNROLL for (int p = 0; p < pixels; p++, out += stride) vec_store(out, sums[p]);
 }
 
 /* How a vector of outputs finds its inputs: each its own, several groups, or one. */
@@ -43,6 +43,7 @@ SMITH_INLINE void convolve_run(int kind, int size, int stride, int pixels,
     const int reach = (pixels - 1) * stride + size;
     const int64_t channels = call->window.channels, start = -x, end = call->window.input[2] - x;
     const int64_t share = kind == OWN ? 1 : call->share, tap = share * channels;
+    const int64_t pitch = call->window.pitch;
     const float *bias = call->epilogue.bias ? call->epilogue.bias : call->zeros;
     const smith_depthwise_call copy = *call; /* Which no store can change. */
     for (int64_t next = 0; next < channels; next += LANES) {
@@ -58,8 +59,8 @@ SMITH_INLINE void convolve_run(int kind, int size, int stride, int pixels,
                 SMITH_UNROLL for (int k = 0; k < size; k++) factors[k] = vec_load(weights + k * tap);
                 weights += channels;
                 /* As a number, since padding lies outside the image. */
-                uintptr_t source = (uintptr_t)lines[y] + (x * channels + channel) * sizeof(float);
-                SMITH_UNROLL for (int i = 0; i < reach; i++, source += channels * sizeof(float)) {
+                uintptr_t source = (uintptr_t)lines[y] + (x * pitch + channel) * sizeof(float);
+                SMITH_UNROLL for (int i = 0; i < reach; i++, source += pitch * sizeof(float)) {
                     __asm__("" : "+r"(source)); /* Or each address is kept, on the stack. */
                     if ((i < size / 2 && i < start) || (i >= reach - size / 2 && i >= end)) continue;
                     const vec value = read_pixel(kind, (const float *)source, member, places);
@@ -130,7 +131,7 @@ SMITH_INLINE void combine_run(int combine, int pixels, const smith_depthwise_cal
                                        : vec_load(call->weights + (y * taps * share + step) * channels + channel);
                 const float *const line = lines[y] + channel;
 #define COMBINE(p) \
-    combined(combine, sums[p], read_pixel(kind, line + (at + p * stride) * channels, 0, places), weight)
+    combined(combine, sums[p], read_pixel(kind, line + (at + p * stride) * window->pitch, 0, places), weight)
                 if (__builtin_expect(at >= 0 && at + reach < width, 1)) {
                     SMITH_UNROLL for (int p = 0; p < pixels; p++) sums[p] = COMBINE(p);
                     continue;

@@ -14,6 +14,7 @@ typedef struct {
     const float *weights; /* [taps, share, channels], for a weighted sum. */
     const float *zeros;   /* A pixel of them, for a weighted sum. */
     float *out;
+    int64_t out_stride;
     int combine;
     int64_t share; /* The channels that a group reads, and writes. */
     smith_window window;

@@ -69,7 +69,7 @@ static void filter_line(const separable_job *job, int64_t line, int64_t to, bool
 static void fetch_border(const separable_job *job, int64_t own, int64_t other) {
     const smith_separable_call *call = job->call;
     const smith_window *window = &call->filter.window;
-    const int64_t read = window->input[2] * window->channels;
+    const int64_t read = window->input[2] * window->pitch;
     const int64_t written = window->output[2] * call->project.out_stride;
     if (job->ring || !call->project.out || window->input[1] != window->output[1]) return;
     if (other < 0 || other >= job->lines || read + written > BORDER_FLOATS) return;

@@ -6,7 +6,7 @@
 
 typedef struct {
     int64_t images, channels;
-    int64_t pitch; /* From pixel to pixel. Only `gemm.h` and `winograd.h` take more than `channels`. */
+    int64_t pitch; /* From pixel to pixel. It is more than `channels` in a band of a wider image. */
     int64_t input[3], output[3], kernel[3], strides[3], dilations[3], before[3];
 } smith_window;
 
