@@ -32,13 +32,7 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const panel_product *prod
 #endif
     for (int64_t k = 0; panel != end; k += step, panel += PANEL)
         smith_tile_step(rows, vectors, sums, left, k, panel);
-    if (keep)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++)
-            SMITH_UNROLL for (int r = 0; r < rows; r++)
-                sums[r][v] += vec_load(out + r * PANEL + v * LANES) * vec_load(keep + v * LANES);
-    SMITH_UNROLL for (int r = 0; r < rows; r++)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++)
-            vec_store(out + r * PANEL + v * LANES, sums[r][v]);
+    smith_store_beside_kept(rows, vectors, sums, keep, out);
 }
 
 #define DEFINE(rows, vectors)                                                            \

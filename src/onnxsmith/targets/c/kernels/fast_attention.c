@@ -35,13 +35,7 @@ SMITH_INLINE void multiply_tile(int rows, int vectors, const word_product *produ
     SMITH_UNROLL for (int r = 0; r < rows; r++)
         SMITH_UNROLL for (int v = 0; v < vectors; v++)
             results[r][v] = __builtin_convertvector(sums[r][v], vec) * left[r][units] * vec_load(end + v * LANES);
-    if (keep)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++)
-            SMITH_UNROLL for (int r = 0; r < rows; r++)
-                results[r][v] += vec_load(out + r * PANEL + v * LANES) * vec_load(keep + v * LANES);
-    SMITH_UNROLL for (int r = 0; r < rows; r++)
-        SMITH_UNROLL for (int v = 0; v < vectors; v++)
-            vec_store(out + r * PANEL + v * LANES, results[r][v]);
+    smith_store_beside_kept(rows, vectors, results, keep, out);
 }
 
 #define DEFINE(rows, vectors)                                                                        \

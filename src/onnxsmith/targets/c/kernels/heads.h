@@ -76,6 +76,18 @@ typedef struct {
 void smith_attend(smith_context *context, const smith_attention_call *call,
                   const smith_arithmetic *narrow);
 
+/* out = out*keep + tile, in a panel. Without `keep`, it is the tile alone. */
+SMITH_INLINE void smith_store_beside_kept(int rows, int vectors, vec tile[TILE_ROWS][TILE_VECTORS],
+                                          const float *keep, float *out) {
+    if (keep)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            SMITH_UNROLL for (int r = 0; r < rows; r++)
+                tile[r][v] += vec_load(out + r * PANEL + v * LANES) * vec_load(keep + v * LANES);
+    SMITH_UNROLL for (int r = 0; r < rows; r++)
+        SMITH_UNROLL for (int v = 0; v < vectors; v++)
+            vec_store(out + r * PANEL + v * LANES, tile[r][v]);
+}
+
 SMITH_INLINE vec smith_peak_of_scores(const float *scores, int64_t keys, vec most) {
     int64_t k = 0;
     for (vec x[4]; k + 4 <= keys; k += 4) {
