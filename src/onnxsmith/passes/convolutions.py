@@ -19,6 +19,13 @@ _PIXELS_FOR_EACH_OUTPUT = 4
 _NO_WINDOW = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after": 0}
 
 
+def is_pointwise(node: Node) -> bool:
+    """Whether a convolution is one matrix product on each pixel."""
+    ones = *node.inputs[1].shape[2:], *node.params["strides"], node.params["groups"]
+    pads = *node.params["before"], *node.params["after"]
+    return all(size == 1 for size in ones) and all(pad == 0 for pad in pads)
+
+
 @on(composites.conv_transpose)
 def split_phases(node: Node, uses: Uses) -> Tensor | None:
     """As one plain convolution with a set of output channels for each phase of the strides."""
@@ -101,14 +108,11 @@ def scale_weights_instead(node: Node, uses: Uses) -> Tensor | None:
     """Squeeze-and-excitation scales each channel of an image, which the next weights can do."""
     scaled, w, *bias = node.inputs
     outputs, channels, *kernel = w.shape
-    neutral = all(
-        set(node.params[name]) == {_NO_WINDOW[name]} for name in ("strides", "before", "after")
-    )
-    if scaled.op != "mul" or uses.count(scaled) > 1 or node.dtype != FLOAT32 or not neutral:
+    if scaled.op != "mul" or uses.count(scaled) > 1 or node.dtype != FLOAT32:
         return None
     batch, _, *sizes = node.shape
-    is_pointwise = set(kernel) == {1} and node.params["groups"] == 1
-    if not is_pointwise or typical(product(sizes)) < _PIXELS_FOR_EACH_OUTPUT * typical(outputs):
+    is_large = typical(product(sizes)) >= _PIXELS_FOR_EACH_OUTPUT * typical(outputs)
+    if not (is_pointwise(node) and is_large):
         return None
     for x, factors in permutations(scaled.inputs):
         if factors.op == "broadcast" and factors.inputs[0].shape == (batch, channels, *kernel):

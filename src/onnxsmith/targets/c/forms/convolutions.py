@@ -12,6 +12,7 @@ from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import FLOAT32
 from onnxsmith.core.graph import Node
 from onnxsmith.core.tensor import Tensor, fixed
+from onnxsmith.passes.convolutions import is_pointwise
 from onnxsmith.passes.patterns import Op, Pattern, number
 from onnxsmith.schedule.block import Block, kernel
 from onnxsmith.schedule.steps import Arguments, Call, plain_epilogue
@@ -89,7 +90,7 @@ def conv(node: Node, target: Target) -> Tensor | None:
             return slide(
                 depthwise, node, window, x, zeros, weights, *bias, combine=combine, share=share
             )
-    if taps == 1 and groups == 1 and x.shape[1:-1] == node.shape[2:] and _is_plain(node):
+    if is_pointwise(node) and x.shape[1:-1] == node.shape[2:]:
         result = x @ matrices[0]
         return (result + bias[0] if bias else result).move_axis(-1, 1)
     if plan := winograd.choose(node, target):
@@ -173,10 +174,6 @@ def _multiply_then_shift(node: Node, axes: int, target: Target) -> Tensor:
             )
         addends.append(part)
     return sum(addends[1:] + bias, addends[0]).move_axis(-1, 1)
-
-
-def _is_plain(node: Node) -> bool:
-    return set(node.params["strides"]) == {1} and set(node.params["before"]) == {0}
 
 
 @dataclass(frozen=True)

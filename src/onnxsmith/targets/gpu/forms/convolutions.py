@@ -7,6 +7,7 @@ from onnxsmith.core import composites, ops
 from onnxsmith.core.dtypes import HALVES, INT32, is_float
 from onnxsmith.core.graph import Node, TensorType
 from onnxsmith.core.tensor import Operand, Tensor, emit
+from onnxsmith.passes.convolutions import is_pointwise
 from onnxsmith.passes.quantised import centred_codes
 from onnxsmith.schedule.block import Block, kernel
 from onnxsmith.schedule.steps import Call
@@ -26,7 +27,7 @@ def conv(node: Node) -> Tensor | None:
     result: Tensor | None
     if groups > 1 and w.shape[:2] == (groups, 1):
         result = _depthwise(node, x, w)
-    elif node.dtype in HALVES and _is_pointwise(node):
+    elif node.dtype in HALVES and is_pointwise(node):
         result = x.move_axis(1, -1) @ w.reshape(w.shape[:2]).mT  # That can take an epilogue.
     elif is_float(node.dtype):
         result = _by_library(node, x, w) if x.rank - 2 <= _MOST_AXES else None
@@ -37,12 +38,6 @@ def conv(node: Node) -> Tensor | None:
     for vector in bias:
         result += ops.with_shape(vector, node.shape[1:2], "the bias")
     return ops.with_shape(result.move_axis(-1, 1), node.shape)
-
-
-def _is_pointwise(node: Node) -> bool:
-    ones = *node.inputs[1].shape[2:], *node.params["strides"], node.params["groups"]
-    pads = *node.params["before"], *node.params["after"]
-    return all(size == 1 for size in ones) and all(pad == 0 for pad in pads)
 
 
 def _windows(node: Node, x: Tensor, fill: Operand = 0) -> Tensor:
